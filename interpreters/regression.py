@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from conjure.effects.planner import REQUESTS
+from conjure.effects.prompts import PROMPTS
 from conjure.effects.request import ModelRequest
 from conjure.effects.view import as_prose
 from conjure.interpreters.config.model import Config
@@ -38,6 +39,9 @@ def first_altered_request(session_dir: Path, config: Config) -> Divergence | Non
             advance(recorded, [event])
             if isinstance(event, ev.Configured):
                 kept = event.settings  # the user's Python is not in any config
+                recorded.settings = attrs.evolve(
+                    kept, prompts=PROMPTS | kept.prompts
+                )  # an older log has fewer
                 event = ev.Configured(
                     attrs.evolve(
                         settings, behaviors=kept.behaviors, toolkits=(*settings.toolkits, *kept.toolkits)
@@ -77,8 +81,9 @@ def _respawn(d: Draft, event: ev.Spawned, spec: AgentSpec, setup: Setup) -> ev.S
         event,
         role_prompt=setup.clean(spec.role_prompt),
         model=model.id if model and event.model else event.model,
-        authority=inheritance.narrow(parent, spec),
+        authority=inheritance.narrow(parent, spec, model_worker=bool(event.scope and event.model)),
         output_schema=spec.output_schema,
+        settings=dict(spec.settings) if spec.settings else None,
     )
 
 
@@ -100,5 +105,6 @@ def _compare(recorded: Draft, altered: Draft, call: ev.CallStarted) -> Divergenc
 
 def _readable(request: ModelRequest) -> str:
     tools = [f"tool {t.name}: {t.description} {json.dumps(t.parameters)}" for t in request.tools]
-    head = [f"model: {request.model.id}", f"max_tokens: {request.max_tokens}", "system:", request.system]
+    fields = {"model": request.model.id, "max_tokens": request.max_tokens, **request.settings}
+    head = [*(f"{name}: {value}" for name, value in fields.items()), "system:", request.system]
     return "\n".join([*head, *tools, as_prose(request.messages)])

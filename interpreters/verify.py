@@ -168,7 +168,7 @@ class Checker:
         derived = self.planner.command(d, work)
         self.report.requests += isinstance(recorded, cmd.CallModel)
         if trust and isinstance(derived, cmd.CallModel) and isinstance(recorded, cmd.CallModel):
-            derived = evolve(derived, digest=recorded.digest, head=recorded.head, size=recorded.size)
+            derived = evolve(derived, digest=recorded.digest, size=recorded.size, extends=recorded.extends)
         if _same(derived, recorded):
             return None
         savepoint = d.savepoint()

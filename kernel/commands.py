@@ -227,6 +227,8 @@ class Configure(Command):
 class Resume(Command):
     """Settles what was in flight when the last process stopped, and lifts pauses other than for money."""
 
+    inherited: int = 0  # in a fork, how many events are its source's, which pays for the calls begun in them
+
 
 @wire("halt")
 @frozen
@@ -240,6 +242,7 @@ class Amend(Command):
     address: str
     model: str | None = None
     role_prompt: str | None = None
+    settings: dict[str, Any] | None = None
 
 
 @wire("answer")
@@ -319,11 +322,27 @@ class CallModel(Command):
     model: str
     upto: int
     digest: str
-    head: str
     size: int  # bytes, which bound the tokens from above
     max_tokens: int
     first: int = 0
     purpose: str = "step"
+    extends: bool = False
+
+
+@wire("count_prompt")
+@frozen
+class CountPrompt(Command):
+    agent: str
+    digest: str
+    tokens: int
+
+
+@wire("report_progress")
+@frozen
+class ReportProgress(Command):
+    call: str
+    attempt: int
+    usage: Usage
 
 
 @wire("finish_call")
@@ -392,6 +411,15 @@ class ListToolkit(Command):
     tools: tuple[ToolSchema, ...]
     version: str = ""
     error: str | None = None
+
+
+@wire("list_folder")
+@frozen
+class ListFolder(Command):
+    workspace: str
+    name: str
+    entries: tuple[str, ...]
+    complete: bool = True
 
 
 @wire("expire")

@@ -113,6 +113,7 @@ class Draft:
     approvals: Table[int]
     standing: Table[str]
     toolkits: Table[ev.ToolkitListed]
+    folders: Table[ev.FolderListed]
     programs: Table[st.Program]
     work: Table[st.Work]
 

@@ -8,14 +8,24 @@ from attrs import Factory, field, frozen
 from conjure.kernel.models import Fault, Reply, ToolSchema, Usage
 from conjure.kernel.spec import Settings
 
-FORMAT_VERSION = 1
-RULES_VERSION = 1  # raise it when the same command could cause other events, wording included
+FORMAT_VERSION = 2
+RULES_VERSION = 2  # raise it when the same command could cause other events, wording included
 
 Outcome = dict[str, Any]  # {"ok": True, ...} or {"ok": False, "code": ..., "error": ...}
 MailKind = Literal["note", "request", "reply", "failure", "paused"]
 PauseReason = Literal[
-    "budget", "max_steps", "max_turns", "loop", "provider", "max_workflow_calls", "approval", "halt"
+    "budget",
+    "max_unpriced_tokens",
+    "max_steps",
+    "max_turns",
+    "max_workflow_calls",
+    "loop",
+    "provider",
+    "quota",
+    "approval",
+    "halt",
 ]
+Flaw = Literal["max_tokens", "budget", "malformed", "empty", "refusal"]
 ProgramKind = Literal["pure", "hosted", "script"]
 Verdict = Literal["once", "session", "deny"]
 
@@ -122,16 +132,18 @@ class Spawned(Event):
     scope: str | None = None
     phase: str | None = None
     routing: Any = None
+    settings: dict[str, Any] | None = None
 
 
 @wire("amended")
 @frozen
 class Amended(Event):
-    """The user gave an agent another model or prompt."""
+    """The user gave an agent another model, prompt or model settings."""
 
     agent: str
     model: str | None = None
     role_prompt: str | None = None
+    settings: dict[str, Any] | None = None
 
 
 @wire("granted")
@@ -284,7 +296,7 @@ class TurnEnded(Event):
 class CallStarted(Event):
     """Money is held and a model call, or an outside engine's turn, may begin.
 
-    The request is conversation items `first` to `upto`, with a digest of the whole and one of its `head`.
+    The request is conversation items `first` to `upto`, and has this `digest` and `size` in bytes.
     """
 
     call: str
@@ -293,21 +305,41 @@ class CallStarted(Event):
     attempt: int
     upto: int
     digest: str
-    head: str
     size: int
     max_tokens: int
     hold: int
     first: int = 0
     purpose: str = "step"  # only a step adds to the conversation
-    lowered: bool = False
+    extends: bool = False  # it begins with the last request whose tokens were reported
+    lowered: bool = False  # for the budget's sake, `max_tokens` is less than the model's
+    shared: bool = False  # and that was only to leave room for other agents
     outside: bool = False
     capped: bool = False  # an outside turn whose hold is also its cap
+
+
+@wire("prompt_counted")
+@frozen
+class PromptCounted(Event):
+    """The request with this digest has at most so many tokens, so less need be held for it."""
+
+    agent: str
+    digest: str
+    tokens: int
+
+
+@wire("call_progressed")
+@frozen
+class CallProgressed(Event):
+    """What to charge for a call if it is cut off from here on. With no prompt tokens, those are estimated."""
+
+    call: str
+    usage: Usage
 
 
 @wire("call_finished")
 @frozen
 class CallFinished(Event):
-    """A reply came, and the hold was settled. One that a lowered cap cut short is `discarded`."""
+    """A reply came, and the hold was settled. One with a `flaw` is no answer, and may be `discarded`."""
 
     call: str
     agent: str
@@ -316,6 +348,7 @@ class CallFinished(Event):
     estimated: bool = False
     unpriced: bool = False
     discarded: bool = False
+    flaw: Flaw | None = None
 
 
 @wire("call_failed")
@@ -335,11 +368,12 @@ class CallFailed(Event):
 @wire("corrected")
 @frozen
 class Corrected(Event):
-    """A final text was not accepted. The model is told why and goes on."""
+    """A reply was not accepted as an answer. The model is told why and goes on."""
 
     agent: str
     text: str
     repair: bool = False
+    flaw: Flaw | None = None  # set if it was the reply that was at fault, and not what it said
 
 
 @wire("routed")
@@ -480,6 +514,17 @@ class ToolkitListed(Event):
     tools: tuple[ToolSchema, ...]
     version: str = ""
     error: str | None = None
+
+
+@wire("folder_listed")
+@frozen
+class FolderListed(Event):
+    """The first of what a workspace holds, for the agents that begin to work there."""
+
+    workspace: str
+    name: str
+    entries: tuple[str, ...]
+    complete: bool = True
 
 
 @wire("program_started")

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 NANO = 1_000_000_000
 OUTSIDE_ENGINES = ("claude_agent", "codex", "managed")
 
-Stop = Literal["end", "tools", "length", "refusal", "pause", "invalid"]
-FaultKind = Literal["transient", "rate_limit", "overflow", "setup", "rejected", "interrupted"]
+BYTES_PER_TOKEN = 3  # for estimates. English has about four, so they lean high
+
+# `declined` is a refusal after which the vendor advises trying another model.
+Stop = Literal["end", "tools", "length", "refusal", "declined", "pause", "invalid"]
+FaultKind = Literal[
+    "transient", "rate_limit", "overflow", "stale_thinking", "quota", "setup", "rejected", "interrupted"
+]
 
 
 @frozen
@@ -61,6 +66,9 @@ class ModelInfo:
     max_retries: int = 4
     fallback: str | None = None  # the id to use once retries are spent
     note: str = ""
+    settings: dict[str, Any] = Factory(dict)  # see `model_settings`
+    markup: int = 0  # percent by which a bill may pass `rates`, where a broker chooses who serves a call
+    real_rates: tuple[Rates, ...] | None = None  # in a dry run, those of the model that this stands in for
 
 
 @frozen
@@ -92,19 +100,24 @@ class Reply:
     usage: Usage | None = None
     raw: Any = None
     served_by: str | None = None  # the model that the server named
+    detail: str = ""  # why it was refused or is invalid
+    billed: int | None = None  # nano-dollars, where the vendor says
 
 
 @frozen
 class Fault:
     """Why a call gave no reply.
 
-    `transient` and `rate_limit` are retried. `overflow` leads to compaction. `setup` is for the user to
-    mend (key, quota, model name, address). `rejected` is any other refusal of the request.
+    `transient` and `rate_limit` are retried. `overflow` leads to compaction, and `stale_thinking` to one
+    retry without the earlier thinking. `quota` and `setup` (key, model name, address) are for the user to
+    mend. `rejected` is any other refusal of the request.
     """
 
     kind: FaultKind
     message: str
     billable: bool = False  # the server may have begun to work on it
+    window: int | None = None  # what an overflow shows of the model's context window
+    usage: Usage | None = None  # if the server reported any
 
 
 def price(rates: tuple[Rates, ...], usage: Usage) -> int:

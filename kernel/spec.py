@@ -25,7 +25,9 @@ TOOL_GROUPS: dict[str, tuple[str, ...]] = {
 }
 BUILT_IN_TOOLS = frozenset(name for group in TOOL_GROUPS.values() for name in group)
 DEFAULT_TOOLS = ("primitive", "combinator")
+WORKER_TOOLS = (*TOOL_GROUPS["filesystem"], "Network")
 ASK_BY_DEFAULT = frozenset({"Write", "Edit", "Bash"})
+NO_LIMIT = 10**12  # the largest that a config takes
 PERMISSIONS = ("deny", "ask", "allow")  # from least to most
 
 
@@ -56,6 +58,7 @@ class AgentSpec:
     models: Sequence[str] | None = None  # patterns that narrow which models its subtree may use
     routing: Mapping[str, Any] | None = None
     phase: str | None = None  # groups agents in cost reports
+    settings: Mapping[str, Any] | None = None  # over those of its llm, for this agent alone
 
 
 @frozen
@@ -69,6 +72,7 @@ class Limits:
     max_body_bytes: int = 16 * 1024 * 1024
     max_body_depth: int = 100
     tool_output_max_chars: int = 40_000
+    max_unpriced_tokens: int = 2_000_000  # no budget can bound a model that has no price
 
 
 @frozen

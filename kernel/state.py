@@ -8,17 +8,19 @@ from pyrsistent import PMap, PSet, PVector, pmap, pset, pvector
 from conjure.kernel.events import (
     Authority,
     CallStarted,
+    FolderListed,
     MailKind,
     Outcome,
     PauseBegan,
     ProgramStarted,
+    PromptCounted,
     Routed,
     Spawned,
     TimerSet,
     ToolkitListed,
     WaitOpened,
 )
-from conjure.kernel.models import Reply, Usage
+from conjure.kernel.models import BYTES_PER_TOKEN, Reply, Usage
 from conjure.kernel.spec import Settings
 
 _MAP: PMap[Any, Any] = pmap()
@@ -87,7 +89,10 @@ class Turn:
     faults: int = 0
     overflows: int = 0
     repairs: int = 0
+    flaws: int = 0  # replies in a row that were no answer
+    outgrown: int = 0  # the lowered cap that this step's last reply did not fit
     call: str | None = None  # in flight
+    progress: Usage | None = None  # of that call
     queued: bool = False
     final: bool = False  # the model's last reply asked for no tool
     tools: tuple[str, ...] = ()  # unfinished, in order
@@ -122,6 +127,7 @@ class Heard:
 @frozen
 class Told:
     text: str
+    rejects: bool = True  # what the agent had answered, so that a new attempt begins
 
 
 @frozen
@@ -139,6 +145,17 @@ class Said:
     call: str
     model: str
     reply: Reply
+    digest: str = ""  # of its request. Its thinking is valid only after exactly that
+
+
+@frozen
+class Measured:
+    """A request whose tokens were reported."""
+
+    digest: str
+    size: int
+    usage: Usage
+    ts: int
 
 
 @frozen
@@ -146,14 +163,23 @@ class Conversation:
     items: PVector[Heard | Told | Given | Said] = _VECTOR
     first: int = 0  # earlier items were compacted, or are kept by an outside engine
     summary: str = ""
-    head: str = ""  # these three describe the last request whose tokens were reported
-    size: int = 0
-    tokens: int = 0
+    kept: tuple[str, ...] = ()  # the compacted mail that is still shown: the user's, and open requests
+    measured: Measured | None = None  # the latest
+    counted: PromptCounted | None = None
+    thinking_from: int = 0  # the vendor rejected the thinking of earlier items
+    windows: dict[str, int] = Factory(dict)  # by model, as overflows have shown them
+    folder: FolderListed | None = None  # as it was at the first call
     epoch: int = 0
     turns: int = 0  # since the user last spoke
     gists: tuple[str, ...] = ()
     repeats: int = 0
     memo: dict[str, Any] = Factory(dict)
+
+    def likely_tokens(self, size: int, extends: bool, bytes_per_token: int = BYTES_PER_TOKEN) -> int:
+        """In a request of this size. What was measured before is known, and the rest is estimated."""
+        if extends and self.measured:
+            return self.measured.usage.prompt + (size - self.measured.size) // bytes_per_token
+        return size // bytes_per_token
 
 
 @frozen
@@ -167,6 +193,7 @@ class Account:
     usage: Usage = Usage()
     estimated: int = 0  # the part of `total` that is an estimate
     unpriced: int = 0  # calls whose price is unknown
+    unpriced_tokens: int = 0  # theirs, other than cache reads, since max_unpriced_tokens last stopped them
     held: int = 0
     sliced: int = 0  # the part of `held` that outside turns hold
     queue: tuple[str, ...] = ()
@@ -240,5 +267,6 @@ class State:
     approvals: PMap[str, int] = _MAP  # tool call -> when it was asked, as a sequence number
     standing: PMap[str, str] = _MAP  # tool -> the call whose approval covers the session
     toolkits: PMap[str, ToolkitListed] = _MAP
+    folders: PMap[str, FolderListed] = _MAP
     programs: PMap[str, Program] = _MAP  # open ones
     work: PMap[str, Work] = _MAP

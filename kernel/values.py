@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import math
-import re
 from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any
@@ -15,7 +14,7 @@ from conjure.kernel.errors import RefusedError
 from conjure.kernel.patterns import with_linear_patterns
 from conjure.kernel.spec import Limits
 
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+DIGEST_CHARS = 16
 _PLAIN = frozenset((str, int, float, bool, dict, list))
 _CONTAINERS = (dict, list, tuple)
 _DEEPEST = 200  # what the log's encoder can nest, less room for the line around a body
@@ -143,7 +142,7 @@ def as_text(value: Any) -> str:
 
 
 def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return hashlib.sha256(data).hexdigest()[:DIGEST_CHARS]
 
 
 def clip(text: str, size: int) -> str:
@@ -165,42 +164,21 @@ def schema_problem(schema: Any) -> str | None:
     return None
 
 
-def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
-    """How a value departs from a schema, if it does."""
-    from jsonschema import Draft202012Validator, exceptions, validators
+def departures(value: Any, schema: dict[str, Any]) -> list[Any]:
+    """jsonschema's errors for a value."""
+    from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
+    kind = with_linear_patterns(validators.validator_for(schema, Draft202012Validator))
+    return list(kind(schema, registry=Registry()).iter_errors(value))  # with no registry, a $ref is fetched
+
+
+def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
+    """How a value departs from a schema, if it does."""
+    from jsonschema import exceptions
+
     try:
-        kind = with_linear_patterns(validators.validator_for(schema, Draft202012Validator))
-        validator = kind(schema, registry=Registry())  # an empty registry keeps a $ref from being fetched
-        error = exceptions.best_match(validator.iter_errors(value))
+        error = exceptions.best_match(departures(value, schema))
     except Exception as broken:  # an outside schema can break the validator in many ways
         return clip(f"the schema cannot be applied ({type(broken).__name__})", 300)
     return None if error is None else clip(f"{error.json_path}: {error.message}", 300)
-
-
-def readings(answer: Any) -> list[Any]:
-    """What an answer may stand for: the JSON in its text, with fences and chatter cut away, then itself."""
-    if not isinstance(answer, str):
-        return [answer]
-    texts = [answer, *_FENCED.findall(answer)[:3]]
-    texts += [answer[answer.find(a) : answer.rfind(b) + 1] for a, b in ("{}", "[]") if a in answer]
-    found = []
-    for text in texts:
-        try:
-            found.append(admit(orjson.loads(text), Limits()))
-        except (orjson.JSONDecodeError, RefusedError):
-            continue
-    return [*found, answer]
-
-
-def conform(answer: Any, schema: dict[str, Any] | None) -> tuple[Any, str | None]:
-    """The value that an answer stands for under a schema, or what is wrong with it."""
-    if schema is None:
-        return answer, None
-    problems = []
-    for value in readings(answer):
-        if (problem := mismatch(value, schema)) is None:
-            return value, None
-        problems.append(problem)
-    return None, problems[0]

@@ -27,6 +27,13 @@ _VERBS = {
     "failure": "reported a failure to",
     "paused": "reported a pause to",
 }
+_FLAWS = {
+    "max_tokens": "was cut off at max_tokens",
+    "budget": "was cut short by its budget",
+    "malformed": "could not be used",
+    "empty": "was empty",
+    "refusal": "was a refusal",
+}
 _VERDICTS = {"once": "allowed once", "session": "allowed for the session", "deny": "denied"}
 
 
@@ -94,6 +101,7 @@ def _session(e: ev.Event, width: int) -> str | None:
             return f"{parent_of(e.agent)} spawned {e.agent}{label} on {e.model or e.engine}: {role}"
         case ev.Amended():
             changes = [e.model and f"the model {e.model}", e.role_prompt and "a new prompt"]
+            changes += ["new model settings"] if e.settings is not None else []
             return f"{e.agent} was given {' and '.join(filter(None, changes))}"
         case ev.Granted():
             return f"{e.granter} granted {e.capability} to {e.holder}"
@@ -162,10 +170,15 @@ def _turn(e: ev.Event, width: int) -> str | None:
             attempt = f", attempt {e.attempt}" if e.attempt > 1 else ""
             hold = f", holding {dollars(e.hold)}" if e.hold else ""
             return f"{e.agent} called {e.model}{purpose}{attempt}{hold}"
+        case ev.PromptCounted():
+            return f"{e.agent}'s next prompt has at most {count(e.tokens, 'token')}"
+        case ev.CallProgressed():
+            return f"{e.call} is charged for {count(e.usage.output, 'output token')} if it is cut off"
         case ev.CallFinished():
             cost = cost_text(e.charge, e.estimated, e.unpriced)
-            if e.discarded:
-                return f"{e.agent} was cut short by its budget ({cost})"
+            if e.discarded or e.flaw:
+                detail = f": {one_line(e.reply.detail, width)}" if e.reply.detail else ""
+                return f"{e.agent}'s reply {_FLAWS[e.flaw or 'budget']}{detail} ({cost})"
             uses = "; ".join(f"{use.name} {one_line(use.args, width)}" for use in e.reply.tool_uses[:5])
             return f"{e.agent} {'uses' if uses else 'said:'} {one_line(uses or e.reply.text, width)} ({cost})"
         case ev.CallFailed():
@@ -199,6 +212,8 @@ def _tool(e: ev.Event, width: int) -> str | None:
             if e.error:
                 return f"The toolkit {e.toolkit} failed: {one_line(e.error, width)}"
             return f"The toolkit {e.toolkit} serves {count(len(e.tools), 'tool')}"
+        case ev.FolderListed():
+            return f"The folder {e.name} holds {one_line(', '.join(e.entries) or 'nothing', width)}"
         case ev.ProgramStarted():
             return f"{owner_of(e.program)} started {e.name} as {e.program}"
         case ev.Stepped():

@@ -46,8 +46,9 @@ def _sample(d: Draft, reply: ev.Sent) -> Sample | None:
     answer = as_text(reply.body) if reply.tag == "vote" else text_of(reply.body)
     if model is None or model.provider == "offline" or not answer.strip():
         return None
-    prose = as_prose(Transcript(d, model).messages(agent.id, talk.first, steps[-1][0]))
+    transcript = Transcript(d, agent.id, model)
+    prose = as_prose([*transcript.compacted(), *transcript.messages(talk.first, steps[-1][0])])
     asked = " ".join(as_text(d.messages[reply.in_reply_to].body).casefold().split())
-    task = shortened(f"{talk.summary}\n{prose}".strip(), SAMPLE_CHARS)
+    task = shortened(prose.strip(), SAMPLE_CHARS)
     role, key = agent.profile.label or "", digest(orjson.dumps(asked))
     return Sample(org["name"], role, model.id, key, task, shortened(answer, SAMPLE_CHARS))

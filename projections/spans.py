@@ -111,7 +111,7 @@ class Spans:
                 "gen_ai.usage.input_tokens": usage.prompt,  # the conventions count cached tokens inside it
                 "gen_ai.usage.output_tokens": usage.output,
                 "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
-                "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+                "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
             }
 
     def _finish_call(self, e: ev.CallFinished) -> list[Span]:

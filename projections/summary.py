@@ -7,8 +7,8 @@ from typing import Any
 from conjure.kernel.draft import Draft
 from conjure.kernel.events import Event, ProgramStarted, Sent
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.models import NANO
-from conjure.kernel.state import Account, State
+from conjure.kernel.models import NANO, Usage, price
+from conjure.kernel.state import Account, Said, State
 from conjure.kernel.status import session_status
 from conjure.projections.costs import cost_text, tokens
 from conjure.projections.text import one_line
@@ -31,6 +31,7 @@ def summary(state: State | Draft, name: str, *, live: bool = False) -> dict[str,
     ):
         reason = state.messages[mail[-1]].reasoning  # a program's caveat, such as how many agents failed
     account = state.accounts.get(ROOT) or Account()
+    real = real_cost(state)
     return {
         "session": name,
         "status": status,
@@ -39,7 +40,26 @@ def summary(state: State | Draft, name: str, *, live: bool = False) -> dict[str,
         "cost_usd": None if account.unpriced else account.total / NANO,
         "tokens": tokens(account.usage),
         "agents": sum(1 for _ in state.agents),
+        "estimated_usd": account.estimated / NANO,
+        **({"would_cost_usd": None if real[1] else real[0] / NANO} if real else {}),
+        "failed": sum(_has_failed(state, address) for address in state.agents),
     }
+
+
+def _has_failed(state: State | Draft, address: str) -> bool:
+    pause = state.pauses.get(address)
+    return bool(state.agents[address].failure) or (pause is not None and pause.reason == "provider")
+
+
+def real_cost(state: State | Draft) -> tuple[int, int] | None:
+    """For a dry run: the price of its steps on the real models, and how many of them have no price."""
+    rates = {model.id: model.real_rates for model in state.settings.models if model.real_rates is not None}
+    if not rates:
+        return None
+    items = (item for address in state.conversations for item in state.conversations[address].items)
+    steps = [item for item in items if isinstance(item, Said) and item.model in rates]
+    total = sum(price(rates[step.model], step.reply.usage or Usage()) for step in steps)
+    return total, sum(not rates[step.model] for step in steps)
 
 
 def first_task(events: Iterable[Event]) -> str | None:

@@ -44,6 +44,7 @@ class Checker:
         self.spent: Counter[str] = Counter()
         self.checked: Counter[str] = Counter(sends=0, spawns=0, grants=0, tool_uses=0, charges=0)
         self._holds: Counter[str] = Counter()
+        self._progress: dict[str, Usage] = {}
         self._calls: dict[str, ev.CallStarted] = {}
         self._models: dict[str, ModelInfo] = {}
         self._standing: set[str] = set()
@@ -73,6 +74,8 @@ class Checker:
                 yield from self._budget(e)
             case ev.CallStarted():
                 yield from self._hold(e)
+            case ev.CallProgressed():
+                self._progress[e.call] = e.usage
             case ev.CallFinished():
                 step = self._calls[e.call].purpose == "step" and not e.discarded
                 for index, use in enumerate(e.reply.tool_uses if step else ()):
@@ -186,7 +189,7 @@ class Checker:
 
     def _charge(self, e: ev.CallFinished | ev.CallFailed, usage: Usage | None, *, billable: bool) -> Problems:
         self.checked["charges"] += 1
-        call = self._calls.pop(e.call)
+        call, progress = self._calls.pop(e.call), self._progress.pop(e.call, None)
         self._holds.subtract(dict.fromkeys(lineage(call.agent), call.hold))
         self.spent.update(dict.fromkeys(lineage(call.agent), e.charge))
         if e.agent != call.agent:
@@ -195,8 +198,13 @@ class Checker:
         if e.charge < 0:
             yield "The charge is negative."
         elif model and model.engine not in OUTSIDE_ENGINES:  # an outside engine reports its own cost
-            due = _due(model, usage) if usage else call.hold if billable else 0
-            if e.charge != due:
+            billed = e.reply.billed if isinstance(e, ev.CallFinished) else None
+            if billed is None and not usage and billable:
+                least = _due(model, progress or Usage(cache_read=1))
+                if not e.estimated or e.charge < least:
+                    owed = f"an estimate of {dollars(least)} or more"
+                    yield f"{e.agent} was charged {dollars(e.charge)}, where {owed} was due."
+            elif e.charge != (due := _due(model, usage or Usage()) if billed is None else billed):
                 yield f"{e.agent} was charged {dollars(e.charge)}, where {dollars(due)} was due."
 
     def _open(self, call: str, by: str, name: str, args: object) -> None:

@@ -33,6 +33,9 @@ def _resumed(d: Draft, e: ev.Resumed) -> None:
             d.work.put(timer_work(key), Work("timer", key, timer.deadline + e.downtime))
     for key in d.programs.ids():
         d.programs.put(key, replace(d.programs[key], floor=len(d.programs[key].workers), calls=0))
+    for key in d.conversations.ids():
+        if d.conversations[key].windows:  # the server may have been given more since
+            d.conversations.put(key, replace(d.conversations[key], windows={}))
 
 
 @folds(ev.Refused)
@@ -69,6 +72,8 @@ def _amended(d: Draft, e: ev.Amended) -> None:
     agent = d.agents[e.agent]
     was = agent.profile
     profile = attrs.evolve(was, model=e.model or was.model, role_prompt=e.role_prompt or was.role_prompt)
+    if e.settings is not None:
+        profile = attrs.evolve(profile, settings=e.settings or None)
     store(d, replace(agent, profile=profile, turn=agent.turn and replace(agent.turn, routes=())))
 
 

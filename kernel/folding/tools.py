@@ -80,6 +80,11 @@ def _toolkit_listed(d: Draft, e: ev.ToolkitListed) -> None:
     d.toolkits.put(e.toolkit, e)
 
 
+@folds(ev.FolderListed)
+def _folder_listed(d: Draft, e: ev.FolderListed) -> None:
+    d.folders.put(e.workspace, e)
+
+
 @folds(ev.ProgramStarted)
 def _program_started(d: Draft, e: ev.ProgramStarted) -> None:
     owner = d.agents[owner_of(e.program)]

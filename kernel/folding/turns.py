@@ -7,10 +7,21 @@ from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import change_turn, folds, reindex, store
 from conjure.kernel.folding.mail import mark_read
 from conjure.kernel.folding.tools import PARALLEL_TOOLS
-from conjure.kernel.ids import lineage
-from conjure.kernel.models import Usage
-from conjure.kernel.records import appended, replace
-from conjure.kernel.state import Account, Aside, Conversation, Heard, Said, Told, ToolCall, Turn, Work
+from conjure.kernel.ids import ROOT, USER, lineage
+from conjure.kernel.models import BYTES_PER_TOKEN, Usage
+from conjure.kernel.records import appended, replace, span
+from conjure.kernel.state import (
+    Account,
+    Aside,
+    Conversation,
+    Heard,
+    Measured,
+    Said,
+    Told,
+    ToolCall,
+    Turn,
+    Work,
+)
 
 GISTS_KEPT = 6
 NO_ACCOUNT = Account()
@@ -62,12 +73,27 @@ def _call_started(d: Draft, e: ev.CallStarted) -> None:
         account = d.accounts.get(address, NO_ACCOUNT)
         sliced = account.sliced + e.hold * e.outside
         d.accounts.put(address, replace(account, held=account.held + e.hold, sliced=sliced))
-    change_turn(d, e.agent, call=e.call, attempt=e.attempt)
+    if not d.conversations[e.agent].folder and (
+        folder := d.folders.get(d.agents[e.agent].authority.workspace)
+    ):
+        _change_talk(d, e.agent, folder=folder)
+    change_turn(d, e.agent, call=e.call, attempt=e.attempt, progress=None)
+
+
+@folds(ev.PromptCounted)
+def _prompt_counted(d: Draft, e: ev.PromptCounted) -> None:
+    _change_talk(d, e.agent, counted=e)
+
+
+@folds(ev.CallProgressed)
+def _call_progressed(d: Draft, e: ev.CallProgressed) -> None:
+    change_turn(d, d.calls[e.call].agent, progress=e.usage)
 
 
 def _settle(d: Draft, e: ev.CallFinished | ev.CallFailed, usage: Usage | None) -> ev.CallStarted:
     call = d.calls[e.call]
     d.calls.put(e.call, None)
+    tokens = usage.prompt - usage.cache_read + usage.output if usage else call.size // BYTES_PER_TOKEN
     usage = usage or Usage()
     for address in lineage(e.agent):
         account = d.accounts[address]
@@ -79,6 +105,7 @@ def _settle(d: Draft, e: ev.CallFinished | ev.CallFailed, usage: Usage | None) -
             usage=account.usage + usage,
             estimated=account.estimated + e.charge * e.estimated,
             unpriced=account.unpriced + e.unpriced,
+            unpriced_tokens=account.unpriced_tokens + tokens * (e.unpriced and not call.outside),
             held=account.held - call.hold,
             sliced=account.sliced - call.hold * call.outside,
         )
@@ -90,17 +117,14 @@ def _settle(d: Draft, e: ev.CallFinished | ev.CallFailed, usage: Usage | None) -
 def _call_finished(d: Draft, e: ev.CallFinished) -> None:
     call, turn, reply = _settle(d, e, e.reply.usage), _turn(d, e.agent), e.reply
     changes: dict[str, Any] = {"call": None, "step": turn.step + 1, "attempt": 0, "faults": 0}
+    changes["flaws"] = turn.flaws + (e.flaw != "budget") if e.flaw else 0
+    changes["outgrown"] = call.max_tokens if e.discarded and e.flaw == "budget" else 0
     if e.discarded:
         pass
     elif call.purpose != "step":
         changes["asides"] = (*turn.asides, Aside(call.purpose, reply.text))
     else:
-        measured: dict[str, Any] = {}
-        if call.outside:
-            measured = {"first": call.upto}
-        elif reply.usage:
-            measured = {"head": call.head, "size": call.size, "tokens": reply.usage.prompt}
-        _change_talk(d, e.agent, Said(e.call, call.model, reply), **measured)
+        _record_reply(d, call, Said(e.call, call.model, reply, call.digest))
         tools = tuple(f"{e.call}.{index}" for index in range(len(reply.tool_uses)))
         for key, use in zip(tools, reply.tool_uses, strict=True):
             d.tools.put(key, ToolCall(key, e.agent, use.name, use.args, problem=use.problem))
@@ -110,18 +134,34 @@ def _call_finished(d: Draft, e: ev.CallFinished) -> None:
     change_turn(d, e.agent, **changes)
 
 
+def _record_reply(d: Draft, call: ev.CallStarted, said: Said) -> None:
+    talk, usage = d.conversations[call.agent], said.reply.usage
+    if call.outside:
+        return _change_talk(d, call.agent, said, first=call.upto)
+    # It goes straight after its request, before any news of grants that came while it was being written.
+    items = appended(talk.items, said)
+    for index in range(len(items) - 1, call.upto, -1):
+        items = items.set(index, items[index - 1]).set(index - 1, said)
+    measured = Measured(call.digest, call.size, usage, call.ts) if usage else talk.measured
+    return d.conversations.put(call.agent, replace(talk, items=items, measured=measured))
+
+
 @folds(ev.CallFailed)
 def _call_failed(d: Draft, e: ev.CallFailed) -> None:
     call, turn, kind = _settle(d, e, e.usage), _turn(d, e.agent), e.fault.kind
     if call.outside and e.fault.billable:
         _change_talk(d, e.agent, first=call.upto)
+    if kind == "stale_thinking":
+        _change_talk(d, e.agent, thinking_from=call.upto)
+    if e.fault.window:
+        _change_talk(d, e.agent, windows={**d.conversations[e.agent].windows, call.model: e.fault.window})
     faults = turn.faults + (kind in ("transient", "rate_limit"))
     change_turn(d, e.agent, call=None, faults=faults, overflows=turn.overflows + (kind == "overflow"))
 
 
 @folds(ev.Corrected)
 def _corrected(d: Draft, e: ev.Corrected) -> None:
-    _change_talk(d, e.agent, Told(e.text))
+    _change_talk(d, e.agent, Told(e.text, e.flaw is None))
     change_turn(d, e.agent, final=False, repairs=_turn(d, e.agent).repairs + e.repair)
 
 
@@ -132,7 +172,14 @@ def _routed(d: Draft, e: ev.Routed) -> None:
 
 @folds(ev.Compacted)
 def _compacted(d: Draft, e: ev.Compacted) -> None:
-    _change_talk(d, e.agent, first=e.upto, summary=_turn(d, e.agent).asides[-1].text, head="")
+    box, serving = d.mailboxes[e.agent], d.agents[e.agent].serving
+    rest = span(d.conversations[e.agent].items, e.upto)
+    shown = {key for item in rest if isinstance(item, Heard) for key in item.mail}
+    read = (key for index, key in enumerate(box.inbox) if index < box.cursor or key in box.taken)
+    kept = tuple(
+        key for key in read if key not in shown and (d.messages[key].from_ == USER or key in serving)
+    )
+    _change_talk(d, e.agent, first=e.upto, summary=_turn(d, e.agent).asides[-1].text, kept=kept)
 
 
 @folds(ev.MemoSaved)
@@ -174,7 +221,9 @@ def _pause_ended(d: Draft, e: ev.PauseEnded) -> None:
         for key in d.agents[address].serving:
             if d.requests[key].told:
                 d.requests.put(key, replace(d.requests[key], blocks=True, told=False))
-    if reason in ("max_turns", "loop"):
+    if reason == "max_unpriced_tokens":
+        d.accounts.put(ROOT, replace(d.accounts[ROOT], unpriced_tokens=0))
+    elif reason in ("max_turns", "loop"):
         _change_talk(d, e.agent, turns=0, repeats=0, gists=())
     elif reason != "budget" and (turn := d.agents[e.agent].turn):
         change_turn(d, e.agent, step_floor=turn.step, faults=0)

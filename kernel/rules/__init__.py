@@ -9,7 +9,10 @@ raising, and then all that it emitted is rolled back. In reading order:
 - `mail`: sending, requests and the reply rule
 - `waits`: waiting, deadlines and wait cycles
 - `turns`: a turn's start and end, and the limits on loops
-- `money`: holds, settlement and model calls
+- `calls`: a model call, its retries and its fallback
+- `answers`: what counts as an answer
+- `money`: budgets, and what is held for a call
+- `charges`: what a call is charged
 - `pauses`: stopping for a limit, and going on
 - `tools`: permissions, approvals and tool results
 - `programs`: the scopes of combinators, deliberations and scripts

@@ -1,10 +1,14 @@
 """Birth, inspection and the end. An agent outlives its replies until someone terminates it."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_collector, is_within, lineage, owner_of
-from conjure.kernel.models import NANO
+from conjure.kernel.model_settings import settings_problem
+from conjure.kernel.models import NANO, OUTSIDE_ENGINES
 from conjure.kernel.rules import (
     authority,
     inheritance,
@@ -50,8 +54,9 @@ def create(tx: Transaction, by: str, spec: AgentSpec, under: str | None = None) 
     _check_room(d, by, address, spec)
     _check_spec(d, by, spec)
     inheritance.check_permission_keys(d, spec)
-    granted = inheritance.narrow(parent, spec)
     engine, model = placement.place(d, parent, spec)
+    granted = inheritance.narrow(parent, spec, model_worker=is_collector(by) and model is not None)
+    _check_settings(spec.settings, engine)
     tx.emit(
         ev.Spawned(
             address,
@@ -65,6 +70,7 @@ def create(tx: Transaction, by: str, spec: AgentSpec, under: str | None = None) 
             by if is_collector(by) else None,
             spec.phase or (parent.profile.phase if parent else None),
             spec.routing,
+            dict(spec.settings) if spec.settings else None,
         )
     )
     if spec.budget is not None:
@@ -159,6 +165,13 @@ def _check_spec(d: Draft, by: str, spec: AgentSpec) -> None:
         refuse("bad_spec", f"output_schema is not a JSON Schema: {problem}")
 
 
+def _check_settings(settings: Mapping[str, Any] | None, engine: str) -> None:
+    if settings and engine in OUTSIDE_ENGINES:
+        refuse("bad_spec", f"The {engine} engine takes no model settings. Use its options under engines.")
+    if settings and (problem := settings_problem(settings)):
+        refuse("bad_spec", f"In settings, {problem}")
+
+
 @rule(cmd.Terminate)
 def terminate(tx: Transaction, c: cmd.Terminate) -> ev.Outcome:
     agent = authority.descendant(tx.d, c.by, c.address, "terminate", live=False)
@@ -218,7 +231,8 @@ def amend(tx: Transaction, c: cmd.Amend) -> None:
     model = placement.find_model(d, c.model, None, agent.profile.engine) if c.model else None
     if model:
         placement.check_model(d, agent.id, agent.authority, model)
-    tx.emit(ev.Amended(agent.id, model.id if model else None, c.role_prompt))
+    _check_settings(c.settings, agent.profile.engine)
+    tx.emit(ev.Amended(agent.id, model.id if model else None, c.role_prompt, c.settings))
     pauses.lift(tx, [agent.id] if agent.id in d.pauses else [])
 
 

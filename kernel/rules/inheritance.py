@@ -12,6 +12,7 @@ from conjure.kernel.spec import (
     DEFAULT_TOOLS,
     PERMISSIONS,
     TOOL_GROUPS,
+    WORKER_TOOLS,
     AgentSpec,
 )
 from conjure.kernel.spelling import did_you_mean
@@ -19,13 +20,17 @@ from conjure.kernel.state import Agent
 from conjure.kernel.values import clip
 
 
-def narrow(parent: Agent | None, spec: AgentSpec) -> ev.Authority:
-    """A child's authority. The root's comes from the user, who has all."""
+def narrow(parent: Agent | None, spec: AgentSpec, *, model_worker: bool = False) -> ev.Authority:
+    """A child's authority. The root's comes from the user, who has all.
+
+    A model pays for each tool that it holds. So one that does a job for a program gets only the file tools.
+    """
     above = parent.authority if parent else ev.Authority(_expand(DEFAULT_TOOLS))
     asked = (spec.tools, spec.grants, spec.permissions, spec.sandbox_dir, spec.models)
-    if asked == (None,) * 5 and not above.grants:
+    if asked == (None,) * 5 and not (above.grants or model_worker):
         return above
-    tools = above.tools if spec.tools is None else _expand(spec.tools)
+    inherited = tuple(name for name in above.tools if name in WORKER_TOOLS) if model_worker else above.tools
+    tools = inherited if spec.tools is None else _expand(spec.tools)
     grants = _expand(name for name in spec.grants or () if is_built_in(name))
     if parent and (beyond := [name for name in tools + grants if name not in above.tools + above.grants]):
         refuse("no_capability", f"{parent.id} cannot give {', '.join(beyond)}: it holds no such tool itself.")

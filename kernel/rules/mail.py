@@ -12,10 +12,10 @@ from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER, is_collector, owner_of
 from conjure.kernel.records import span
-from conjure.kernel.rules import agents, authority, pauses, waits
+from conjure.kernel.rules import agents, answers, authority, pauses, waits
 from conjure.kernel.rules.transaction import Transaction, refuse, rule
 from conjure.kernel.state import Agent, Envelope
-from conjure.kernel.values import admit, clip, conform
+from conjure.kernel.values import admit, clip
 
 PAGE = 64  # the most messages that a model is shown at once
 
@@ -71,9 +71,9 @@ def send(tx: Transaction, c: cmd.Send) -> ev.Outcome:
     admit(c.body, d.settings.limits)
     held = authority.holds(d, c.by, to)
     if request := _answered_by(d, agent, c, to, held):
-        body, problem = conform(c.body, agent.profile.output_schema)
-        if problem:
-            refuse("schema", f"The reply does not fit {agent.id}'s output_schema: {problem}")
+        body, code, problem = answers.judge_final(agent, c.body)
+        if code:
+            refuse(code, f"{agent.id}'s reply {problem}")
         return {"ok": True, "msg_id": reply(tx, request, body, **more)}
     if not held and f"{c.by} {to}" not in d.rights:
         refuse("no_capability", authority.unreachable(d, c.by, c.to))
@@ -185,9 +185,9 @@ def answer_if_idle(tx: Transaction, address: str) -> None:
     if agent is None or agent.ended or agent.turn:
         return
     for key in due(tx.d, agent):
-        body, problem = conform(agent.answer, agent.profile.output_schema)
-        if problem:
-            fail(tx, key, "schema", f"{address}'s answer does not fit its output_schema: {problem}")
+        body, code, problem = answers.judge_final(agent, agent.answer)
+        if code:
+            fail(tx, key, code, f"{address}'s answer {problem}")
         else:
             reply(tx, key, body)
 

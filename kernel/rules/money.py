@@ -2,22 +2,32 @@
 
 import math
 
+from attrs import frozen
+
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
 from conjure.kernel.ids import ROOT, USER, is_within, lineage, owner_of
-from conjure.kernel.models import NANO, OUTSIDE_ENGINES, Fault, ModelInfo, Usage, dollars, price, to_nano
-from conjure.kernel.rules import authority, pauses, placement, turns
-from conjure.kernel.rules.transaction import Transaction, refuse, rule, stale
+from conjure.kernel.models import NANO, OUTSIDE_ENGINES, ModelInfo, dollars, to_nano
+from conjure.kernel.rules import authority, pauses, placement
+from conjure.kernel.rules.transaction import Transaction, refuse, rule
 from conjure.kernel.state import Agent
 from conjure.kernel.status import is_blocked
 
 USEFUL_REPLY = 256  # tokens; a cap is not lowered past this
+AMPLE_REPLY = 4096  # nor past this only to make room for others
+MOST_SHARES = 16  # about as many calls as an endpoint takes at once
 FRAMING = 512  # tokens that a provider may add around what it is sent
 SLICES = 4  # an outside turn holds this fraction of what is left
-MAX_OVERFLOWS = 3
 MOST_USD = 1e9
+
+
+@frozen
+class Hold:
+    amount: int
+    max_tokens: int
+    shared: bool = False
+    capped: bool = False
 
 
 def checked_nano(usd: float) -> int:
@@ -62,42 +72,65 @@ def _empty_queue(tx: Transaction, ceiling: str) -> None:
         tx.emit(ev.Dequeued(ceiling, len(queue)))
 
 
-@rule(cmd.CallModel)
-def call_model(tx: Transaction, c: cmd.CallModel) -> None:
-    d = tx.d
-    agent, turn = turns.between_steps(d, c.agent)
-    if turn.step - turn.step_floor >= (most := d.settings.limits.max_steps):
-        return pauses.pause(
-            tx, c.agent, "max_steps", f"{c.agent} reached max_steps ({most}) model calls in one turn."
-        )
-    try:
-        model = placement.find_model(d, c.model) if c.model not in d.models else d.models[c.model]
-        placement.check_model(d, c.agent, agent.authority, model)
-    except RefusedError as refusal:
-        return _give_up(tx, c.agent, Fault("setup", str(refusal)))
-    outside = model.engine in OUTSIDE_ENGINES
+def reserve(tx: Transaction, agent: Agent, c: cmd.CallModel, model: ModelInfo) -> Hold | None:
+    """What to hold for a call. With None, the agent has been queued or paused."""
+    d, outside = tx.d, model.engine in OUTSIDE_ENGINES
+    if not (model.rates or outside) and _pause_unpriced(tx, agent.id, model):
+        return None
     prompt, per_million = _worst_case(d, c, model)
-    hold, cap, capped = prompt + _cost(c.max_tokens, per_million), c.max_tokens, False
-    if hold and (rooms := _rooms(d, agent)):
-        room, ceiling = min((room, ceiling) for ceiling, (room, _) in rooms.items())
-        least = prompt + _cost(min(USEFUL_REPLY, cap), per_million)
-        if room < least:
-            return _out_of_money(tx, c.agent, ceiling)
-        if outside:
-            hold, capped = max(room // SLICES, least), True
-        elif room < hold:
-            cap = (room - prompt) * 1_000_000 // per_million
-            hold = prompt + _cost(cap, per_million)
-        free, ceiling = min((free, ceiling) for ceiling, (_, free) in rooms.items())
-        if free < hold:
-            return tx.emit(ev.Queued(c.agent, ceiling))
-    call = f"{c.agent}@{turn.number}.{turn.step}"
-    request = (c.upto, c.digest, c.head, c.size, cap, hold, c.first, c.purpose)
-    return tx.emit(
-        ev.CallStarted(
-            call, c.agent, model.id, turn.attempt + 1, *request, cap < c.max_tokens, outside, capped
-        )
+
+    def hold_for(tokens: int) -> int:
+        return prompt + _cost(min(tokens, c.max_tokens), per_million)
+
+    hold = Hold(hold_for(c.max_tokens), c.max_tokens)
+    if not (hold.amount and (rooms := _rooms(d, agent))):
+        return hold
+    outgrown = agent.turn.outgrown if agent.turn else 0
+    room, tightest = min((room, ceiling) for ceiling, (room, _) in rooms.items())
+    free, busiest = min((free, ceiling) for ceiling, (_, free) in rooms.items())
+    if room < (least := hold_for(max(USEFUL_REPLY, outgrown + 1))):
+        _out_of_money(tx, agent.id, tightest)
+        return None
+    if outside:
+        hold = Hold(max(room // SLICES, least), c.max_tokens, capped=True)
+    else:
+        # Few replies come near the cap. So a call gets a share, and all that is left if it outgrows that.
+        share = min(free, *(left // _sharers(d, ceiling) for ceiling, (left, _) in rooms.items()))
+        usable = room if outgrown else min(room, max(share, hold_for(AMPLE_REPLY)))
+        if usable < hold.amount:
+            cap = (usable - prompt) * 1_000_000 // per_million
+            hold = Hold(hold_for(cap), cap, shared=usable < room)
+    if free < hold.amount:
+        tx.emit(ev.Queued(agent.id, busiest))
+        return None
+    return hold
+
+
+def _sharers(d: Draft, ceiling: str) -> int:
+    return min(d.alive, MOST_SHARES) if d.agents[ceiling].children else 1
+
+
+def _pause_unpriced(tx: Transaction, address: str, model: ModelInfo) -> bool:
+    most, account = tx.d.settings.limits.max_unpriced_tokens, tx.d.accounts.get(ROOT)
+    if account is None or account.unpriced_tokens < most:
+        return False
+    message = (
+        f"Models with no known price have used max_unpriced_tokens ({most:,}). A resume allows as many "
+        f"again. To use a budget in its place, set llms.{model.llm}.pricing."
     )
+    pauses.pause(tx, address, "max_unpriced_tokens", message, ROOT)
+    return True
+
+
+def is_worth_counting(d: Draft, c: cmd.CallModel) -> bool:
+    """Whether a host should count this prompt's tokens first: the cheap bound takes much of what is left."""
+    model, counted = d.models.get(c.model), d.conversations[c.agent].counted
+    if model is None or model.engine in OUTSIDE_ENGINES or (counted and counted.digest == c.digest):
+        return False
+    if not (rooms := _rooms(d, d.agents[c.agent])):
+        return False
+    room, (prompt, per_million) = min(room for room, _ in rooms.values()), _worst_case(d, c, model)
+    return prompt > room // 8 and prompt + _cost(c.max_tokens, per_million) > room
 
 
 def _cost(tokens: int, per_million: int) -> int:
@@ -107,11 +140,14 @@ def _cost(tokens: int, per_million: int) -> int:
 def _worst_case(d: Draft, c: cmd.CallModel, model: ModelInfo) -> tuple[int, int]:
     """The most that the prompt can cost, and the dearest output rate. No token is shorter than a byte."""
     talk = d.conversations[c.agent]
-    extends = c.head == talk.head and c.size >= talk.size
-    tokens = FRAMING + (talk.tokens + c.size - talk.size if extends else c.size)
+    tokens = talk.likely_tokens(c.size, c.extends, bytes_per_token=1)
+    if talk.counted and talk.counted.digest == c.digest:
+        tokens = min(tokens, talk.counted.tokens)
+    tokens += FRAMING
     tiers = [tier for tier in model.rates if tier.above < tokens]
     dearest = max((max(tier.input, tier.cache_write, tier.cache_read) for tier in tiers), default=0)
-    return _cost(tokens, dearest), max((tier.output for tier in tiers), default=0)
+    output, percent = max((tier.output for tier in tiers), default=0), 100 + model.markup
+    return _cost(tokens, dearest * percent // 100), output * percent // 100
 
 
 def _rooms(d: Draft, agent: Agent) -> dict[str, tuple[int, int]]:
@@ -159,110 +195,7 @@ def _out_of_money(tx: Transaction, address: str, ceiling: str) -> None:
     )
 
 
-def _in_flight(d: Draft, key: str, attempt: int) -> ev.CallStarted:
-    if (call := d.calls.get(key)) is None or call.attempt != attempt:
-        stale(f"Attempt {attempt} of {key}")
-    return call
-
-
-def _bill(d: Draft, call: ev.CallStarted, usage: Usage | None, cost: int | None) -> tuple[int, bool, bool]:
-    """The charge, whether it is an estimate, and whether the price is unknown."""
-    rates = model.rates if (model := d.models.get(call.model)) else ()
-    if cost is not None:
-        return max(cost, 0), False, False
-    return (price(rates, usage), False, not rates) if usage else (call.hold, True, not rates)
-
-
-@rule(cmd.FinishCall)
-def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
-    d, reply = tx.d, c.reply
-    call = _in_flight(d, c.call, c.attempt)
-    address = call.agent
-    if reply.stop == "invalid":
-        fault = Fault("transient", "The reply broke the required format.", billable=True)
-        fail_call(tx, cmd.FailCall(c.call, c.attempt, fault, reply.usage, c.cost))
-        return None
-    if call.outside:
-        turns.abort_tools(tx, address, "The engine's turn ended first.")
-    cut_short = call.lowered and reply.stop == "length"
-    tx.emit(ev.CallFinished(c.call, address, reply, *_bill(d, call, reply.usage, c.cost), cut_short))
-    _release(tx, call)
-    if cut_short:
-        rooms = _rooms(d, d.agents[address])
-        if any(room <= call.hold for room, _ in rooms.values()):  # or a top-up came meanwhile
-            _out_of_money(tx, address, min(rooms, key=lambda ceiling: (rooms[ceiling], ceiling)))
-    elif reply.stop == "refusal":
-        turns.fail(
-            tx,
-            address,
-            "refusal",
-            f"{address} failed: {call.model} declined to answer. {reply.text[:300]}".strip(),
-        )
-    elif call.purpose == "compact":
-        tx.emit(ev.Compacted(address, call.upto))
-    elif c.capped:
-        tx.emit(
-            ev.Corrected(address, "You were stopped at a spending checkpoint. Go on from where you were.")
-        )
-    elif reply.usage and not call.outside and call.size > 8000 and reply.usage.prompt * 16 < call.size:
-        sent = f"{call.model} counted {reply.usage.prompt:,} prompt tokens in {call.size:,} bytes"
-        tx.emit(
-            ev.Noted(
-                address,
-                "warning",
-                f"{sent}, so it is probably truncating. Set context_window to the server's.",
-            )
-        )
-    return None
-
-
-@rule(cmd.FailCall)
-def fail_call(tx: Transaction, c: cmd.FailCall) -> None:
-    d, fault = tx.d, c.fault
-    call = _in_flight(d, c.call, c.attempt)
-    if call.outside:
-        turns.abort_tools(tx, call.agent, "The engine's turn failed.")
-    _write_off(tx, call, fault, c.usage, c.cost)
-    agent, turn = turns.turn_of(d, call.agent)
-    model = d.models.get(call.model)
-    if call.outside or model is None:  # an outside turn may have acted, so it is never run twice
-        return _give_up(tx, agent.id, fault)
-    if fault.kind == "overflow" and turn.overflows <= MAX_OVERFLOWS:
-        return None
-    if fault.kind in ("transient", "rate_limit"):
-        if turn.faults <= model.max_retries:
-            return None
-        if model.fallback and all(route.model != model.fallback for route in turn.routes):
-            turns.route(tx, cmd.Route(agent.id, model.fallback, f"fallback: {fault.message}"))
-            return None
-    return _give_up(tx, agent.id, fault)
-
-
-def _give_up(tx: Transaction, address: str, fault: Fault) -> None:
-    # The root has no parent to decide what to do. It keeps its turn, so that a resume tries again.
-    # Nor has a worker of the pure program that the user started.
-    program = tx.d.programs.get(tx.d.agents[address].profile.scope or "")
-    unattended = program is not None and (program.profile.kind, program.profile.slot) == ("pure", USER)
-    if (address == ROOT or unattended) and fault.kind in ("setup", "transient", "rate_limit"):
-        pauses.pause(tx, address, "provider", f"{address} failed: {fault.message}")
-    else:
-        code = "interrupted" if fault.kind == "interrupted" else "provider"
-        turns.fail(tx, address, code, f"{address} failed: {fault.message}")
-
-
-def cut(tx: Transaction, call: ev.CallStarted, why: str) -> None:
-    _write_off(tx, call, Fault("interrupted", why, billable=True), None, None)
-
-
-def _write_off(
-    tx: Transaction, call: ev.CallStarted, fault: Fault, usage: Usage | None, cost: int | None
-) -> None:
-    bill = _bill(tx.d, call, usage, cost) if fault.billable or usage or cost else (0, False, False)
-    tx.emit(ev.CallFailed(call.call, call.agent, fault, *bill, usage))
-    _release(tx, call)
-
-
-def _release(tx: Transaction, call: ev.CallStarted) -> None:
+def release(tx: Transaction, call: ev.CallStarted) -> None:
     """Lets queued agents try again: as many as may now fit, and all once nothing else would wake them."""
     for ceiling in lineage(call.agent):
         account = tx.d.accounts[ceiling]

@@ -6,7 +6,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT
-from conjure.kernel.rules import agents, money, pauses, programs, tools, turns, waits
+from conjure.kernel.rules import agents, calls, pauses, programs, tools, turns, waits
 from conjure.kernel.rules.transaction import Transaction, failed, refuse, rule, stale
 from conjure.kernel.status import session_status
 
@@ -66,6 +66,11 @@ def _park_outside_turns(tx: Transaction) -> None:
 def resume(tx: Transaction, c: cmd.Resume) -> None:
     d = tx.d
     tx.emit(ev.Resumed(tx.now - d.now, ev.RULES_VERSION))
+    for key in d.calls.ids():
+        if (call := d.calls.get(key)) and call.seq < c.inherited:
+            calls.cut(tx, call, "It was begun by the session that this was forked from.", billable=False)
+            if call.outside:
+                _fail_interrupted(tx, call.agent)
     _recover(tx)
     for key in d.work.ids():
         if d.work[key].kind == "tool":
@@ -87,14 +92,9 @@ def _recover(tx: Transaction, *, halting: bool = False) -> None:
         if work is None:
             continue
         if work.kind == "behavior" or (work.kind == "call" and d.calls[work.subject].outside):
-            turns.fail(
-                tx,
-                key,
-                "interrupted",
-                f"The turn of {key} was interrupted; it may have taken effect. {STOPPED}",
-            )
+            _fail_interrupted(tx, key)
         elif work.kind == "call":
-            money.cut(tx, d.calls[work.subject], STOPPED)
+            calls.cut(tx, d.calls[work.subject], STOPPED)
         elif work.kind == "tool" and not _is_idempotent(d, d.tools[key].name):
             tools.cancel(tx, [key], STOPPED)
     for key in d.programs.ids():
@@ -109,6 +109,11 @@ def _recover(tx: Transaction, *, halting: bool = False) -> None:
             if halting and wait.mailbox in d.programs:
                 continue  # a script that waits on a pause or an approval still reads as doing so
             waits.end(tx, key, failed("interrupted", STOPPED))
+
+
+def _fail_interrupted(tx: Transaction, address: str) -> None:
+    why = f"The turn of {address} was interrupted; it may have taken effect. {STOPPED}"
+    turns.fail(tx, address, "interrupted", why)
 
 
 @rule(cmd.LoseTool)

@@ -205,3 +205,10 @@ def list_toolkit(tx: Transaction, c: cmd.ListToolkit) -> None:
     was = tx.d.toolkits.get(c.toolkit)
     if was is None or (was.tools, was.version, was.error) != (c.tools, c.version, c.error):
         tx.emit(ev.ToolkitListed(c.toolkit, c.tools, c.version, c.error))
+
+
+@rule(cmd.ListFolder)
+def list_folder(tx: Transaction, c: cmd.ListFolder) -> None:
+    was = tx.d.folders.get(c.workspace)
+    if was is None or (was.name, was.entries, was.complete) != (c.name, c.entries, c.complete):
+        tx.emit(ev.FolderListed(c.workspace, c.name, c.entries, c.complete))

@@ -9,12 +9,11 @@ from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.ids import USER, is_collector, owner_of, parent_of
-from conjure.kernel.rules import authority, mail, money, pauses, placement, programs, tools, waits
+from conjure.kernel.rules import answers, authority, calls, mail, pauses, placement, programs, tools, waits
 from conjure.kernel.rules.transaction import Transaction, failed, rule, stale
 from conjure.kernel.state import Agent, Conversation, Envelope, Turn
-from conjure.kernel.values import admit, as_text, conform, digest
+from conjure.kernel.values import admit, as_text, digest
 
-MAX_REPAIRS = 2
 MAX_REPEATS = 2
 
 
@@ -81,25 +80,22 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
     if c.request and c.request in agent.serving and c.request not in due:
         due.append(c.request)
     answer: Any = c.answer
-    if answer in (None, "") and turn.caller and turn.caller not in turn.mail:
-        answer = agent.answer  # a silent turn leaves the last final text standing
+    if answer in (None, "") and turn.caller and turn.caller not in turn.mail and not agent.profile.model:
+        answer = agent.answer  # a behaviour's silent turn leaves its last answer standing
     try:
         admit(answer, d.settings.limits, name="The answer")
     except RefusedError as refusal:
         return fail(tx, c.agent, refusal.code, f"{c.agent} failed: {refusal}")
     if due:
-        answer, problem = conform(answer, agent.profile.output_schema)
-        if problem and agent.profile.model and turn.repairs < MAX_REPAIRS:
-            text = (
-                f"That answer does not fit the required schema: {problem}\nAnswer again, with the JSON alone."
-            )
-            return tx.emit(ev.Corrected(c.agent, text, repair=True))
-        if problem:
-            return fail(
-                tx, c.agent, "schema", f"{c.agent}'s answer does not fit its output_schema: {problem}"
-            )
+        answer, code, problem = answers.judge_final(agent, answer)
+        if code and agent.profile.model and turn.repairs < answers.MAX_REPAIRS:
+            return tx.emit(ev.Corrected(c.agent, answers.final_correction(code, problem), repair=True))
+        if code:
+            return fail(tx, c.agent, code, f"{c.agent}'s answer {problem}")
     answered = due or (turn.caller and turn.caller not in d.requests)
-    tx.emit(ev.TurnEnded(c.agent, None if answered or answer == "" else answer))
+    # A model's answer to an earlier request must not stand for one to this.
+    is_silent = answer == "" and not (agent.profile.model and turn.caller in turn.mail)
+    tx.emit(ev.TurnEnded(c.agent, None if answered or is_silent else answer))
     for key in due:
         labels: dict[str, Any] = {"tag": c.tag, "reasoning": c.reasoning} if key == c.request else {}
         mail.reply(tx, key, answer, **labels)
@@ -144,7 +140,7 @@ def abort(tx: Transaction, address: str, code: str, why: str, *, everything: boo
     """Closes all that a turn has open, so that every hold is settled and every tool call has its result."""
     abort_tools(tx, address, why, code, everything=everything)
     if (turn := tx.d.agents[address].turn) and turn.call:
-        money.cut(tx, tx.d.calls[turn.call], why)
+        calls.cut(tx, tx.d.calls[turn.call], why)
 
 
 def abort_tools(

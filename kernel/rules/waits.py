@@ -17,8 +17,13 @@ LONGEST_WAIT_S = 366 * 24 * 3600
 
 @rule(cmd.Call)
 def call(tx: Transaction, c: cmd.Call) -> ev.Outcome:
+    authority.actor(tx.d, c.by)
     if (c.to is None) == (c.spec is None):
         refuse("bad_call", "Give either `to`, to ask an agent that exists, or `spec`, to make one.")
+    if c.to and c.by != USER and not authority.holds(tx.d, c.by, authority.resolve(tx.d, c.by, c.to)):
+        refuse(
+            "no_capability", f"{authority.unreachable(tx.d, c.by, c.to)} To start a new agent, give `spec`."
+        )
     name = agents.create(tx, c.by, c.spec) if c.spec else c.to or ""
     if c.spec and c.spec.initial_message is not None:  # it is read with the body, and only that is answered
         mail.send(tx, cmd.Send(c.by, name, c.spec.initial_message))

@@ -29,7 +29,7 @@ MODELS = (
     ModelInfo("unpriced/m", "unpriced", "m", "fake"),
     ModelInfo("codex/m", "codex", "m", "fake", "codex", RATES, max_tokens=1000),
 )
-NOISE = ("seq", "ts", "digest", "head", "gist", "size", "hold", "authority", "args")
+NOISE = ("seq", "ts", "digest", "extends", "gist", "size", "hold", "authority", "args")
 
 
 class Table:

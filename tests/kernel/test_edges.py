@@ -4,7 +4,7 @@ import pytest
 
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.values import readings
+from conjure.kernel.json_text import final_value, object_in
 from tests.kernel.table import Table
 
 
@@ -68,8 +68,8 @@ def test_a_worker_does_not_take_the_label_of_a_live_child():
 
 def test_a_fence_that_trails_off_in_blank_lines_is_only_text():
     text = "```json" + "\n" * 300_000
-    assert readings(text) == [text]
-    assert readings("```json\n [1]\n```")[0] == [1]
+    assert object_in(text) == text
+    assert final_value("```json\n [1]\n```") == [1]
 
 
 @pytest.mark.parametrize("last", ["turn", "call"])

@@ -21,7 +21,7 @@ def test_cached_tokens_are_charged_at_their_own_rates(table):
 
 
 @pytest.mark.parametrize("how", ["no usage", "cut", "terminated", "crash"])
-def test_an_unknown_cost_is_the_whole_hold_marked_as_an_estimate(table, how):
+def test_an_unknown_cost_is_estimated_from_the_prompt_and_marked(table, how):
     t = table()
     leaf = t.spawn(t.spawn(), initial_message="go", **BARE)
     call = t.begin_call(leaf)
@@ -31,7 +31,9 @@ def test_an_unknown_cost_is_the_whole_hold_marked_as_an_estimate(table, how):
         cut = cmd.FailCall(call.call, 1, Fault("transient", "cut", billable=True))
         t.do({"cut": cut, "terminated": cmd.Terminate(USER, "root/1"), "crash": cmd.Resume()}[how])
     account = t.d.accounts[ROOT]
-    assert account.total == account.estimated == call.hold > 0 == account.held
+    assert account.total == account.estimated > 0 == account.held
+    output = 5 * 15_000 if how == "no usage" else 0  # what arrived is counted too
+    assert call.size // 4 * 3000 <= account.total - output <= call.size // 2 * 3000
 
 
 def test_a_refused_request_is_free_and_is_retried_under_the_same_id(table):
@@ -62,7 +64,7 @@ def test_a_reply_cut_by_a_lowered_cap_is_no_result(table):
     call = t.begin_call(ROOT)
     assert 256 <= call.max_tokens < 1000 and call.hold <= 0.01 * NANO
     t.says(ROOT, "half an ans", usage=Usage(10, call.max_tokens), stop="length")
-    assert t.status == "paused"
+    assert not t.begin_call(ROOT) and t.status == "paused"
     t.do(cmd.SetBudget(USER, ROOT, 1))
     t.says(ROOT, "a whole answer")
     assert [kind for kind, _ in t.inbox(USER)] == ["paused", "reply"]
@@ -141,7 +143,7 @@ def test_two_models_that_echo_each_other_are_paused_even_when_free(table, text):
     while t.status == "running" and rounds < 20:
         speaker, other = (ROOT, child) if ROOT in t.d.work else (child, "parent")
         t.says(speaker, "", ("Send", {"to": other, "body": text}))
-        t.says(speaker, "")
+        t.says(speaker, "sent")
         rounds += 1
     assert rounds <= 9
     assert [pause.reason for pause in t.d.pauses.values()] == ["loop"]

@@ -35,7 +35,7 @@ def progress(rng, d):
         return (
             cmd.EndTurn(work.subject, turn.number, "done")
             if turn.final
-            else cmd.CallModel(work.subject, "a/m", 1, "", "", 900, 500)
+            else cmd.CallModel(work.subject, "a/m", 1, "", 900, 500)
         )
     if work.kind == "call":
         usage = rng.choice([None, Usage(*(rng.randrange(500) for _ in range(4)))])

@@ -24,7 +24,17 @@ HOSTILE = "\x1b[2J\x07\r\x9b\u202e[bold]<script>x</script> ``` ![i](u)\n# h\n```
 
 def test_the_summary_is_the_object_that_run_prints(lab):
     totals = summary(lab.state, "lab")
-    assert list(totals) == ["session", "status", "reason", "result", "cost_usd", "tokens", "agents"]
+    assert list(totals) == [
+        "session",
+        "status",
+        "reason",
+        "result",
+        "cost_usd",
+        "tokens",
+        "agents",
+        "estimated_usd",
+        "failed",
+    ]
     assert (totals["status"], totals["result"], totals["agents"]) == ("done", "It weighs 3 g.", 6)
     assert totals["cost_usd"] == pytest.approx(lab.server.cost)
 

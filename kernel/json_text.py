@@ -1,0 +1,117 @@
+"""The JSON in a model's text, read exactly or not at all."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from conjure.kernel.errors import RefusedError
+from conjure.kernel.spec import Limits
+from conjure.kernel.values import admit, clip, mismatch, repair
+
+_OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|\Z)|\[\s*(?:[\[\]{"\d-]|true|false|null)|```\w*\s""")
+_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
+_OPENERS = {"object": "{", "array": "["}
+
+
+class Inexact(ValueError):
+    """It is JSON, but to hold it would change it."""
+
+
+def exact_float(written: str) -> float:
+    value = float(written)
+    if len(written) > 400 or Decimal(written) not in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+        raise Inexact(f"the number {clip(written, 40)} cannot be held exactly. Round it, or send it as text")
+    return value
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if members.setdefault(key, value) != value:
+            raise Inexact(f"the key {clip(ascii(key), 40)} has two values")
+    return members
+
+
+def _whole(text: str) -> str:
+    if repair(text) != text:
+        raise Inexact("a text holds half of a surrogate pair, which no file can store")
+    return text
+
+
+def exact_json(text: str) -> Any:
+    """Raises ValueError if it is not JSON, and Inexact if a part would be rounded, dropped or replaced."""
+    try:
+        return admit(
+            json.loads(text, parse_float=exact_float, object_pairs_hook=_members), Limits(), _whole, "it"
+        )
+    except RefusedError as refusal:
+        raise Inexact(str(refusal).rstrip(".")) from None
+    except RecursionError:
+        raise Inexact("it is nested too deeply") from None
+
+
+def json_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Each outermost object, array or fenced scalar. One that is never closed runs to the end."""
+    position = 0
+    while opening := _OPENING.search(text, position):
+        start, position = opening.span()
+        if text[start] == "`":
+            if scalar := re.compile(r'\s*("[^\n]*"|-?\d[\d.eE+-]*|true|false|null)\s*```').match(
+                text, position
+            ):
+                yield scalar.span(1)
+                position = scalar.end()
+            continue
+        depth, position = 0, len(text)
+        for piece in _PIECE.finditer(text, start):
+            depth += (piece[0] in ("{", "[")) - (piece[0] in ("}", "]"))
+            if not depth:
+                position = piece.end()
+                break
+        yield start, position
+
+
+def final_value(text: str, kind: Any = None) -> Any:
+    """The whole text as JSON, or else the last value in it of this JSON Schema `type`, or ValueError.
+
+    An earlier value is a draft, and is never taken, even when the last is broken.
+    """
+    try:
+        return exact_json(text)
+    except json.JSONDecodeError as error:
+        spans = [text[start:end] for start, end in json_spans(text)]
+        opener = _OPENERS.get(kind, "") if isinstance(kind, str) else ""
+        if not (candidates := [span for span in spans if span.startswith(opener)] or spans):
+            raise error
+    return exact_json(candidates[-1])
+
+
+def object_in(answer: Any) -> Any:
+    """The final JSON object in a text, or the answer as it is."""
+    try:
+        return final_value(answer, "object") if isinstance(answer, str) else answer
+    except ValueError:
+        return answer
+
+
+def conform(answer: Any, schema: dict[str, Any] | None) -> tuple[Any, str | None]:
+    """The value that an answer stands for under a schema, or what is wrong with it."""
+    if schema is None:
+        return answer, None
+    problem = None
+    if isinstance(answer, str):
+        try:
+            value = final_value(answer, schema.get("type"))
+            if (problem := mismatch(value, schema)) is None and _stands_alone(value, answer):
+                return value, None
+        except ValueError as error:
+            problem = str(error) if isinstance(error, Inexact) else f"it is not valid JSON ({error})"
+    as_it_is = mismatch(answer, schema)
+    return (answer, None) if as_it_is is None else (None, problem or as_it_is)
+
+
+def _stands_alone(value: Any, text: str) -> bool:
+    """A quoted string in the midst of prose is part of that prose."""
+    return not isinstance(value, str) or text.lstrip().startswith(('"', "`"))

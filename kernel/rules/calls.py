@@ -1,0 +1,146 @@
+"""A model call from its start to its reply or fault. `money` prices it, and `answers` judges the reply."""
+
+from conjure.kernel import commands as cmd
+from conjure.kernel import events as ev
+from conjure.kernel.draft import Draft
+from conjure.kernel.errors import RefusedError
+from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.models import OUTSIDE_ENGINES, Fault, Usage
+from conjure.kernel.rules import answers, charges, money, pauses, placement, turns
+from conjure.kernel.rules.transaction import Transaction, rule, stale
+
+MAX_OVERFLOWS = 3
+
+
+@rule(cmd.CallModel)
+def call_model(tx: Transaction, c: cmd.CallModel) -> None:
+    d, limits = tx.d, tx.d.settings.limits
+    agent, turn = turns.between_steps(d, c.agent)
+    if turn.step - turn.step_floor >= limits.max_steps:
+        reached = f"{c.agent} reached max_steps ({limits.max_steps}) model calls in one turn."
+        return pauses.pause(tx, c.agent, "max_steps", reached)
+    try:
+        model = placement.find_model(d, c.model) if c.model not in d.models else d.models[c.model]
+        placement.check_model(d, c.agent, agent.authority, model)
+    except RefusedError as refusal:
+        return _give_up(tx, c.agent, Fault("setup", str(refusal)))
+    if (hold := money.reserve(tx, agent, c, model)) is None:
+        return None
+    started = ev.CallStarted(
+        f"{c.agent}@{turn.number}.{turn.step}",
+        *(c.agent, model.id, turn.attempt + 1, c.upto, c.digest, c.size, hold.max_tokens, hold.amount),
+        first=c.first,
+        purpose=c.purpose,
+        extends=c.extends,
+        lowered=hold.max_tokens < c.max_tokens,
+        shared=hold.shared,
+        outside=model.engine in OUTSIDE_ENGINES,
+        capped=hold.capped,
+    )
+    return tx.emit(started)
+
+
+@rule(cmd.CountPrompt)
+def count_prompt(tx: Transaction, c: cmd.CountPrompt) -> None:
+    turns.between_steps(tx.d, c.agent)
+    tx.emit(ev.PromptCounted(c.agent, c.digest, max(c.tokens, 0)))
+
+
+@rule(cmd.ReportProgress)
+def report_progress(tx: Transaction, c: cmd.ReportProgress) -> ev.Outcome:
+    """The outcome says after how many output tokens to report again."""
+    call = _in_flight(tx.d, c.call, c.attempt)
+    if (ahead := charges.ahead_of(tx.d, call, c.usage)) is None:
+        return {"ok": True, "until": None}
+    tx.emit(ev.CallProgressed(c.call, ahead))
+    return {"ok": True, "until": ahead.output}
+
+
+def _in_flight(d: Draft, key: str, attempt: int) -> ev.CallStarted:
+    if (call := d.calls.get(key)) is None or call.attempt != attempt:
+        stale(f"Attempt {attempt} of {key}")
+    return call
+
+
+@rule(cmd.FinishCall)
+def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
+    d, reply = tx.d, c.reply
+    call = _in_flight(d, c.call, c.attempt)
+    if call.outside:
+        turns.abort_tools(tx, call.agent, "The engine's turn ended first.")
+    agent, turn = turns.turn_of(d, call.agent)
+    flaw = answers.flaw_of(call, reply)
+    last_try = answers.is_last_try(turn, flaw)
+    kept = not flaw or (not last_try and answers.is_kept(agent, call, reply))
+    bill = charges.bill(d, call, reply.usage, reply.billed if c.cost is None else c.cost, reply)
+    tx.emit(ev.CallFinished(c.call, agent.id, reply, *bill, not kept, flaw))
+    money.release(tx, call)
+    if flaw is None:
+        if call.purpose == "compact":
+            tx.emit(ev.Compacted(agent.id, call.upto))
+        elif c.capped:
+            go_on = "You were stopped at a spending checkpoint. Go on from where you were."
+            tx.emit(ev.Corrected(agent.id, go_on))
+    elif last_try:
+        why = answers.failure(flaw, call, reply)
+        if not (reply.stop == "declined" and _fall_back(tx, call, why)):
+            turns.fail(tx, agent.id, flaw, f"{agent.id} failed: {why}")
+    elif call.purpose == "step" and (text := answers.correction(flaw, reply, kept=kept)):
+        tx.emit(ev.Corrected(agent.id, text, flaw=flaw))
+
+
+@rule(cmd.FailCall)
+def fail_call(tx: Transaction, c: cmd.FailCall) -> None:
+    d, fault = tx.d, c.fault
+    call = _in_flight(d, c.call, c.attempt)
+    if call.outside:
+        turns.abort_tools(tx, call.agent, "The engine's turn failed.")
+    stripped_already = d.conversations[call.agent].thinking_from == call.upto
+    _write_off(tx, call, fault, c.usage or fault.usage, c.cost)
+    agent, turn = turns.turn_of(d, call.agent)
+    model = d.models.get(call.model)
+    if call.outside or model is None:  # an outside turn may have acted, so it is never run twice
+        return _give_up(tx, agent.id, fault)
+    if fault.kind == "overflow" and turn.overflows <= MAX_OVERFLOWS:
+        return None
+    if fault.kind == "stale_thinking" and not stripped_already:
+        return None
+    if fault.kind in ("transient", "rate_limit") and (
+        turn.faults <= model.max_retries or _fall_back(tx, call, fault.message)
+    ):
+        return None
+    return _give_up(tx, agent.id, fault)
+
+
+def _fall_back(tx: Transaction, call: ev.CallStarted, why: str) -> bool:
+    _, turn = turns.turn_of(tx.d, call.agent)
+    spare = model.fallback if (model := tx.d.models.get(call.model)) else None
+    if spare is None or any(route.model == spare for route in turn.routes):
+        return False
+    turns.route(tx, cmd.Route(call.agent, spare, f"fallback: {why}"))
+    return True
+
+
+def _give_up(tx: Transaction, address: str, fault: Fault) -> None:
+    if fault.kind == "quota":  # no parent could mend it, and every other agent is about to meet it too
+        return pauses.pause(tx, address, "quota", f"{address} is paused: {fault.message}", ROOT)
+    # The root has no parent to decide what to do. It keeps its turn, so that a resume tries again.
+    # Nor has a worker of the pure program that the user started.
+    program = tx.d.programs.get(tx.d.agents[address].profile.scope or "")
+    unattended = program is not None and (program.profile.kind, program.profile.slot) == ("pure", USER)
+    if (address == ROOT or unattended) and fault.kind in ("setup", "transient", "rate_limit"):
+        return pauses.pause(tx, address, "provider", f"{address} failed: {fault.message}")
+    code = "interrupted" if fault.kind == "interrupted" else "provider"
+    return turns.fail(tx, address, code, f"{address} failed: {fault.message}")
+
+
+def cut(tx: Transaction, call: ev.CallStarted, why: str, *, billable: bool = True) -> None:
+    _write_off(tx, call, Fault("interrupted", why, billable), None, None)
+
+
+def _write_off(
+    tx: Transaction, call: ev.CallStarted, fault: Fault, usage: Usage | None, cost: int | None
+) -> None:
+    bill = charges.bill(tx.d, call, usage, cost) if fault.billable or usage or cost else (0, False, False)
+    tx.emit(ev.CallFailed(call.call, call.agent, fault, *bill, usage))
+    money.release(tx, call)
