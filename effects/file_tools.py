@@ -7,80 +7,67 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
+from conjure.effects.parameters import count, flag, text, tool
 from conjure.kernel.models import ToolSchema
 
 MAX_DIFF_LINES = 2000  # difflib is quadratic; longer texts are shown whole, as removed and added
 FOOTER_CHARS = 100
 
 
-def _parameters(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(required),
-        "additionalProperties": False,
-    }
-
-
-def _text(description: str = "") -> dict[str, Any]:
-    return {"type": "string", "description": description} if description else {"type": "string"}
-
-
-_PATH = _text("Relative to your workspace")
-_START = _text("Where to search; the workspace by default")
+_PATH = text("Such as src/app.py")
+_START = text("A subfolder; . by default")
 
 FILE_TOOLS: tuple[ToolSchema, ...] = (
-    ToolSchema(
+    tool(
         "Read",
-        "Read a text file, a page at a time.",
-        _parameters(
-            "path",
-            path=_PATH,
-            offset={"type": "integer", "minimum": 0, "description": "First line, counted from 1"},
-            limit={"type": "integer", "minimum": 1, "description": "Most lines to return"},
-            column={"type": "integer", "minimum": 0, "description": "Characters of the first line to skip"},
-        ),
+        "Read a file. Use it first for anything about a file or the project.",
+        "path",
         idempotent=True,
+        path=_PATH,
+        offset=count("First line, from 1", 0),
+        limit=count("Most lines, such as 500"),
+        column=count("Characters to skip", 0),
     ),
-    ToolSchema(
+    tool(
         "Write",
-        "Create or replace a file. Missing folders are made.",
-        _parameters("path", "content", path=_PATH, content=_text()),
+        "Create a file, or replace all of it.",
+        "path content",
+        path=_PATH,
+        content=text("The whole text"),
     ),
-    ToolSchema(
+    tool(
         "Edit",
-        "Replace exact text in a file. old_string must occur once, unless replace_all is true.",
-        _parameters(
-            *("path", "old_string", "new_string"),
-            path=_PATH,
-            old_string=_text(),
-            new_string=_text(),
-            replace_all={"type": "boolean"},
-        ),
+        "Change part of a file that you have read.",
+        "path old_string new_string",
+        path=_PATH,
+        old_string=text("Exact text that occurs once"),
+        new_string=text("Its replacement"),
+        replace_all=flag("Replace every occurrence"),
     ),
-    ToolSchema(
+    tool(
         "Glob",
-        "List the files that match a pattern such as **/*.py or src/*.{js,ts}.",
-        _parameters("pattern", pattern=_text(), path=_START),
+        "Find files by name.",
+        "pattern",
         idempotent=True,
+        pattern=text("Such as **/*.py"),
+        path=_START,
     ),
-    ToolSchema(
+    tool(
         "Grep",
-        "Search files with a Python regular expression. Returns path:line:text.",
-        _parameters(
-            "pattern",
-            pattern=_text(),
-            path=_START,
-            glob=_text("Only files that match, such as *.py"),
-            ignore_case={"type": "boolean"},
-        ),
+        "Search all files for a word. Returns path:line:text.",
+        "pattern",
         idempotent=True,
+        pattern=text("A Python regular expression"),
+        path=_START,
+        glob=text("Only files such as *.py"),
+        ignore_case=flag("Match either case"),
     ),
-    ToolSchema(
+    tool(
         "Bash",
-        "Run a shell command in your workspace. Each call is a new shell, and whatever it started ends "
-        "with it. There is no network unless you hold Network.",
-        _parameters("command", command=_text(), timeout_s={"type": "number", "exclusiveMinimum": 0}),
+        "Run a command in a new shell in your folder. It has no network unless you hold Network.",
+        "command",
+        command=text("Such as: ls -l"),
+        timeout_s={"type": "number", "exclusiveMinimum": 0, "description": "Seconds allowed"},
     ),
 )
 
@@ -89,20 +76,20 @@ def describe(name: str, args: Mapping[str, Any]) -> str:
     """What an approval shows: the command, a diff, or the arguments. Nothing is cut or hidden."""
     path = str(args.get("path", "")).replace("\n", "\\n")
     if name == "Bash":
-        text = str(args.get("command", ""))
+        shown = str(args.get("command", ""))
     elif name == "Write":
-        text = _diff(f"{path} (whatever it holds is replaced)", path, "", str(args.get("content", "")))
+        shown = _diff(f"{path} (whatever it holds is replaced)", path, "", str(args.get("content", "")))
     elif name == "Edit":
         after = f"{path} (every occurrence)" if args.get("replace_all") else path
-        text = _diff(path, after, str(args.get("old_string", "")), str(args.get("new_string", "")))
+        shown = _diff(path, after, str(args.get("old_string", "")), str(args.get("new_string", "")))
     else:
-        text = f"{name} {json.dumps(args, ensure_ascii=False, sort_keys=True)}"
+        shown = f"{name} {json.dumps(args, ensure_ascii=False, sort_keys=True)}"
     # An escape sequence or a carriage return could paint over part of what is being approved.
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in shown)
 
 
 def _diff(before: str, after: str, old: str, new: str) -> str:
-    removed, added = (text.split("\n") if text else [] for text in (old, new))
+    removed, added = (side.split("\n") if side else [] for side in (old, new))
     if not old and new.endswith("\n"):
         added.pop()
     if len(removed) + len(added) > MAX_DIFF_LINES:
@@ -113,9 +100,9 @@ def _diff(before: str, after: str, old: str, new: str) -> str:
     return "\n".join([f"--- {before}", f"+++ {after}", *body])
 
 
-def page(text: str, args: Mapping[str, Any], max_chars: int) -> str:
-    """The part of `text` that Read's arguments select, within `max_chars`, and how to get the next."""
-    lines = text.split("\n")
+def page(content: str, args: Mapping[str, Any], max_chars: int) -> str:
+    """The part of `content` that Read's arguments select, within `max_chars`, and how to get the next."""
+    lines = content.split("\n")
     lines = [f"{line}\n" for line in lines[:-1]] + ([lines[-1]] if lines[-1] else [])
     first, column = max(int(args.get("offset") or 1), 1), int(args.get("column") or 0)
     if first > len(lines):
@@ -126,8 +113,8 @@ def page(text: str, args: Mapping[str, Any], max_chars: int) -> str:
     if len(wanted[0]) > room:
         more = f"offset={first}, column={column + room}"
         return f"{wanted[0][:room]}\n[Part of line {first} of {len(lines)}. Continue with {more}.]"
-    count = bisect_right(list(accumulate(map(len, wanted))), room)
-    shown, last = "".join(wanted[:count]), first + count - 1
+    fitting = bisect_right(list(accumulate(map(len, wanted))), room)
+    shown, last = "".join(wanted[:fitting]), first + fitting - 1
     if last == len(lines):
         return shown
     return f"{shown}[Lines {first}-{last} of {len(lines)}. Continue with offset={last + 1}.]"

@@ -9,7 +9,10 @@ from conjure.kernel.records import replace
 from conjure.kernel.state import Envelope, State
 from conjure.kernel.values import as_text, copy_of
 
-_FAILURES = ("failed", "terminated", "interrupted", "provider", "schema", "refusal", "unclear", "tool_error")
+_FAILURES = (
+    *("failed", "terminated", "interrupted", "provider", "unclear", "tool_error"),
+    *("schema", "refusal", "empty", "max_tokens", "malformed"),
+)
 
 
 def private(message: Envelope) -> Envelope:

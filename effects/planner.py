@@ -5,16 +5,18 @@ A live run, a resume and a verify all ask this one planner, which is why they ag
 
 from collections.abc import Callable
 
-from conjure.effects import compaction, router, view
+from conjure.effects import compaction, fingerprint, router, view
 from conjure.effects.org.tools import hand_in
 from conjure.effects.programs import ProgramRun
 from conjure.effects.request import ModelRequest
-from conjure.effects.tool_plans import arguments, plan_tool
+from conjure.effects.tool_plans import plan_tool
+from conjure.effects.turn import final_text
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.events import Outcome
 from conjure.kernel.models import ModelInfo
-from conjure.kernel.state import Agent, Said, Work
+from conjure.kernel.state import Agent, Work
+from conjure.kernel.values import digest
 
 PURE = frozenset({"turn", "step", "use", "program"})
 
@@ -30,17 +32,10 @@ def model_for(agent: Agent) -> str:
     return agent.turn.routes[-1].model if agent.turn and agent.turn.routes else agent.profile.model or ""
 
 
-def final_text(d: Draft, agent: Agent) -> str:
-    items = d.conversations[agent.id].items
-    said = next(item for index in range(len(items) - 1, -1, -1) if isinstance(item := items[index], Said))
-    cut = said.reply.stop == "length" and agent.profile.output_schema is None
-    return f"{said.reply.text}\n{d.settings.prompts['cut']}" if cut else said.reply.text
-
-
 def _instead_of_step(d: Draft, agent: Agent) -> cmd.Command | router.SideCall | None:
     """The end of the turn, or what the router wants done first."""
     assert agent.turn is not None
-    ending = hand_in(d, agent, arguments, final_text)
+    ending = hand_in(d, agent)
     if ending is None and agent.turn.final:
         ending = cmd.EndTurn(agent.id, agent.turn.number, final_text(d, agent))
     return router.advise(d, agent, ending) or ending
@@ -78,21 +73,16 @@ class Planner:
             return other
         call = self.call(d, agent, model_for(agent), "step", count)
         model = d.models.get(call.model)
-        if (
-            model
-            and model.engine == "api"
-            and (upto := compaction.cut_point(d, agent, model, call.head, call.size))
-        ):
+        if model and model.engine == "api" and (upto := compaction.cut_point(d, agent, model, call)):
             return self.call(d, agent, model.id, "compact", upto)
         return call
 
     def call(self, d: Draft, agent: Agent, model_id: str, purpose: str, upto: int) -> cmd.CallModel:
         model = d.models.get(model_id) or ModelInfo(model_id, "", "", "")  # the kernel refuses an unknown one
         self.last_request = request = REQUESTS[purpose](d, agent, model, upto)
-        first = d.conversations[agent.id].first
-        return cmd.CallModel(
-            agent.id, model_id, upto, *view.fingerprint(request), request.max_tokens, first, purpose
-        )
+        talk, data = d.conversations[agent.id], fingerprint.serialised(request)
+        described = (digest(data), len(data), request.max_tokens, talk.first, purpose)
+        return cmd.CallModel(agent.id, model_id, upto, *described, fingerprint.extends(data, talk.measured))
 
 
 def abandon(d: Draft, work: Work, failure: Outcome) -> cmd.Command:

@@ -1,25 +1,37 @@
-"""The built-in prompts. They are logged with the settings, and requests are built from the logged copy."""
+"""The built-in prompts. They are logged with the settings, and requests are built from the logged copy.
+
+Try a change on a real model with `make probe`.
+"""
 
 PROMPTS = {
     "tree": (
         "You are one agent in a tree. Mail reaches you under a header in square brackets. Your final text "
-        "is your reply to whoever asked, so there is no need to send it too. If requests that you made are "
-        "still open when you finish, you will be woken by their replies and can answer then. You can reach "
-        "only your parent, your children and addresses that you were given. Do not send thanks or "
-        "acknowledgements."
+        "is your reply to whoever asked, so do not send it too. If you finish while requests of yours are "
+        "open, their replies will wake you. You can reach only your parent, your children and addresses "
+        "that you were given. Send no thanks or acknowledgements."
     ),
     "spec": (
-        "A `spec` describes a new agent: role_prompt (its instructions; it knows nothing that you do not "
-        "tell it), and optionally label, model, llm, engine, tools, permissions, toolkits, grants, "
-        "capabilities, budget (USD), sandbox_dir, output_schema, oneshot. It can have no more than you "
-        "have. In the spec of a tool that takes items, {item} stands for the item."
+        "A helper knows only what you tell it. Its spec may also set label, model, tools, budget (USD) and "
+        "output_schema."
+    ),
+    "worker": "Your job comes as JSON. Reply with the result alone.",
+    "date": "Today is {date} (UTC).",
+    "folder": (
+        "You work in the user's project, {name}, which other agents may share. Its files, by the paths that "
+        "tools take: {entries}"
+    ),
+    "files": (
+        "You have access to these files. For any question or task about them or the project, first call "
+        "{tool} on the likeliest one. Never guess what a file says."
     ),
     "schema": "Your final answer must be JSON alone, fitting this JSON Schema:",
     "summary": "[A summary of your conversation so far]",
+    "kept": "[What you were asked earlier, word for word]",
+    "more_kept": '[{count} more of the user\'s messages stood here. See ReadOutput(handle="@user")]',
     "compact": (
-        "Summarise this agent's conversation so that it can go on without it. Keep the task in hand word "
-        "for word if it is short, and all decisions, results, names, addresses and open questions. Write "
-        "only the summary."
+        "Summarise this agent's conversation so that it can go on without it, in at most {words} words. Keep "
+        "the task in hand, and all decisions, results, names, addresses and open questions. Write only the "
+        "summary."
     ),
     "excerpt": "[{omitted} characters left out. Read them with ReadOutput(handle={handle}, offset={offset})]",
     "classify": (
@@ -36,5 +48,4 @@ PROMPTS = {
         "[A check did not pass that answer, so it was not delivered. Your other tool calls stand: do not "
         "repeat them. Answer again, mending this:]"
     ),
-    "cut": "[The reply was cut off at the output limit.]",
 }

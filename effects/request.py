@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from conjure.kernel.models import ModelInfo, ToolSchema, ToolUse
 
@@ -28,13 +28,18 @@ class AssistantMessage:
     tool_uses: tuple[ToolUse, ...] = ()
     results: tuple[ToolResult, ...] = ()
     raw: Any = None  # Reply.raw, present only if the same model wrote it
+    after: str = ""  # the digest of the request that it answered
+
+
+Message = UserMessage | AssistantMessage
 
 
 @frozen
 class ModelRequest:
     model: ModelInfo
     system: str
-    messages: tuple[UserMessage | AssistantMessage, ...]
+    messages: tuple[Message, ...]
     tools: tuple[ToolSchema, ...] = ()
     max_tokens: int = 4096
     output_schema: dict[str, Any] | None = None
+    settings: dict[str, Any] = Factory(dict)

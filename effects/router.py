@@ -14,24 +14,24 @@ from conjure.effects.outcomes import outcome_text
 from conjure.effects.request import ModelRequest, UserMessage
 from conjure.effects.turn import attempts, calls_of, turn_start
 from conjure.effects.verdicts import notes_of, verdict
-from conjure.effects.view import Transcript, as_prose, output_cap
+from conjure.effects.view import Transcript, as_prose, output_cap, window_of
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.events import Outcome
+from conjure.kernel.json_text import object_in
 from conjure.kernel.models import ModelInfo
 from conjure.kernel.records import span
 from conjure.kernel.rules import authority, mail, placement
+from conjure.kernel.rules.answers import MAX_REPAIRS
 from conjure.kernel.rules.tools import schema_of
-from conjure.kernel.rules.turns import MAX_REPAIRS
 from conjure.kernel.spec import TOOL_GROUPS
 from conjure.kernel.state import Agent, Said, Told, ToolCall, Turn
-from conjure.kernel.values import as_text, clip, readings
+from conjure.kernel.values import as_text, clip
 
 CHEAP_ATTEMPTS = 2
 CHEAP_STEPS = 15
 SEND_BACKS = 2
-SIDE_TOKENS = 1024
 SIDE_CHARS = 24_000
 # A route's reason starts with one of these, which gives its tier.
 TIERS = {
@@ -94,7 +94,7 @@ def advise(d: Draft, agent: Agent, ending: cmd.EndTurn | None) -> cmd.Command | 
         if corrected >= CHEAP_ATTEMPTS:
             return route(f"escalated: {corrected} attempts failed their check. {notes_of(checks[-1])}")
         if turn.repairs >= MAX_REPAIRS:
-            return route(f"escalated: {turn.repairs} answers did not fit the schema")
+            return route(f"escalated: {turn.repairs} answers were empty or did not fit the schema")
     if tier != "cheap":
         return None
     if ending is None:
@@ -128,7 +128,7 @@ def _choose(d: Draft, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route
     said = next((aside.text for aside in turn.asides if aside.purpose == "classify"), None)
     if said is None:
         return SideCall(_model(d, agent, "cheap"), "classify")
-    answer = readings(said)[0]
+    answer = object_in(said)
     kind, why = (answer.get("kind"), answer.get("reason")) if isinstance(answer, dict) else (said, None)
     kind = as_text(kind).strip(" \n.*\"'").lower()
     if kind not in ("routine", "novel"):
@@ -182,15 +182,21 @@ def _has_effect(d: Draft, call: ToolCall) -> bool:
 
 def _side_request(purpose: str) -> Callable[[Draft, Agent, ModelInfo, int], ModelRequest]:
     def request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
-        room = min(SIDE_CHARS, model.context_window or SIDE_CHARS)
-        transcript, start = Transcript(d, model), turn_start(d, agent)
+        window = window_of(d, agent.id, model)
+        room, transcript, start = (
+            min(SIDE_CHARS, window),
+            Transcript(d, agent.id, model),
+            turn_start(d, agent),
+        )
         asked = authority.current_request(d, agent)
         earlier = asked and agent.turn and asked not in agent.turn.mail
         task = f"IN: {as_text(d.messages[asked].body)}\n" if asked and earlier else ""
-        prose = task + as_prose(transcript.messages(agent.id, start, upto))
+        prose = task + as_prose(transcript.messages(start, upto))
         text = f"ROLE: {clip(agent.profile.role_prompt, room // 12)}\n{shortened(prose, room)}"
-        cap = min(output_cap(model), SIDE_TOKENS)
-        return ModelRequest(model, d.settings.prompts[purpose], (UserMessage(text),), (), cap)
+        cap = output_cap(model, window)  # a verdict is short, but the thinking before it may not be
+        return ModelRequest(
+            model, d.settings.prompts[purpose], (UserMessage(text),), (), cap, None, model.settings
+        )
 
     return request
 

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
+from conjure.effects.arguments import arguments
 from conjure.effects.org.tools import ORG_PLANS
 from conjure.effects.outcomes import outcome_text
 from conjure.effects.router import earlier_result
-from conjure.effects.specs import checked_args, spec_from_json
+from conjure.effects.specs import spec_from_json
 from conjure.effects.tool_schemas import COMBINATORS
 from conjure.effects.view import output_limit
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.events import Outcome
-from conjure.kernel.ids import owner_of
+from conjure.kernel.ids import USER, owner_of
 from conjure.kernel.models import NANO
+from conjure.kernel.records import replace
 from conjure.kernel.rules import authority
-from conjure.kernel.rules.tools import schema_of
+from conjure.kernel.rules.agents import reads_as_address
 from conjure.kernel.rules.transaction import failed
 from conjure.kernel.state import ToolCall
 from conjure.kernel.values import as_text, clip
@@ -27,7 +29,10 @@ Plan = Callable[[Draft, str, Args], cmd.Command | Outcome | None]  # None leaves
 
 def _call(d: Draft, by: str, args: Args) -> cmd.Command:
     spec = spec_from_json(args["spec"]) if "spec" in args else None
-    return cmd.Call(by, args["body"], args.get("to"), spec, args.get("timeout_s"))
+    to = args.get("to")
+    if spec and to and not (reads_as_address(to) or authority.holds(d, by, authority.resolve(d, by, to))):
+        spec, to = replace(spec, label=spec.label or to), None  # it is naming the helper that it starts
+    return cmd.Call(by, args["body"], to, spec, args.get("timeout_s"))
 
 
 def _combinator(name: str) -> Plan:
@@ -86,10 +91,13 @@ def _read_output(d: Draft, by: str, args: Args) -> Outcome:
         text = outcome_text(d, call.outcome)
     elif message and message.to == by:
         text = as_text(message.body)
+    elif args["handle"] == USER and by in d.conversations:
+        kept = (d.messages[key] for key in d.conversations[by].kept)
+        text = "\n\n".join(as_text(one.body) for one in kept if one.from_ == USER)
     else:
         return failed("bad_args", f"{by} has no output with the handle {clip(args['handle'], 80)}.")
     agent, start = d.agents[owner_of(by)], args.get("offset", 0)
-    end = start + max(output_limit(d, d.models.get(agent.profile.model or "")) - 100, 100)
+    end = start + max(output_limit(d, agent) - 100, 100)
     more = f"\n[Go on at offset={end}, of {len(text)}.]" if end < len(text) else ""
     return {"ok": True, "text": text[start:end] + more}
 
@@ -115,18 +123,6 @@ PLANS: dict[str, Plan] = {
     **ORG_PLANS,
     **{tool.name: _combinator(tool.name) for tool in COMBINATORS},
 }
-
-
-def arguments(d: Draft, call: ToolCall) -> Args:
-    """A call's arguments, checked against the logged schema."""
-    if call.problem:
-        raise RefusedError(f"Not run: {call.problem}", code="bad_args")
-    if call.foreign:
-        return call.args
-    if (schema := schema_of(d, call.name)) is None:
-        raise RefusedError(f"There is no tool called {clip(call.name, 80)} to run.", code="unknown_tool")
-    parameters: Args = {"properties": {}, "required": []} | schema.parameters
-    return checked_args(call.args, parameters, call.name, ours="__" not in call.name)
 
 
 def plan_tool(d: Draft, call: ToolCall) -> cmd.UseTool:

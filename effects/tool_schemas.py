@@ -1,169 +1,189 @@
-"""What models are told of conjure's own tools. Every word is paid for on every call, so there are few."""
+"""What models are told of conjure's own tools. Every word is paid for on every call, so there are few.
 
-from typing import Any
-
-from attrs import evolve
+No argument is called `reasoning`, `thinking` or `trace`: a vendor may refuse a request that asks for those.
+"""
 
 from conjure.effects.file_tools import FILE_TOOLS
+from conjure.effects.parameters import Schema, amount, count, flag, mapping, text, texts, tool, value
 from conjure.kernel.models import ToolSchema
 from conjure.kernel.rules.authority import PAGER
 
-Schema = dict[str, Any]
-TEXT: Schema = {"type": "string"}
-TEXTS: Schema = {"type": "array", "items": TEXT}
-FLAG: Schema = {"type": "boolean"}
-COUNT: Schema = {"type": "integer", "minimum": 1}
-AMOUNT: Schema = {"type": "number", "minimum": 0}
-OBJECT: Schema = {"type": "object"}
-VALUE: Schema = {"description": "Text or any JSON"}
-ITEMS: Schema = {"type": "array", "items": {}}
-SPEC: Schema = {"type": "object", "properties": {"role_prompt": TEXT}, "required": ["role_prompt"]}
-SPECS: Schema = {"type": "array", "items": SPEC, "minItems": 1}
+_TIMEOUT = amount("Seconds, such as 3600")
+_AT_ONCE = count("Most helpers at once")
+_ROUNDS = count("Most rounds")
+_DESCENDANT = text("Its id or label")
+_TASK = value("The task, in full")
+_WHY = text("One sentence for whoever reads the record")
+_ITEMS: Schema = {"type": "array", "items": {}, "description": "One for each helper"}
+_TOOLKITS = texts("Each toolkit, toolkit/bundle or toolkit__tool")
 
 SPEC_FIELDS: dict[str, Schema] = {
-    "role_prompt": TEXT,
-    "initial_message": VALUE,
-    **dict.fromkeys(("label", "model", "llm", "engine", "sandbox_dir", "phase"), TEXT),
-    **dict.fromkeys(("tools", "toolkits", "grants", "capabilities", "models"), TEXTS),
-    "permissions": {"type": "object", "additionalProperties": TEXT},
-    "budget": AMOUNT,
-    "output_schema": OBJECT,
-    "routing": OBJECT,
-    "oneshot": FLAG,
+    "role_prompt": text("Its instructions"),
+    "initial_message": value("Its first task"),
+    "label": text("A name to address it by"),
+    "model": text("A model's id"),
+    "llm": text("An endpoint's name"),
+    "engine": text("api, claude_agent, codex or managed"),
+    "sandbox_dir": text("A subfolder to confine it to"),
+    "phase": text("A heading for cost reports"),
+    "tools": texts("Those of your tools that it holds"),
+    "toolkits": _TOOLKITS,
+    "grants": texts("Tools that it may give but not use"),
+    "capabilities": texts("Addresses that it may write to"),
+    "models": texts("Patterns of models it may use"),
+    "permissions": mapping("allow, ask or deny, by tool", additionalProperties={"type": "string"}),
+    "budget": amount("USD for it and its helpers"),
+    "output_schema": mapping("A JSON Schema for its answers"),
+    "routing": mapping("Model ids under cheap, strong and escalation"),
+    "oneshot": flag("End it after one reply"),
+    "settings": mapping("Such as effort or temperature"),
 }
 
 
-def tool(name: str, description: str, required: str = "", /, **properties: Schema) -> ToolSchema:
-    parameters = {"type": "object", "properties": properties, "required": required.split()}
-    return ToolSchema(name, description, parameters)
+def _spec(description: str, role: str | None = None) -> Schema:
+    prompt = text(role) if role else {"type": "string"}
+    return mapping(description, properties={"role_prompt": prompt}, required=["role_prompt"])
+
+
+def _specs(description: str) -> Schema:
+    one = _spec(description)
+    return {"type": "array", "description": one.pop("description"), "items": one, "minItems": 1}
 
 
 def _combinator(name: str, description: str, required: str, **properties: Schema) -> ToolSchema:
-    return tool(name, description, required, **properties, timeout_s=AMOUNT)
+    return tool(name, description, required, idempotent=False, **properties, timeout_s=_TIMEOUT)
 
+
+_PER_ITEM = _spec("Each helper", "Its instructions; {item} stands for its item")
 
 PRIMITIVES = (
     tool(
         "Spawn",
         "Start a child agent and go on. With an initial_message, its reply comes later as mail.",
         "role_prompt",
+        idempotent=False,
         **SPEC_FIELDS,
     ),
     tool(
         "Send",
-        "Send mail to an id, a child's label, parent, caller or @user. With ask=true a reply will come. "
-        "Sending to caller, or with in_reply_to, answers that request.",
+        "Send mail without waiting. Sending to caller, or with in_reply_to, answers that request.",
         "to body",
-        to=TEXT,
-        body=VALUE,
-        ask=FLAG,
-        thread_id=TEXT,
-        in_reply_to=TEXT,
+        to=text("An id, a child's label, parent, caller or @user"),
+        body=value("The message"),
+        ask=flag("Whether a reply must come"),
+        thread_id=text("A thread to put it in"),
+        in_reply_to=text("The id of the message that it answers"),
     ),
     tool("Recv", "Take your unread mail without waiting."),
     tool(
         "WaitFor",
-        "Wait for `count` messages, optionally from one agent or in one thread.",
-        from_=TEXT,
-        thread_id=TEXT,
-        count=COUNT,
-        timeout_s=AMOUNT,
+        "Wait for mail.",
+        from_=text("Only from this agent"),
+        thread_id=text("Only in this thread"),
+        count=count("How many messages"),
+        timeout_s=_TIMEOUT,
     ),
     tool(
         "Call",
-        "Ask an agent (`to`), or a new one (`spec`), and wait for its reply.",
+        "Ask one helper agent and get its answer. Not for what you can answer yourself.",
         "body",
-        body=VALUE,
-        to=TEXT,
-        spec=SPEC,
-        timeout_s=AMOUNT,
+        spec=_spec("Starts a new helper", "Its instructions"),
+        body=_TASK,
+        to=text("A helper that you started before"),
+        timeout_s=_TIMEOUT,
     ),
     tool(
         "Introduce",
-        "Give a descendant an address that you hold.",
+        "Let a descendant write to an address that you hold.",
         "child capability",
-        child=TEXT,
-        capability=TEXT,
+        child=_DESCENDANT,
+        capability=text("The address"),
     ),
     tool(
         "Revoke",
-        "Take back an address or toolkit that you gave.",
+        "Take back something that you gave.",
         "child capability",
-        child=TEXT,
-        capability=TEXT,
+        child=_DESCENDANT,
+        capability=text("The address or toolkit"),
     ),
-    tool("Terminate", "End a descendant and all below it.", "address", address=TEXT),
-    tool("Peek", "See a descendant's status, cost and last answer.", "address", address=TEXT),
+    tool("Terminate", "End a descendant and all below it.", "address", address=_DESCENDANT),
+    tool("Peek", "See a descendant's status, cost and last answer.", "address", address=_DESCENDANT),
     tool("ListInbox", "List your recent mail without marking it read."),
-    tool("TopUp", "Raise a descendant's budget, out of your own.", "address usd", address=TEXT, usd=AMOUNT),
+    tool(
+        "TopUp",
+        "Raise a descendant's budget, out of your own.",
+        "address usd",
+        address=_DESCENDANT,
+        usd=amount("How much to add"),
+    ),
 )
 
 COMBINATORS = (
     _combinator(
         "AgentMap",
-        "Give each item to its own worker, in parallel. Returns the replies in order.",
+        "Start helper agents, one for each item, and get all their answers.",
         "spec items",
-        spec=SPEC,
-        items=ITEMS,
-        max_concurrency=COUNT,
+        spec=_PER_ITEM,
+        items=_ITEMS,
+        max_concurrency=_AT_ONCE,
     ),
     _combinator(
         "AgentFold",
-        "Pass an accumulator through one worker per item, in turn.",
+        "Pass a running result through one helper for each item, in turn.",
         "spec items init",
-        spec=SPEC,
-        items=ITEMS,
-        init=VALUE,
+        spec=_PER_ITEM,
+        items=_ITEMS,
+        init=value("The result to start from"),
     ),
     _combinator(
         "AgentFilter",
-        "Keep the items whose worker answers yes.",
+        "Keep the items whose helper answers yes.",
         "spec items",
-        spec=SPEC,
-        items=ITEMS,
-        max_concurrency=COUNT,
+        spec=_PER_ITEM,
+        items=_ITEMS,
+        max_concurrency=_AT_ONCE,
     ),
     _combinator(
         "AgentRace",
-        "Give all workers the same body. The first reply wins and the rest are ended.",
+        "Give several helpers the same task. The first answer wins and the rest are ended.",
         "specs body",
-        specs=SPECS,
-        body=VALUE,
+        specs=_specs("The racers"),
+        body=_TASK,
     ),
     _combinator(
         "AgentEnsemble",
-        "Give all workers the same body, then have an aggregator combine their replies.",
+        "Give several helpers the same task, then have another combine their answers.",
         "specs body aggregator_spec",
-        specs=SPECS,
-        body=VALUE,
-        aggregator_spec=SPEC,
-        quorum=COUNT,
+        specs=_specs("Those who answer"),
+        body=_TASK,
+        aggregator_spec=_spec("The one who combines"),
+        quorum=count("How many answers are enough"),
     ),
     _combinator(
         "AgentCritic",
-        "A generator drafts and revises until a critic accepts.",
+        "One helper drafts and revises until another accepts the work.",
         "generator_spec critic_spec body",
-        generator_spec=SPEC,
-        critic_spec=SPEC,
-        body=VALUE,
-        max_iters=COUNT,
+        generator_spec=_spec("The writer"),
+        critic_spec=_spec("The critic"),
+        body=_TASK,
+        max_iters=_ROUNDS,
     ),
     _combinator(
         "AgentSupervisor",
-        "Like AgentMap, but restarts a failed worker and reports those that still fail.",
+        "AgentMap that restarts failed helpers and reports those that still fail.",
         "spec items",
-        spec=SPEC,
-        items=ITEMS,
-        max_restarts={"type": "integer", "minimum": 0},
+        spec=_PER_ITEM,
+        items=_ITEMS,
+        max_restarts=count("For each item", 0),
     ),
     _combinator(
         "AgentFixedPoint",
-        "Rework a value until it stops changing, or until a judge finds it the same.",
+        "Have helpers rework a value until it stops changing.",
         "spec seed",
-        spec=SPEC,
-        seed=VALUE,
-        judge_spec=SPEC,
-        max_iters=COUNT,
+        spec=_spec("Each round's helper"),
+        seed=value("The first value"),
+        judge_spec=_spec("Says whether two values mean the same"),
+        max_iters=_ROUNDS,
     ),
 )
 
@@ -171,17 +191,17 @@ CATALOGS = (
     tool("ToolCatalog", "List the tools and toolkits that you can use or grant."),
     tool(
         "GrantToolkits",
-        "Give a descendant toolkits: toolkit, toolkit/bundle or toolkit__tool.",
+        "Give a descendant toolkits.",
         "child toolkits",
-        child=TEXT,
-        toolkits=TEXTS,
+        child=_DESCENDANT,
+        toolkits=_TOOLKITS,
     ),
     tool(
         "RequestToolkits",
         "Ask your parent for toolkits, and wait for the decision.",
         "toolkits reason",
-        toolkits=TEXTS,
-        reason=TEXT,
+        toolkits=_TOOLKITS,
+        reason=text("What you need them for"),
     ),
     tool(
         "ModelCatalog",
@@ -189,10 +209,10 @@ CATALOGS = (
     ),
     tool(
         PAGER,
-        "Read on in an output that was shown only in part.",
+        "Only for a result that says that characters were left out.",
         "handle",
-        handle=TEXT,
-        offset={"type": "integer", "minimum": 0},
+        handle=text("As that result gave it"),
+        offset=count("Likewise", 0),
     ),
 )
 
@@ -206,55 +226,60 @@ RUN_WORKFLOW = tool(
     "budget.remaining(). It has no files, network, yield, del, async with, or asyncio locks and queues. "
     "After a failure, run it again mended: calls that had finished cost nothing.",
     "script",
-    script=TEXT,
-    args=VALUE,
-    language={"type": "string", "enum": ["python", "javascript"]},
+    script=text("Its source"),
+    args=value("What it gets as args"),
+    language=text("python by default") | {"enum": ["python", "javascript"]},
 )
 
 ORG = (
     tool(
         "Delegate",
         "Give a task to a role that reports to you. Its result comes as mail after you end your turn.",
-        "to task reasoning",
-        **dict.fromkeys(("to", "task", "reasoning"), TEXT),
+        "to task why",
+        to=text("The role's name"),
+        task=text("The task, in full"),
+        why=_WHY,
     ),
     tool(
         "Handoff",
         "Pass work to a peer. Its result comes as mail after you end your turn.",
-        "to content reasoning",
-        **dict.fromkeys(("to", "content", "reasoning"), TEXT),
+        "to content why",
+        to=text("The peer's name"),
+        content=text("The work so far, and what is left to do"),
+        why=_WHY,
     ),
     tool(
         "Escalate",
-        "Put a question or obstacle to your manager, or to a role further up, and wait for the answer.",
-        "content reasoning",
-        **dict.fromkeys(("content", "reasoning", "to"), TEXT),
+        "Put a question or obstacle to a role above you, and wait for the answer.",
+        "content why",
+        content=text("The question or obstacle"),
+        why=_WHY,
+        to=text("The role's name; your manager by default"),
     ),
-    evolve(
-        tool(
-            "Submit",
-            "Hand in finished work to whoever asked, which ends your turn. With a file name it is also saved "
-            "as an artifact. For several files, make several calls in one reply.",
-            "content",
-            content=VALUE,
-            name=TEXT,
-            reasoning=TEXT,
-        ),
+    tool(
+        "Submit",
+        "Hand in finished work to whoever asked, which ends your turn. For several files, make several calls "
+        "in one reply.",
+        "content",
         idempotent=True,
+        content=value("The work itself, in full"),
+        name=text("A file name to save it under, such as plan.md"),
+        why=_WHY,
     ),
     tool(
         "Vote",
         "Approve or object to the proposal that you were asked about, which ends your turn.",
         "approve reason",
-        approve=FLAG,
-        reason=TEXT,
+        approve=flag("true to approve it as it stands"),
+        reason=text("If you object, what must change"),
     ),
-    evolve(
-        tool(
-            "Remember", "Keep a short note for your future runs. Do it before you Submit.", "note", note=TEXT
-        ),
+    tool(
+        "Remember",
+        "Keep a note for your future runs. Do it before you Submit.",
+        "note",
         idempotent=True,
+        note=text("A sentence or two"),
     ),
 )
 
-BUILT_IN: tuple[ToolSchema, ...] = (*PRIMITIVES, *COMBINATORS, RUN_WORKFLOW, *CATALOGS, *ORG, *FILE_TOOLS)
+BUILT_IN: tuple[ToolSchema, ...] = (*FILE_TOOLS, *PRIMITIVES, *COMBINATORS, RUN_WORKFLOW, *ORG, *CATALOGS)

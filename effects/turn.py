@@ -1,6 +1,9 @@
 """What an agent has said and done in the turn that it is taking."""
 
+from functools import reduce
+
 from conjure.kernel.draft import Draft
+from conjure.kernel.rules.answers import continued
 from conjure.kernel.state import Agent, Heard, Said, Told, ToolCall
 
 
@@ -15,7 +18,7 @@ def attempts(d: Draft, agent: Agent) -> list[list[Said]]:
     items = d.conversations[agent.id].items
     found: list[list[Said]] = [[]]
     for index in range(turn_start(d, agent), len(items)):
-        if isinstance(item := items[index], Told):
+        if isinstance(item := items[index], Told) and item.rejects:
             found.append([])
         elif isinstance(item, Said):
             found[-1].append(item)
@@ -31,3 +34,12 @@ def calls_of(d: Draft, agent: Agent, said: Said) -> list[ToolCall]:
     if agent.profile.engine != "api" and agent.turn:
         return [d.tools[f"{agent.id}@{agent.turn.number}.0.{n}"] for n in range(agent.turn.requested)]
     return [d.tools[f"{said.call}.{n}"] for n in range(len(said.reply.tool_uses))]
+
+
+def final_text(d: Draft, agent: Agent) -> str:
+    """The last reply's text, joined to those before it that were cut off."""
+    *earlier, last = (said.reply for said in latest_attempt(d, agent))
+    pieces = [last.text]
+    while last.text.strip() and earlier and earlier[-1].stop == "length" and not earlier[-1].tool_uses:
+        pieces.insert(0, earlier.pop().text)
+    return reduce(continued, pieces)

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from conjure.kernel.values import as_text, readings
+from conjure.kernel.json_text import object_in
+from conjure.kernel.values import as_text
 
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 _ALONE = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE)
@@ -26,7 +27,7 @@ def verdict(reply: Any) -> bool | None:
     if isinstance(reply, str):
         if match := _ALONE.fullmatch(reply) or _LEADING.match(reply):
             return _WORDS[match[match.lastindex or 1].lower()]
-        reply = readings(reply)[0]
+        reply = object_in(reply)
     given = (
         [reply[key] for key in _KEYS if key in reply]
         if isinstance(reply, dict)
@@ -37,6 +38,6 @@ def verdict(reply: Any) -> bool | None:
 
 def notes_of(review: Any) -> str:
     """A critic's advice: its `notes`, or else all that it said."""
-    value = readings(review)[0]
+    value = object_in(review)
     notes = value.get("notes", "") if isinstance(value, dict) else getattr(value, "notes", review)
     return "" if notes is None or isinstance(notes, bool) else as_text(notes)

@@ -1,33 +1,41 @@
 """A model request is a view of the log. Each extends the last unchanged, so providers can cache it."""
 
-import orjson
-
+from conjure.effects.fingerprint import with_valid_thinking
 from conjure.effects.outcomes import outcome_text
-from conjure.effects.request import AssistantMessage, ModelRequest, ToolResult, UserMessage
+from conjure.effects.request import AssistantMessage, Message, ModelRequest, ToolResult, UserMessage
+from conjure.effects.system_prompt import day_of, system_prompt
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER
 from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, ToolSchema
 from conjure.kernel.records import span
 from conjure.kernel.rules import authority
-from conjure.kernel.spec import TOOL_GROUPS
 from conjure.kernel.state import Agent, Envelope, Given, Heard, Said, Told
-from conjure.kernel.values import as_text, digest
+from conjure.kernel.values import as_text
 
-Message = UserMessage | AssistantMessage
-_TALKING = frozenset(TOOL_GROUPS["primitive"] + TOOL_GROUPS["combinator"])
-_SPAWNING = frozenset(("Spawn", "Call", *TOOL_GROUPS["combinator"]))
 SMALLEST_EXCERPT = 300
+DAY = 86_400 * 1_000_000
+ASSUMED_WINDOW = 128_000
 
 
-def output_limit(d: Draft, model: ModelInfo | None, sharing: int = 1) -> int:
-    """Characters of an output that a model sees. Those that come together share a quarter of its window."""
-    most = d.settings.limits.tool_output_max_chars
-    window = model and model.context_window
-    return min(most, max(window // sharing, SMALLEST_EXCERPT)) if window else most
+def window_of(d: Draft, address: str, model: ModelInfo | None) -> int:
+    """The catalog's, or an assumed one, unless the server has shown that it is smaller."""
+    stated, talk = (model and model.context_window) or ASSUMED_WINDOW, d.conversations.get(address)
+    return min(stated, talk.windows.get(model.id, stated)) if talk and model else stated
 
 
-def output_cap(model: ModelInfo) -> int:
-    return min(model.max_tokens, model.context_window // 4) if model.context_window else model.max_tokens
+def output_limit(d: Draft, agent: Agent) -> int:
+    """Characters of one output that this agent's model sees."""
+    window = window_of(d, agent.id, d.models.get(agent.profile.model or ""))
+    return _excerpt_limit(d, window, 1)
+
+
+def _excerpt_limit(d: Draft, window: int, sharing: int) -> int:
+    """Outputs that come together share a quarter of the window."""
+    return min(d.settings.limits.tool_output_max_chars, max(window // sharing, SMALLEST_EXCERPT))
+
+
+def output_cap(model: ModelInfo, window: int, wanted: int | None = None) -> int:
+    return max(min(wanted or model.max_tokens, window // 4), 1)
 
 
 def excerpt(d: Draft, text: str, handle: str, limit: int) -> str:
@@ -40,39 +48,62 @@ def excerpt(d: Draft, text: str, handle: str, limit: int) -> str:
     return f"{text[:head]}\n{notice}\n{text[len(text) - tail :]}"
 
 
-def system_prompt(d: Draft, agent: Agent) -> str:
-    """It names no address, so the workers of one map share it."""
-    prompts, tools, profile = d.settings.prompts, agent.authority.tools, agent.profile
-    parts = [prompts["tree"]] if _TALKING.intersection(tools) else []
-    parts += [prompts["spec"]] if _SPAWNING.intersection(tools) else []
-    parts.append(profile.role_prompt)
-    if profile.output_schema is not None:
-        parts.append(f"{prompts['schema']}\n{as_text(profile.output_schema)}")
-    return "\n\n".join(parts)
-
-
 def offered_tools(d: Draft, agent: Agent, *, pager: bool) -> tuple[ToolSchema, ...]:
-    held = {*agent.authority.tools, authority.PAGER} if pager else set(agent.authority.tools)
+    """An agent with any tool has the pager from the start, since adding it later would change the prefix."""
+    held = {*agent.authority.tools, authority.PAGER}
     tools = {tool.name: tool for tool in d.settings.tools if tool.name in held}
     for selector in authority.selectors(agent, authority.USE):
         tools |= {tool.name: tool for tool in authority.selected_tools(d, selector)}
-    return tuple(
-        tool for tool in tools.values() if authority.permission(agent.authority, tool.name) != "deny"
-    )
+    offered = [tool for tool in tools.values() if authority.permission(agent.authority, tool.name) != "deny"]
+    return tuple(offered) if pager or any(tool.name != authority.PAGER for tool in offered) else ()
 
 
 class Transcript:
-    """Renders conversation items for one model. `squeeze` halves the excerpts after each overflow."""
+    """Renders an agent's conversation for one model. `squeeze` halves the excerpts after each overflow."""
 
-    def __init__(self, d: Draft, model: ModelInfo, squeeze: int = 0) -> None:
-        self.d, self.model, self.squeeze = d, model, squeeze
-        self.excerpted = False
+    def __init__(self, d: Draft, address: str, model: ModelInfo, squeeze: int = 0) -> None:
+        self.d, self.address, self.model, self.squeeze = d, address, model, squeeze
+        self.talk, self.window = d.conversations[address], window_of(d, address, model)
+        self.needs_pager = False
 
-    def messages(self, agent: str, first: int, upto: int) -> list[Message]:
-        items = span(self.d.conversations[agent].items, first, upto)
-        return [message for item in items if (message := self.message(item))]
+    def messages(self, first: int, upto: int) -> list[Message]:
+        day, found = self.d.agents[self.address].profile.ts // DAY, list[Message]()
+        for index, item in enumerate(span(self.talk.items, first, upto), first):
+            if isinstance(item, Heard) and (ts := self.d.messages[item.mail[-1]].ts) // DAY != day:
+                day = ts // DAY
+                found.append(UserMessage(f"[{self.d.settings.prompts['date'].format(date=day_of(ts))}]"))
+            if message := self.message(item, thinking=index >= self.talk.thinking_from):
+                found.append(message)
+        return found
 
-    def message(self, item: Heard | Told | Given | Said) -> Message | None:
+    def compacted(self) -> list[Message]:
+        """What stands for the compacted items: their summary, and what the agent was asked, as it was asked.
+
+        If all of that does not fit, the first message and the latest are shown, and the pager has the rest.
+        """
+        if not self.talk.summary or self.model.engine in OUTSIDE_ENGINES:
+            return []
+        prompts, mail = self.d.settings.prompts, [self.d.messages[key] for key in self.talk.kept]
+        room, shown, left_out = (self.window * 3 // 4) >> self.squeeze, dict[int, str](), []
+        for index in (0, *range(len(mail) - 1, 0, -1)) if mail else ():
+            if mail[index].from_ != USER:
+                shown[index] = self._mail(mail[index], 2)
+            elif index and room < min(len(as_text(mail[index].body)), SMALLEST_EXCERPT):
+                room, self.needs_pager = 0, True
+                left_out.append(index)
+            else:
+                text, most = as_text(mail[index].body), room if index or len(mail) == 1 else room * 2 // 3
+                shown[index] = self._excerpt(text, mail[index].msg_id, max(most, SMALLEST_EXCERPT))
+                room -= len(shown[index]) + 2
+        if left_out:
+            shown[left_out[-1]] = prompts["more_kept"].format(count=len(left_out))
+        kept = "\n\n".join([prompts["kept"], *(shown[index] for index in sorted(shown))])
+        return [
+            *([UserMessage(kept)] if shown else []),
+            UserMessage(f"{prompts['summary']}\n{self.talk.summary}"),
+        ]
+
+    def message(self, item: Heard | Told | Given | Said, *, thinking: bool = True) -> Message | None:
         if isinstance(item, Heard):
             return UserMessage(
                 "\n\n".join(self._mail(self.d.messages[key], len(item.mail)) for key in item.mail)
@@ -90,12 +121,17 @@ class Transcript:
             assert call.outcome is not None, "a request is built only once every call has its result"
             text = self._fit(outcome_text(self.d, call.outcome), call.id, len(reply.tool_uses))
             results.append(ToolResult(use.id, use.name, text, not call.outcome["ok"]))
-        raw = reply.raw if item.model == self.model.id else None  # signed blocks are for their own model
-        return AssistantMessage(reply.text, reply.tool_uses, tuple(results), raw)
+        self.needs_pager |= bool(results)  # vendors reject calls in a request that has no tools
+        raw = reply.raw if thinking and item.model == self.model.id else None  # it is signed for one model
+        return AssistantMessage(reply.text, reply.tool_uses, tuple(results), raw, item.digest)
 
     def _fit(self, text: str, handle: str, sharing: int) -> str:
-        limit = max(output_limit(self.d, self.model, sharing) >> self.squeeze, 1)
-        self.excerpted |= len(text) > limit
+        return self._excerpt(
+            text, handle, max(_excerpt_limit(self.d, self.window, sharing) >> self.squeeze, 1)
+        )
+
+    def _excerpt(self, text: str, handle: str, limit: int) -> str:
+        self.needs_pager |= len(text) > limit
         return excerpt(self.d, text, handle, limit)
 
     def _name(self, address: str) -> str:
@@ -105,8 +141,8 @@ class Transcript:
     def _mail(self, m: Envelope, sharing: int) -> str:
         text = m.body["error"] if m.kind in ("failure", "paused") else as_text(m.body)
         if m.from_ == USER:  # the user's words are cut only if they cannot fit
-            window = self.model.context_window
-            if not self.squeeze and (window is None or len(text) <= window * 2):
+            is_assumed = self.model.context_window is None and self.window == ASSUMED_WINDOW
+            if not self.squeeze and (is_assumed or len(text) <= self.window * 2):
                 return text if text.strip() else "(an empty message)"
             return self._fit(text, m.msg_id, 1)
         about = f", in reply to {m.in_reply_to}" if m.in_reply_to else ""
@@ -126,45 +162,15 @@ class Transcript:
 
 
 def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
-    talk = d.conversations[agent.id]
-    transcript = Transcript(d, model, max((agent.turn.overflows if agent.turn else 0) - 1, 0))
-    messages = transcript.messages(agent.id, talk.first, upto)
-    if talk.summary:
-        messages.insert(0, UserMessage(f"{d.settings.prompts['summary']}\n{talk.summary}"))
-    pager = transcript.excerpted or model.engine in OUTSIDE_ENGINES
-    tools = offered_tools(d, agent, pager=pager)
-    return ModelRequest(
-        model, system_prompt(d, agent), tuple(messages), tools, output_cap(model), agent.profile.output_schema
+    transcript = Transcript(d, agent.id, model, max((agent.turn.overflows if agent.turn else 0) - 1, 0))
+    messages = (*transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
+    tools = offered_tools(d, agent, pager=transcript.needs_pager or model.engine in OUTSIDE_ENGINES)
+    settings = model.settings | (agent.profile.settings or {})
+    cap = output_cap(model, transcript.window, settings.pop("max_tokens", None))
+    schema = agent.profile.output_schema
+    return with_valid_thinking(
+        ModelRequest(model, system_prompt(d, agent), messages, tools, cap, schema, settings)
     )
-
-
-def wire_form(message: Message) -> object:
-    if isinstance(message, UserMessage):
-        return {"role": "user", "content": message.text}
-    uses = [
-        {"type": "tool_use", "id": use.id, "name": use.name, "input": use.args} for use in message.tool_uses
-    ]
-    results = [
-        {"type": "tool_result", "id": r.id, "content": r.content, "is_error": r.is_error}
-        for r in message.results
-    ]
-    return {
-        "role": "assistant",
-        "content": message.text,
-        "uses": uses,
-        "results": results,
-        "raw": message.raw,
-    }
-
-
-def fingerprint(request: ModelRequest) -> tuple[str, str, int]:
-    """The digests of the whole request and of its unchanging head, and its size in bytes."""
-    tools = [
-        {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
-    ]
-    head = orjson.dumps([request.model.id, request.system, tools, request.output_schema])
-    rest = orjson.dumps([wire_form(message) for message in request.messages])
-    return digest(head + rest), digest(head), len(head) + len(rest)
 
 
 def as_prose(messages: tuple[Message, ...] | list[Message]) -> str:

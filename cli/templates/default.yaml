@@ -1,8 +1,11 @@
 # One agent that reads this folder and splits the work among helpers.
 root:
   role_prompt: |
-    You lead a team of agents. Do a small task yourself. Split a large one among
-    helpers, check what they return, and give one clear answer.
-  tools: [primitive, combinator, Read, Glob, Grep]
+    If the user asks for agents or helpers, or the work is large, call AgentMap.
+    If the question is about this project or names a file, call Read before you answer.
+    Answer other questions yourself, with no tool.
+  # Each tool is paid for on every call. Add the groups primitive and combinator for
+  # mail between agents, races, critics and the rest.
+  tools: [Read, Glob, Grep, Call, AgentMap]
   sandbox_dir: .
   # budget: 2.50    # USD for the whole tree; $10 if left out

@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
+from conjure.effects.arguments import accepted_arguments
 from conjure.effects.org.chart import Chart, org_of
-from conjure.effects.turn import calls_of, latest_attempt
+from conjure.effects.turn import calls_of, final_text, latest_attempt
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.events import Outcome
@@ -48,13 +49,13 @@ def _colleague(d: Draft, role: str, written: str, among: list[str], verb: str) -
 def _delegate(d: Draft, by: str, args: Args) -> cmd.Command:
     _, role, chart = _role(d, by)
     to = _colleague(d, role, args["to"], chart.reports(role), "delegate to")
-    return cmd.Send(by, to, args["task"], ask=True, tag="delegation", reasoning=args["reasoning"])
+    return cmd.Send(by, to, args["task"], ask=True, tag="delegation", reasoning=args["why"])
 
 
 def _handoff(d: Draft, by: str, args: Args) -> cmd.Command:
     _, role, chart = _role(d, by)
     to = _colleague(d, role, args["to"], chart.peers(role), "hand off to")
-    return cmd.Send(by, to, args["content"], ask=True, tag="handoff", reasoning=args["reasoning"])
+    return cmd.Send(by, to, args["content"], ask=True, tag="handoff", reasoning=args["why"])
 
 
 def _escalate(d: Draft, by: str, args: Args) -> cmd.Command:
@@ -65,7 +66,7 @@ def _escalate(d: Draft, by: str, args: Args) -> cmd.Command:
     """
     _, role, chart = _role(d, by)
     to = _colleague(d, role, args.get("to") or chart.managers[role] or "", chart.above(role), "escalate to")
-    return cmd.Call(by, args["content"], to, apart=True, tag="escalation", reasoning=args["reasoning"])
+    return cmd.Call(by, args["content"], to, apart=True, tag="escalation", reasoning=args["why"])
 
 
 def _task(d: Draft, agent: Agent) -> Envelope | None:
@@ -124,9 +125,7 @@ ORG_PLANS: dict[str, Callable[[Draft, str, Args], cmd.Command | Outcome | None]]
 }
 
 
-def hand_in(
-    d: Draft, agent: Agent, checked: Callable[..., Args], final_text: Callable[[Draft, Agent], str]
-) -> cmd.EndTurn | None:
+def hand_in(d: Draft, agent: Agent) -> cmd.EndTurn | None:
     """The end of a role's turn, if it has submitted, voted or finished a colleague's task in plain text."""
     turn = agent.turn
     if turn is None or "Submit" not in agent.authority.tools:
@@ -136,15 +135,15 @@ def hand_in(
     good = [call for step in calls for call in step if call.outcome and call.outcome["ok"]]
     if not (turn.final or (calls and calls[-1] and all(call in good for call in calls[-1]))):
         return None
-    votes = [checked(d, call) for call in good if call.name == "Vote"]
+    votes = [accepted_arguments(d, call) for call in good if call.name == "Vote"]
     if votes and (ballot := _ballot(d, agent)):
         return cmd.EndTurn(agent.id, turn.number, votes[-1], ballot.msg_id, "vote", votes[-1]["reason"])
     task = _task(d, agent)
-    given = [checked(d, call) for call in good if call.name == "Submit"]
+    given = [accepted_arguments(d, call) for call in good if call.name == "Submit"]
     if task and given:
         by_name = {args.get("name"): as_text(args["content"]) for args in given}
         parts = [{"name": name, "content": text} if name else text for name, text in by_name.items()]
-        why = given[-1].get("reasoning") or steps[-1].reply.text.strip() or None
+        why = given[-1].get("why") or steps[-1].reply.text.strip() or None
         body = parts if len(parts) > 1 else parts[0]
         return cmd.EndTurn(agent.id, turn.number, body, task.msg_id, "output", why)
     if turn.final and task and task.tag in ("delegation", "handoff") and task.msg_id in mail.due(d, agent):

@@ -79,8 +79,7 @@ class Staff:
         if not self._d.models:
             return name
         try:
-            known = name in self._d.models or any(m.provider != "offline" for m in self._d.models.values())
-            return placement.find_model(self._d, name if known else name.partition("/")[0], None, "api").id
+            return placement.find_model(self._d, name, None, "api").id
         except RefusedError as refusal:
             raise self.config.error(("org", "routing", tier), str(refusal)) from None
 
@@ -112,6 +111,7 @@ class Staff:
             # The coordinator allows these so that it can pass that on. A role must not simply inherit it.
             "permissions": dict.fromkeys(sorted(ASK_BY_DEFAULT), "ask") | self._permissions(role),
             "budget": role.budget,
+            "settings": role.settings,
             "routing": self.routing if engine == "api" and not (role.llm or role.model) else None,
             **placed,
         }

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
+import attrs
 from attrs import frozen
 
 from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain
@@ -103,8 +104,6 @@ class _Tool:
     async def call(self, args: Mapping[str, Any]) -> ToolOutput:
         import asyncio
 
-        from pydantic_core import to_json
-
         try:
             async with asyncio.timeout(self.options.timeout_s) as deadline:
                 result = await _in_thread(lambda: self.adapter.validate_python(dict(args)))
@@ -117,9 +116,27 @@ class _Tool:
                     f"{self.name} gave no result in {waited}. It may still take effect."
                 ) from None
             raise ToolError(explain(error)) from None
-        if not isinstance(result, str):
-            result = to_json(result, fallback=str, bytes_mode="base64").decode()
-        return ToolOutput(result)
+        return ToolOutput(result if isinstance(result, str) else _exact_text(self.name, result))
+
+
+def _exact_text(name: str, result: Any) -> str:
+    from pydantic_core import to_json
+
+    try:
+        return to_json(result, fallback=_plain, bytes_mode="base64").decode()
+    except ValueError as error:
+        raise ToolError(f"{name} ran, but its result cannot be passed on exactly: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    """Printed, an array or a table loses its middle, and most objects show only an address."""
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if convert := getattr(value, "tolist", None) or getattr(value, "to_dict", None):
+        return convert()
+    if str(value) == object.__repr__(value):
+        raise ValueError(f"a {type(value).__name__} has no JSON form. Return text, numbers, lists or dicts.")
+    return str(value)
 
 
 async def _in_thread(work: Callable[[], Any]) -> Any:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections import deque
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -23,6 +24,7 @@ GREP_TIMEOUT_S = 30.0
 MAX_ENTRIES = 200_000
 MAX_ALTERNATIVES = 256
 MAX_GREP_FILE_BYTES = 16 * 1024 * 1024
+OVERVIEW_CHARS = 400
 BATCH_CHARS = 1024 * 1024
 
 Pattern = tuple[str, ...]  # the segments of a glob that are still to be matched
@@ -50,7 +52,7 @@ class Walk:
         while stack:
             folder, patterns = stack.pop()
             below = []
-            for entry in self._entries(folder):
+            for entry in self.entries(folder):
                 if (seen := seen + 1) > MAX_ENTRIES:
                     self.notes.append(f"[Stopped after {MAX_ENTRIES} files. Search a smaller folder.]")
                     return
@@ -59,11 +61,11 @@ class Walk:
                 if is_folder:
                     if any(rest) and not self.workspace.hides(folder / entry.name):
                         below.append((folder / entry.name, rest))
-                elif () in rest and self._reachable(entry):
+                elif () in rest and self.reachable(entry):
                     yield folder / entry.name
             stack += reversed(below)
 
-    def _entries(self, folder: Path) -> list[os.DirEntry[str]]:
+    def entries(self, folder: Path) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(folder) as entries:
                 return sorted(islice(entries, MAX_ENTRIES + 1), key=lambda entry: entry.name)
@@ -71,7 +73,7 @@ class Walk:
             self.notes.append(f"[Skipped {self.workspace.show(folder)}: {error.strerror}.]")
             return []
 
-    def _reachable(self, entry: os.DirEntry[str]) -> bool:
+    def reachable(self, entry: os.DirEntry[str]) -> bool:
         try:
             if entry.is_symlink():
                 return self.workspace.resolve(entry.path).is_file()
@@ -109,6 +111,33 @@ def _step(patterns: set[Pattern], name: str, bulky: bool) -> set[Pattern]:
 def glob(workspace: Workspace, args: Mapping[str, Any]) -> str:
     walk = Walk(workspace, args.get("path", "."), args["pattern"])
     return _report([workspace.show(path) for path in islice(walk, MAX_MATCHES + 1)], walk)
+
+
+def overview(workspace: Workspace) -> tuple[tuple[str, ...], bool]:
+    """Names from the top down, as many as fit in a prompt, and whether they are all that is not hidden."""
+    walk, folders, shown = Walk(workspace, ".", "*"), deque([workspace.root]), list[str]()
+    while folders:
+        for entry in walk.entries(folder := folders.popleft()):
+            path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
+            if entry.name.startswith(".") or entry.name in BULKY_FOLDERS or workspace.hides(path):
+                continue
+            if not (is_folder or walk.reachable(entry)):
+                continue
+            name = shown_name(workspace.show(path) + "/" * is_folder)
+            if sum(len(one) + 2 for one in (*shown, name)) > OVERVIEW_CHARS:
+                return tuple(shown), False
+            if (parent := shown_name(f"{workspace.show(folder)}/")) in shown:
+                shown.remove(parent)  # the path says as much
+            shown.append(name)
+            folders += [path] if is_folder else []
+    return tuple(shown), True
+
+
+def shown_name(name: str) -> str:
+    """In quotes unless it is plain, so that a name cannot pass for the prompt around it."""
+    return (
+        name if re.fullmatch(r"[\w./+@-]+", name) else json.dumps(name, ensure_ascii=not name.isprintable())
+    )
 
 
 async def grep(workspace: Workspace, args: Mapping[str, Any]) -> str:

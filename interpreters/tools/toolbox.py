@@ -59,6 +59,16 @@ class Toolbox:
     def shell_confined(self) -> bool:
         return self._shell.bubblewrap() is not None
 
+    def overview(self, folder: Path, top: Path) -> tuple[str, tuple[str, ...], bool] | None:
+        """A workspace's name, its first entries and whether those are all. None if it is out of reach."""
+        try:
+            entries, complete = (
+                search.overview(Workspace(folder, self._store, top)) if folder.exists() else ((), True)
+            )
+        except (ToolError, OSError):
+            return None
+        return search.shown_name(folder.name), entries, complete
+
     async def list_toolkit(self, name: str, workspace: Path) -> Listing:
         try:
             return await self._toolkit(name, workspace).listing()
@@ -169,7 +179,7 @@ def _toolbase_python(search_path: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """Bounded, and without the lone surrogates that undecodable file names bring."""
+    """Bounded, and with escapes for the lone surrogates that undecodable file names bring."""
     if len(text) > MAX_OUTPUT:
         text = f"{text[:MAX_OUTPUT]}\n[{len(text) - MAX_OUTPUT} more characters were dropped.]"
-    return text.encode(errors="replace").decode()
+    return text.encode(errors="backslashreplace").decode()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from conjure.interpreters.journal.disk import sync_file
 from conjure.interpreters.tools.base import ToolError
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
@@ -111,7 +112,7 @@ class Workspace:
                         os.fchmod(descriptor, old.st_mode & 0o777)
                     file.write(data)
                     file.flush()
-                    os.fsync(descriptor)
+                    sync_file(descriptor)
                 os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 os.unlink(draft, dir_fd=folder)

@@ -32,7 +32,7 @@ def submit(content, **more):
 
 
 def delegate(to, task):
-    return call("Delegate", to=to, task=task, reasoning=f"{to} knows best.")
+    return call("Delegate", to=to, task=task, why=f"{to} knows best.")
 
 
 def vote(approve, reason="Fine."):

@@ -36,7 +36,7 @@ def test_a_manager_sends_work_back_and_only_the_top_ends_the_run():
             return delegate("tester", "Test it.")
         if "thin" in req.last_user:
             return delegate("Tester", "Cover the edge cases.")
-        return submit("Shipped.", name="plan.md", reasoning="The tests are good.")
+        return submit("Shipped.", name="plan.md", why="The tests are good.")
 
     with ModelServer(respond) as server:
         write_org(server)
@@ -94,8 +94,8 @@ def test_handoffs_go_sideways_escalations_up_and_nothing_else_passes():
             if not req.steps:
                 return calls(
                     call("Send", to="root/2", body="psst"),
-                    call("Escalate", to="Tester", content="?", reasoning="r"),
-                    call("Escalate", to="Lead", content="Which colour?", reasoning="Above my pay."),
+                    call("Escalate", to="Tester", content="?", why="r"),
+                    call("Escalate", to="Lead", content="Which colour?", why="Above my pay."),
                 )
             refusals.extend(result.text for result in req.results[:2])
             return submit(req.results[2].json["result"])
@@ -109,7 +109,7 @@ def test_handoffs_go_sideways_escalations_up_and_nothing_else_passes():
                 "Blue." if tag == "escalation" else calls(delegate("品質 管理", "x"), delegate("Tester", "x"))
             )
         if role == "Tester":
-            return call("Handoff", to="Writer", content="Yours.", reasoning="It is prose.")
+            return call("Handoff", to="Writer", content="Yours.", why="It is prose.")
         return delegate("品質 管理", "Pick a colour.")
 
     with ModelServer(respond) as server:
@@ -137,12 +137,12 @@ def test_several_files_in_one_reply_and_none_outside_the_folder():
 
 
 def test_a_top_role_that_never_submits_is_reminded_once():
-    with ModelServer(["Here it is.", "Here it is again.", "", ""]) as server:
+    with ModelServer(["Here it is.", "Here it is again.", "", "", ""]) as server:
         write_org(server)
         shown = conjure("run", "--task", "Ship it.")
         outcome, _ = run(code=1)
     assert shown.stdout == "Here it is again.\n" and "never called Submit" in shown.stderr
-    assert "Lead submitted nothing" in outcome["reason"]
+    assert "Lead's answer is empty" in outcome["reason"]
 
 
 def test_budgets_and_provider_faults_pause_and_a_finished_org_takes_a_new_goal():

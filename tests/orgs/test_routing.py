@@ -87,7 +87,8 @@ def test_repeated_failure_escalates_with_the_same_history_and_no_tool_runs_twice
     assert (answer, sent) == ("right after letter 1", ["the bank"])
     steps = [request for request in requests if purpose(request) == "step"]
     assert [step.model for step in steps] == ["cheap"] * 4 + ["last-resort"] * 2
-    assert {(step.system, *step.tools) for step in steps} == {("Clerk.", "post__mail")}
+    ((system, *tools),) = {(step.system, *step.tools) for step in steps}
+    assert system.endswith("\nClerk.") and tools == ["ReadOutput", "post__mail"]
     assert "Count again." in steps[2].last_user and steps[-1].steps == 5
     assert [decision["tier"] for decision in ledger["decisions"]] == ["cheap", "cheap", "escalation"]
     assert ledger["saved_usd"] < 0

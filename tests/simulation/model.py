@@ -54,10 +54,13 @@ def tool_use(rng, agent):
 def reply(rng, agent, call, calm):
     """Its usage is within the bound that the kernel may assume of any model."""
     usage = Usage(input=call.size // 4, output=rng.randint(1, call.max_tokens))
-    if call.lowered and rng.random() < 0.3:
-        return Reply("cut", stop="length", usage=usage)
+    if not calm and rng.random() < (0.3 if call.lowered else 0.05):
+        return Reply(rng.choice(["cut off", ""]), stop="length", usage=Usage(usage.input, call.max_tokens))
+    if not calm and rng.random() < 0.04:
+        return Reply("withdrawn", stop=rng.choice(["invalid", "invalid", "refusal", "declined"]), usage=usage)
     eager = 0.75 if agent.id == "root" else 0.3
     if calm or call.outside or call.purpose != "step" or rng.random() > eager:
         return Reply(rng.choice(["yes", "no", "done", "done", ""]), usage=usage)
     uses = [ToolUse(f"{call.call}.{i}", *tool_use(rng, agent)) for i in range(rng.randint(1, 3))]
-    return Reply("", tuple(uses), "tools", usage)
+    written = min(len(repr([use.args for use in uses])) // 4, call.max_tokens)
+    return Reply("", tuple(uses), "tools", Usage(usage.input, max(usage.output, written)))

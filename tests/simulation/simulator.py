@@ -19,11 +19,12 @@ from conjure.kernel.draft import _TABLES, Draft
 from conjure.kernel.errors import JournalError
 from conjure.kernel.folding import apply
 from conjure.kernel.ids import ROOT, USER, lineage
-from conjure.kernel.models import NANO, Fault, ModelInfo, Rates, price
+from conjure.kernel.models import NANO, Fault, ModelInfo, Rates, Usage, price
 from conjure.kernel.spec import AgentSpec, Limits, Settings
 from conjure.kernel.status import session_status
 from conjure.testing import check_invariants
 from tests.simulation import model
+from tests.simulation.vendor import Vendor
 
 RATES = (Rates(3 * NANO, 15 * NANO, 3 * NANO // 10, 4 * NANO),)
 MODELS = (
@@ -68,6 +69,7 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.disk, self.time, self.calm = FakeDisk(rng), 1_000_000, False
         self.acknowledged, self.writes, self.billed, self.seen = [], Counter(), Counter(), Counter()
+        self.vendor, self.requests = Vendor(), {}
         self.open()
         limits = Limits(
             max_depth=3,
@@ -96,7 +98,7 @@ class Simulation:
 
     def open(self):
         reader = JournalReader(self.disk)
-        self.d, self.jobs, self.sent = reader.fold(), {}, {}
+        self.d, self.jobs, self.sent, self.streams, self.bills = reader.fold(), {}, {}, {}, {}
         self.follower, self.replayed = reader, Draft(self.d.freeze(), whole=True)
         self.journal = Journal(self.disk, size=reader.size, head=reader.head)
         self.loop = Conductor(self.d, self.journal, lambda: self.time, self)
@@ -113,9 +115,31 @@ class Simulation:
     def publish(self, events):
         for event in events:
             self.seen[getattr(event, "reason", None) or event.wire] += 1
+            self.vendor.observe(event)
+            if isinstance(event, ev.CallFinished | ev.CallFailed):
+                self.check_estimate(event, self.bills.pop(event.call, None))
+            if isinstance(event, ev.Sent) and event.kind == "reply":
+                assert event.body not in (None, "", "cut off", "withdrawn"), "that was no answer"
             if isinstance(event, ev.CallStarted):
+                self.check_request(event)
                 for account in (self.d.accounts[address] for address in lineage(event.agent)):
                     assert account.budget is None or account.total + account.held <= account.budget
+
+    def check_request(self, call):
+        self.requests[call.call] = request = self.loop.planner.last_request
+        if call.purpose == "step" and not call.outside:
+            replies = [
+                item.reply for item in self.d.conversations[call.agent].items if hasattr(item, "reply")
+            ]
+            shown = replies and (replies[-1].text or replies[-1].tool_uses)
+            self.vendor.check(call.agent, request, replies[-1].raw if shown else None)
+
+    def check_estimate(self, event, bill):
+        if event.estimated and bill:
+            self.seen["estimate"] += 1
+            assert event.charge <= 2.1 * price(RATES, bill) + price(RATES, Usage(output=20)), (
+                "it was overcharged"
+            )
 
     def submit(self, command):
         outcome = self.loop.commit(command)
@@ -147,21 +171,43 @@ class Simulation:
         elif work.kind == "call" and d.calls[work.subject].outside and not self.calm and rng.random() < 0.4:
             if not d.agents[key].turn.tools:
                 self.submit(cmd.RequestTool(key, *model.tool_use(rng, d.agents[key])))
+        elif work.kind == "call" and (call := d.calls[work.subject]).call in self.streams:
+            self.stream(call, self.sent[key])
         elif work.kind != "call" or not d.agents[key].turn.tools:
             self.submit(self.sent[key])
+
+    def stream(self, call, ending):
+        """The server stops with its client, so output is billed as it is sent."""
+        total, bill = self.streams[call.call], self.bills[call.call]
+        sent = total if self.calm else min(total, bill.output + self.rng.randint(1, 4 * total))
+        self.submit(cmd.ReportProgress(call.call, call.attempt, Usage(output=sent)))
+        self.journal.sync()  # a real power cut may lose the last report
+        self.bills[call.call] = Usage(bill.input, sent)
+        self.billed.update(dict.fromkeys(lineage(call.agent), price(RATES, Usage(output=sent - bill.output))))
+        if sent == total:
+            del self.streams[call.call]
+            self.submit(ending)
 
     def begin_call(self, call):
         finished = (
             item.call for item in self.replayed.conversations[call.agent].items if hasattr(item, "call")
         )
         assert call.call not in finished, f"{call.call} ran again although its result was in the log"
+        self.streams.pop(call.call, None)
         rng, reply = self.rng, model.reply(self.rng, self.d.agents[call.agent], call, self.calm)
         luck = 1 if self.calm else rng.random()
         if luck < 0.1:
-            kind = rng.choice(["transient", "rate_limit", "rate_limit", "overflow", "setup", "rejected"])
+            kind = rng.choice(
+                ["transient", "setup", "rejected", "quota", "stale_thinking", *["rate_limit", "overflow"] * 3]
+            )
             return cmd.FailCall(call.call, call.attempt, Fault(kind, "refused"))
         cost = price(RATES, reply.usage)
-        cost = min(cost, call.hold) if call.outside else cost  # this outside engine keeps to its cap
+        if call.outside:
+            cost = min(cost, call.hold)  # this outside engine keeps to its cap
+        else:
+            self.streams[call.call], self.bills[call.call] = reply.usage.output, Usage(reply.usage.input)
+            cost = price(RATES, self.bills[call.call])
+            reply = evolve(reply, raw=self.vendor.sign(self.requests[call.call])) if luck < 0.8 else reply
         self.billed.update(dict.fromkeys(lineage(call.agent), cost))
         if luck < 0.15:
             return cmd.FailCall(call.call, call.attempt, Fault("transient", "cut", billable=True))
@@ -273,4 +319,4 @@ class Simulation:
         assert self.replayed.freeze() == d.freeze()
         report = verify(self.disk)
         assert report.ok, str(report.divergence)
-        return self.seen
+        return self.seen + self.vendor.seen

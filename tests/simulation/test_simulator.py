@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from conjure.kernel.rules import money, session
+from conjure.effects import view
+from conjure.kernel.rules import answers, charges, money, session
 from tests.simulation.simulator import Simulation
 
 
@@ -11,6 +12,7 @@ def test_the_promises_hold_and_the_run_settles(first):
     seen = sum((Simulation(seed).run() for seed in range(first, first + 25)), Counter())
     # Or the seeds would pass by doing nothing.
     assert {"crash", "budget", "queued", "approval_answered", "program_ended", "tool_started"} <= set(seen)
+    assert {"thinking", "estimate", "compacted", "corrected"} <= set(seen)
 
 
 def test_a_seed_always_gives_the_same_log():
@@ -24,6 +26,11 @@ def test_a_seed_always_gives_the_same_log():
     [
         (session, "_is_idempotent", lambda d, name: True, "took effect twice"),
         (money, "_worst_case", lambda d, c, model: (1, 1), "billed more|overspent"),
+        (charges, "ahead_of", lambda d, call, seen: None, "billed more"),
+        (charges, "LEAST_LEAD", 1000, "overcharged"),
+        (view, "with_valid_thinking", lambda request: request, "bound to another conversation"),
+        (view, "system_prompt", lambda d, agent: f"Step {agent.turn.step}", "does not extend"),
+        (answers, "flaw_of", lambda call, reply: None, "no answer"),
     ],
 )
 def test_it_notices_a_broken_promise(monkeypatch, module, name, broken, complaint):

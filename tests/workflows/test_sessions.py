@@ -66,11 +66,11 @@ def test_agents_read_the_current_folder_and_follow_the_config(rig):
     Path("note.txt").write_text("from the folder")
     rig.respond = lambda r: r.results[0].text if r.results else call("Read", path="note.txt")
     assert "from the folder" in rig.run("return await agent('read')")["result"]
-    assert sorted(rig.requests[0].tools) == ["Glob", "Grep", "Read"]
+    assert sorted(rig.requests[0].tools) == ["Glob", "Grep", "Read", "ReadOutput"]
     rig.respond = rig.echo
     rig.configure(workflow={"tools": ["Glob"]})
     rig.run("return await agent('narrowed')")
-    assert list(rig.requests[-1].tools) == ["Glob"]
+    assert list(rig.requests[-1].tools) == ["Glob", "ReadOutput"]
     assert "cannot give Read" in rig.run("await agent('a', tools=['Read'])")["reason"]
 
 
@@ -159,7 +159,7 @@ def test_an_agent_under_a_nested_budget_continues_after_a_crash(rig):
         rig.wait_for(lambda: len(rig.requests) == 2)
     rig.release.set()
     done = rig.run(NESTED, args={"words": ["a", "b"], "budget": 0.5})
-    assert done["result"][0] == [["A", "B"], 0.5, 0.3] and done["agents"] == 5
+    assert done["result"][0] == [["A", "B"], 0.5, 0.2] and done["agents"] == 5
 
 
 @pytest.mark.parametrize("limit", [{"max_workflow_concurrency": 1}, {"max_agents": 4}])
@@ -230,7 +230,7 @@ def test_an_agent_runs_a_workflow_within_the_configs_allowance(rig):
     assert "line 2" in refused["error"] and "cannot give Bash" in refused["error"]
     assert (mended["result"], fresh["result"]) == (["A", 0.1, True], "A")
     workers = [request for request in rig.requests if "boss" not in request.system]
-    assert [sorted(request.tools) for request in workers] == [["Glob", "Grep", "Read"]] * 2
+    assert [sorted(request.tools) for request in workers] == [["Glob", "Grep", "Read", "ReadOutput"]] * 2
     rig.check(rt)
 
 
@@ -270,7 +270,7 @@ def test_a_script_gives_no_toolkit_that_the_config_keeps_from_workflows(rig):
     with Runtime.from_config("conjure.yaml", toolkits={"open": [ping], "closed": [ping]}) as rt:
         rt.ask("root", "go", timeout_s=120)
     _, worker, last = rig.requests
-    assert list(worker.tools) == ["open__ping"]
+    assert list(worker.tools) == ["ReadOutput", "open__ping"]
     assert "cannot grant the toolkit closed" in last.results[0].text
 
 
