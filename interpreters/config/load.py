@@ -16,6 +16,7 @@ from conjure.interpreters.config.references import References, check_server
 from conjure.interpreters.config.secrets import load_env, written_secrets
 from conjure.interpreters.config.source import Node, read_file, read_mapping
 from conjure.kernel.errors import ConfigError
+from conjure.kernel.model_settings import MODEL_SETTINGS
 from conjure.kernel.spec import AgentSpec, Limits
 
 DEFAULT_NAMES = ("conjure.yaml", "conjure.yml")
@@ -57,6 +58,8 @@ def freeze(config: Config) -> dict[str, Any]:
     data: dict[str, Any] = _to_json(evolve(config, path=None, lines={}), skip=("folder",))
     runtime = data.setdefault("runtime", {})
     runtime |= runtime.pop("limits", {})
+    for llm in data.get("llms", {}).values():
+        llm |= llm.pop("settings", {})
     if config.budget_lifted:
         data.pop("budget_lifted")
         section = data.setdefault("org" if config.org else "root" if config.root else "workflow", {})
@@ -134,7 +137,10 @@ def _build(data: dict[str, Any], path: Path | None, folder: Path) -> Config:
     return Config(
         path=path,
         folder=folder,
-        llms={name: make(model.LlmConfig, llm) for name, llm in data.get("llms", {}).items()},
+        llms={
+            name: make(model.LlmConfig, llm, settings=_settings_in(llm))
+            for name, llm in data.get("llms", {}).items()
+        },
         models=make(model.ModelsPolicy, data.get("models", {})),
         runtime=make(model.RuntimeConfig, runtime, limits=make(Limits, runtime)),
         mcp_servers={
@@ -148,6 +154,10 @@ def _build(data: dict[str, Any], path: Path | None, folder: Path) -> Config:
         org=org,
         budget_lifted=any(data.get(key, {}).get("budget") == "none" for key in ("root", "org", "workflow")),
     )
+
+
+def _settings_in(llm: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: llm[name] for name in MODEL_SETTINGS if name in llm and name != "max_tokens"}
 
 
 def _to_json(value: Any, skip: tuple[str, ...] = ()) -> Any:

@@ -15,7 +15,7 @@ from conjure.kernel.spec import DEFAULT_TOOLS, AgentSpec, Limits
 
 PROVIDERS = (
     *("anthropic", "openai", "google", "groq", "ollama", "openrouter", "deepseek", "fireworks"),
-    *("openai_compatible", "local", "offline"),
+    *("azure", "bedrock", "vertex", "openai_compatible", "local", "offline"),
 )
 ENGINES = ("api", "auto", "claude_agent", "codex", "managed")
 DELIBERATIONS = ("hierarchy", "consensus", "first-valid")
@@ -42,6 +42,10 @@ class LlmConfig:
     max_retries: int = 4
     note: str = ""
     fallback: str | None = None  # a name under `llms`, or a model id
+    region: str | None = None
+    project: str | None = None
+    api_version: str | None = None
+    settings: dict[str, Any] = Factory(dict)  # written directly under the entry
 
 
 @frozen
@@ -95,6 +99,7 @@ class RoleConfig:
     engine: str | None = None
     permissions: Mapping[str, str] = Factory(dict)
     budget: float | None = None
+    settings: Mapping[str, Any] | None = None
 
 
 @frozen

@@ -1,18 +1,22 @@
 """What command-line flags change in a configuration. The result is what the manifest freezes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 from attrs import evolve
 
 from conjure.interpreters.config import schema
 from conjure.interpreters.config.conform import Document
-from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Config, LlmConfig, ModelsPolicy
+from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Config, LlmConfig, ModelsPolicy, RoleConfig
 from conjure.interpreters.config.settings import build_settings, choose_model
 from conjure.interpreters.config.source import Node
+from conjure.interpreters.providers.catalog import api_models
 from conjure.interpreters.providers.presets import PRESETS
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import OUTSIDE_ENGINES
+from conjure.kernel.spec import AgentSpec
+
+Placed = TypeVar("Placed", AgentSpec, RoleConfig)
 
 
 def parse_budget(text: str) -> float | None:
@@ -62,20 +66,43 @@ def with_model(config: Config, name: str, env: Mapping[str, str]) -> Config:
     return evolve(config, root=root, models=evolve(config.models, default=chosen.id))
 
 
-def for_dry_run(config: Config) -> Config:
-    """Every llm becomes the offline stand-in under its own name. No agent stays on an outside engine."""
-    plain: dict[str, Any] = {"engine": None, "model": None}
-    names = [*config.llms] or ["default"]
-    specs = [config.root, *(config.org.agents if config.org else ())]
-    names += [spec.llm for spec in specs if spec and spec.llm]
-    for routed in (config.root, config.org):
-        names += [name.partition("/")[0] for name in (routed.routing or {}).values()] if routed else []
+def for_dry_run(config: Config, env: Mapping[str, str]) -> Config:
+    """It keeps every model id that it can, needs no key, and leaves no agent on an outside engine."""
+    llms = {name: _listable(name, llm, env) for name, llm in config.llms.items()}
+    roles = config.org.agents if config.org else ()
+    names = [
+        *(() if llms else ["default"]),
+        *(spec.llm for spec in (config.root, *roles) if spec and spec.llm),
+    ]
+    routes = [
+        name for routed in (config.root, config.org) if routed for name in (routed.routing or {}).values()
+    ]
+    for llm, _, model in (name.partition("/") for name in (*names, *routes)):
+        llms.setdefault(llm, LlmConfig("offline", model or None))
+    has_catalog = bool(config.llms) and not any(
+        llm.discover and not llms[n].discover for n, llm in config.llms.items()
+    )
+
+    def placed(spec: Placed) -> Placed:
+        return evolve(
+            spec,
+            engine=None,
+            model=spec.model if has_catalog and spec.engine not in OUTSIDE_ENGINES else None,
+        )
+
     return evolve(
         config,
-        llms={name: LlmConfig("offline") for name in names},
-        models=ModelsPolicy(),
-        engines={},
-        root=config.root and evolve(config.root, models=None, **plain),
-        org=config.org
-        and evolve(config.org, agents=tuple(evolve(role, **plain) for role in config.org.agents)),
+        llms=llms,
+        models=config.models if has_catalog else ModelsPolicy(),
+        root=config.root and evolve(placed(config.root), models=config.root.models if has_catalog else None),
+        org=config.org and evolve(config.org, agents=tuple(map(placed, roles))),
     )
+
+
+def _listable(name: str, llm: LlmConfig, env: Mapping[str, str]) -> LlmConfig:
+    """The entry as it is, unless its models cannot be listed here, for want of a variable or a server."""
+    try:
+        api_models({name: evolve(llm, fallback=None)}, env)
+    except ConfigError:
+        return LlmConfig("offline", llm.model)
+    return llm

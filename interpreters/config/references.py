@@ -9,11 +9,13 @@ from typing import Any
 
 from conjure.interpreters.config.conform import Document, quoted, spelt, suggest
 from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Where
+from conjure.kernel.model_settings import settings_problem
 from conjure.kernel.models import OUTSIDE_ENGINES
 from conjure.kernel.rules.authority import toolkit_of
 from conjure.kernel.spec import BUILT_IN_TOOLS, PERMISSIONS, TOOL_GROUPS
 
 _TOOLS = (*TOOL_GROUPS, *sorted(BUILT_IN_TOOLS))
+_PROVIDER_KEYS = {"region": ("bedrock", "vertex"), "project": ("vertex",), "api_version": ("azure",)}
 
 
 def check_server(doc: Document, where: Where, server: dict[str, Any]) -> None:
@@ -59,8 +61,20 @@ class References:
             raise self.doc.error(where, "openai_compatible needs base_url, such as http://127.0.0.1:8000/v1.")
         if "fallback" in llm and llm["fallback"].partition("/")[0] not in self.llms:
             llm["fallback"] = self.one_of((*where, "fallback"), llm["fallback"], self.llms, "llm")
+        self.settings(where, llm)
+        for key, providers in _PROVIDER_KEYS.items():
+            if key in llm and llm["provider"] not in providers:
+                raise self.doc.error((*where, key), f"this is only for {' and '.join(providers)}. Remove it.")
+        if llm.get("discover") and llm["provider"] in ("azure", "bedrock", "vertex"):
+            raise self.doc.error(
+                (*where, "discover"), f"{llm['provider']} lists no models. Name one in model."
+            )
         if llm.get("max_tokens", 0) >= llm.get("context_window", float("inf")):
             raise self.doc.error((*where, "max_tokens"), "this leaves no room in context_window. Lower it.")
+
+    def settings(self, where: Where, given: dict[str, Any]) -> None:
+        if "extra_body" in given and (problem := settings_problem({"extra_body": given["extra_body"]})):
+            raise self.doc.error((*where, "extra_body"), problem.replace("extra_body", "it", 1))
 
     def agent(self, where: Where, spec: dict[str, Any]) -> None:
         self.models(where, spec)
@@ -76,6 +90,7 @@ class References:
             spec.setdefault("tools", OUTSIDE_ROOT_TOOLS)
 
     def models(self, where: Where, spec: dict[str, Any]) -> None:
+        self.settings((*where, "settings"), spec.get("settings", {}))
         if spec.get("engine") == "orchestral":
             spec["engine"] = "api"
         if not self.llms:  # no key was found: that is reported when a model is needed

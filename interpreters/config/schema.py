@@ -6,6 +6,7 @@ from typing import Any
 from attrs import fields
 
 from conjure.interpreters.config.model import DELIBERATIONS, ENGINES, PROVIDERS
+from conjure.kernel.model_settings import MODEL_SETTINGS
 from conjure.kernel.models import OUTSIDE_ENGINES
 from conjure.kernel.spec import PERMISSIONS, Limits
 
@@ -76,6 +77,7 @@ _ROUTING = _section(
     strong=_text("Takes novel work."),
     escalation=_text("Takes work that failed repeatedly."),
 )
+_SETTINGS = _section("Model settings for this agent, over those of its llm.", **MODEL_SETTINGS)
 
 LLM = _section(
     "One endpoint.",
@@ -87,7 +89,10 @@ LLM = _section(
         "The name of the variable that holds the key.", pattern=r"^[A-Za-z_]\w{0,39}$", examples=["MY_KEY"]
     ),
     discover=_flag("List every model that the endpoint serves."),
-    max_tokens=_count("The most tokens in one reply."),
+    region=_text("For bedrock and vertex.", pattern=r"^[a-z0-9-]+$", examples=["us-east-1"]),
+    project=_text("For vertex: a Google Cloud project's id.", pattern=r"^[\w.:-]+$", examples=["my-project"]),
+    api_version=_text("For azure, if not its v1 API."),
+    **MODEL_SETTINGS,
     max_concurrency=_count("The most calls in flight."),
     context_window=_count("The model's window, in tokens."),
     pricing=_section(
@@ -139,6 +144,7 @@ ROOT = _section(
     models=_names("Patterns that narrow which models the tree may use."),
     routing=_ROUTING,
     phase=_text("Groups agents in cost reports."),
+    settings=_SETTINGS,
 )
 
 ROLE = _section(
@@ -154,6 +160,7 @@ ROLE = _section(
     engine=_ENGINE,
     permissions=_PERMISSIONS,
     budget=_budget("USD for this role."),
+    settings=_SETTINGS,
 )
 
 DELIBERATION: Schema = {

@@ -9,12 +9,13 @@ from attrs import evolve
 from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.config.model import Config, RoleConfig, Where
 from conjure.interpreters.engines.catalog import engine_models
-from conjure.interpreters.providers.catalog import api_models
+from conjure.interpreters.providers.catalog import FREE, api_models
+from conjure.interpreters.providers.wire_settings import not_taken
 from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, is_allowed, model_named
 from conjure.kernel.spec import AgentSpec, Settings
 
 
-def build_settings(config: Config, env: Mapping[str, str]) -> Settings:
+def build_settings(config: Config, env: Mapping[str, str], *, dry_run: bool = False) -> Settings:
     """Prompts, tool schemas, behaviours and approvals are the runtime's to add."""
     policy = config.models
     models = [*api_models(config.llms, env), *engine_models(config, env)]
@@ -28,7 +29,7 @@ def build_settings(config: Config, env: Mapping[str, str]) -> Settings:
     default = model_named(models, policy.default) if policy.default else None
     return Settings(
         limits=config.runtime.limits,
-        models=tuple(_noted(info, policy.notes) for info in models),
+        models=tuple(_noted(_stand_in(info) if dry_run else info, policy.notes) for info in models),
         allow=policy.allow,
         default_model=default.id if default else None,
         toolkits=(
@@ -39,10 +40,42 @@ def build_settings(config: Config, env: Mapping[str, str]) -> Settings:
     )
 
 
+def _stand_in(info: ModelInfo) -> ModelInfo:
+    real = None if info.provider == "offline" else info.rates
+    return evolve(info, provider="offline", engine="api", rates=FREE, real_rates=real, fallback=None)
+
+
+def rejected_settings(config: Config, settings: Settings) -> Iterator[str]:
+    """Each model setting that a model is known not to take, with its place in the file."""
+    for name in config.llms:
+        for info in _served_by(name, settings.models)[:1]:
+            for setting, advice in not_taken(info, info.settings):
+                yield str(config.error(("llms", name, setting), f"{info.model} does not take this. {advice}"))
+    for where, spec in _agents(config):
+        if not spec.settings or not (own := _model_of(spec, settings)):
+            continue
+        routing = (
+            config.org.routing
+            if config.org and not (spec.llm or spec.model)
+            else getattr(spec, "routing", None)
+        )
+        others = (
+            model_named(settings.models, name) for name in (own.fallback, *(routing or {}).values()) if name
+        )
+        for info in {info.id: info for info in (own, *others) if info}.values():
+            for setting, advice in not_taken(info, info.settings | dict(spec.settings)):
+                yield str(
+                    config.error((*where, "settings", setting), f"{info.model} does not take this. {advice}")
+                )
+
+
 def first_model(config: Config, settings: Settings) -> ModelInfo | None:
     """The model that the root, or an org's top role, starts on."""
+    return _model_of(config.org.top if config.org else config.root, settings)
+
+
+def _model_of(spec: AgentSpec | RoleConfig | None, settings: Settings) -> ModelInfo | None:
     models = [info for info in settings.models if is_allowed(info.id, settings.allow)]
-    spec = config.org.top if config.org else config.root
     llm = _llm_of(spec) if spec else None
     among = _served_by(llm, models)
     if spec and spec.model:
@@ -77,10 +110,16 @@ def _llm_of(spec: AgentSpec | RoleConfig) -> str | None:
 def _named_models(config: Config) -> Iterator[tuple[Where, str | None, str]]:
     if config.models.default:
         yield ("models", "default"), None, config.models.default
-    roles = [(("org", "agents", n), role) for n, role in enumerate(config.org.agents if config.org else ())]
-    for where, spec in [(("root",), config.root), *roles]:
-        if spec and spec.model:
+    for where, spec in _agents(config):
+        if spec.model:
             yield (*where, "model"), _llm_of(spec), spec.model
+
+
+def _agents(config: Config) -> Iterator[tuple[Where, AgentSpec | RoleConfig]]:
+    if config.root:
+        yield ("root",), config.root
+    for n, role in enumerate(config.org.agents if config.org else ()):
+        yield ("org", "agents", n), role
 
 
 def _unlisted(

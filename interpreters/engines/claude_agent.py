@@ -20,7 +20,7 @@ from conjure.interpreters.engines.common import fault_from, lost_conversation, u
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost, TurnResult
 from conjure.interpreters.engines.options import find_program, options_of, program_env
 from conjure.interpreters.tools.shell import Shell
-from conjure.kernel.models import NANO, Fault, Reply, Usage, to_nano
+from conjure.kernel.models import NANO, Fault, Reply, Stop, Usage, to_nano
 
 _SWITCHES = {
     "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
@@ -31,6 +31,7 @@ _SWITCHES = {
     "ENABLE_TOOL_SEARCH": "false",
     "MCP_TOOL_TIMEOUT": str(LONGEST_CALL_S * 1000),
 }
+STOPS: dict[str, Stop] = {"refusal": "refusal", "max_tokens": "length"}
 _TOKEN_KINDS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 
 logging.getLogger("claude_agent_sdk").addHandler(logging.NullHandler())  # its errors reach the user as faults
@@ -221,5 +222,5 @@ class _Run:
         text = result.result or ""
         if result.structured_output is not None:
             text = json.dumps(result.structured_output, ensure_ascii=False)
-        reply = Reply(text, stop="refusal" if result.stop_reason == "refusal" else "end", usage=usage)
+        reply = Reply(text, stop=STOPS.get(result.stop_reason, "end"), usage=usage)
         return TurnResult(reply, usage, cost, memo=memo)

@@ -11,7 +11,8 @@ from conjure.interpreters.engines.contract import OutsideTurn, TurnResult
 from conjure.kernel.models import Fault, FaultKind, Usage
 
 _KINDS: tuple[tuple[FaultKind, str], ...] = (
-    ("setup", r"\b40[1-4]\b|log ?in|api.key|authenticat|unauthorized|quota|credit|billing|usage limit"),
+    ("quota", r"quota|credit|billing|usage limit|hit your( \w+)? limit"),
+    ("setup", r"\b40[1-4]\b|log ?in|api.key|authenticat|unauthorized"),
     ("rate_limit", r"\b429\b|rate.limit"),
     ("transient", r"\b5\d\d\b|overloaded|connect|timed out|high demand"),
 )

@@ -12,7 +12,7 @@ _RECAP = "[Your earlier mail and answers. Your tool calls are left out, but they
 
 
 def outside_prompt(d: Draft, call: CallStarted, request: ModelRequest, *, remembers: bool) -> str:
-    transcript, items = Transcript(d, request.model), d.conversations[call.agent].items
+    transcript, items = Transcript(d, call.agent, request.model), d.conversations[call.agent].items
     answers = (item for item in items[call.first : call.upto] if isinstance(item, Said))
     earlier = [*items[: call.first], *answers]
     parts = [message.text for message in request.messages if isinstance(message, UserMessage)]

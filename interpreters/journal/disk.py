@@ -1,5 +1,6 @@
 """Where a log's bytes are kept: in a session's folder, or in memory."""
 
+import errno
 import fcntl
 import io
 import os
@@ -71,7 +72,7 @@ class Folder:
             with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())  # the line that names it may reach the disk at any time
+                sync_file(file.fileno())  # the line that names it may reach the disk at any time
             partial.replace(folder / key)
         finally:
             partial.unlink(missing_ok=True)
@@ -86,7 +87,7 @@ class Folder:
         os.ftruncate(self._fd, size)
 
     def sync(self) -> None:
-        getattr(os, "fdatasync", os.fsync)(self._fd)
+        sync_file(self._fd, data_only=True)
         while self._unsynced:
             _sync_folder(self._unsynced.pop())
 
@@ -119,10 +120,22 @@ def _lock_for_writing(fd: int) -> None:
     raise BlockingIOError
 
 
+def sync_file(fd: int, *, data_only: bool = False) -> None:
+    """On macOS, fsync stops at the drive's cache."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(fd, full)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # as on a network share
+                raise
+    (getattr(os, "fdatasync", os.fsync) if data_only else os.fsync)(fd)
+
+
 def _sync_folder(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync_file(fd)
     finally:
         os.close(fd)
 

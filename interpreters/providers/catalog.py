@@ -10,11 +10,13 @@ from attrs import evolve
 
 from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.providers import presets
+from conjure.interpreters.providers.families import usual_cap
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import NANO, ModelInfo, Rates
 
 FREE = (Rates(0, 0, 0, 0),)
-DEFAULT_MAX_TOKENS = 4096
+PRICE_LISTS = {"bedrock": "aws", "vertex": "google"}
+BROKER_MARKUP = 50  # percent; recorded bills from OpenRouter are up to 37% over the list
 DISCOVERY_TIMEOUT_S = 5.0
 MAX_DISCOVERED = 2000
 WINDOW_FIELDS = ("context_length", "context_window", "max_model_len", "max_input_tokens")
@@ -31,7 +33,8 @@ def api_models(llms: Mapping[str, LlmConfig], env: Mapping[str, str]) -> tuple[M
         default = presets.PRESETS[llm.provider].default_model
         first = llm.model or (default if not served or default in served else next(iter(served)))
         if first is None:
-            raise ConfigError(f"llms.{name} names no model. Set llms.{name}.model, or `discover: true`.")
+            other = "" if llm.provider in ("azure", *presets.CLOUDS) else ", or `discover: true`"
+            raise ConfigError(f"llms.{name} names no model. Set llms.{name}.model{other}.")
         firsts[name] = f"{name}/{first}"
         for model in (first, *served):
             models[f"{name}/{model}"] = _describe(name, llm, model, served.get(model), env)
@@ -75,8 +78,9 @@ def _describe(name: str, llm: LlmConfig, model: str, window: int | None, env: Ma
         if not (rates and window) and not own_server:
             known, known_window = known_rates(llm.provider, model, url)
             rates, window = rates or known or own_rates, window or known_window
-    window = window or llm.context_window
-    cap = llm.max_tokens or min(DEFAULT_MAX_TOKENS, max(1, window // 4) if window else DEFAULT_MAX_TOKENS)
+    window = window or llm.context_window or (presets.OLLAMA_WINDOW if llm.provider == "ollama" else None)
+    usual = usual_cap(llm.provider, model)
+    cap = llm.max_tokens or min(usual, max(1, window // 4) if window else usual)
     return ModelInfo(
         f"{name}/{model}",
         name,
@@ -87,6 +91,8 @@ def _describe(name: str, llm: LlmConfig, model: str, window: int | None, env: Ma
         max_tokens=cap,
         max_retries=llm.max_retries,
         note=note,
+        settings=llm.settings,
+        markup=BROKER_MARKUP if llm.provider == "openrouter" else 0,
     )
 
 
@@ -115,7 +121,7 @@ def known_rates(provider: str, model: str, url: str | None = None) -> Known:
         return (), None
     try:
         _, found = get_snapshot().find_provider_model(
-            model, None, None if by_url else provider, url if by_url else None
+            model, None, None if by_url else PRICE_LISTS.get(provider, provider), url if by_url else None
         )
     except LookupError:
         return (), None

@@ -1,5 +1,6 @@
 """Chat Completions, read liberally: every server that calls itself compatible bends it somewhere."""
 
+import json
 import re
 from collections.abc import Callable, Set
 from typing import Any
@@ -7,46 +8,44 @@ from typing import Any
 import orjson
 
 from conjure.effects.request import AssistantMessage, ModelRequest, UserMessage
+from conjure.interpreters.providers.families import is_gemini
 from conjure.interpreters.providers.legal import alias, parameters
 from conjure.interpreters.providers.reading import (
     Event,
     PartialCall,
+    Pieces,
     Reader,
     StreamError,
     arguments_text,
+    extend,
     filled,
-    openai_usage,
+    joined,
     own_blocks,
-    parse,
 )
-from conjure.kernel.models import Stop
+from conjure.kernel.models import ModelInfo, Stop, ToolSchema
 
 STOPS: dict[str, Stop] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
+    **dict.fromkeys(("stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"), "end"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "tools"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
 }
+FILTERED = re.compile(
+    r"content_filter|refusal|safety|recitation|prohibited|blocklist|spii|sensitive|guardrail", re.I
+)
 FAILED = ("error", "insufficient_system_resource", "abort")
-INLINE_THINKING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def write(request: ModelRequest, avoid: Set[str]) -> dict[str, Any]:
     cap = "max_completion_tokens" if "max_tokens" in avoid else "max_tokens"
-    body: dict[str, Any] = {"model": request.model.model, "stream": True, cap: request.max_tokens}
+    body: dict[str, Any] = {"model": _name(request.model), "stream": True, cap: request.max_tokens}
     body["stream_options"] = {"include_usage": True}
     if request.model.provider == "openrouter" and "anthropic/" in request.model.model:
         body["cache_control"] = {"type": "ephemeral"}
     if request.tools:
-        functions = [
-            {
-                "name": alias(tool.name),
-                "description": tool.description,
-                "parameters": parameters(tool.parameters),
-            }
-            for tool in request.tools
+        body["tools"] = [
+            {"type": "function", "function": _function(tool, request.model)} for tool in request.tools
         ]
-        body["tools"] = [{"type": "function", "function": function} for function in functions]
     elif request.output_schema and request.output_schema.get("type") == "object":
         # Never beside tools: most servers enforce it with a grammar that leaves no way to call one.
         schema = {"name": "reply", "schema": request.output_schema}
@@ -54,7 +53,8 @@ def write(request: ModelRequest, avoid: Set[str]) -> dict[str, Any]:
     messages: list[dict[str, Any]] = [{"role": "system", "content": request.system}] if request.system else []
     for message in request.messages:
         if isinstance(message, AssistantMessage):
-            messages.append({key: value for key, value in _assistant(message).items() if key not in avoid})
+            step = _with_required_thinking(_assistant(message), request.model)
+            messages.append({key: value for key, value in step.items() if key not in avoid})
             messages += (
                 {"role": "tool", "tool_call_id": one.id, "content": filled(one.content)}
                 for one in message.results
@@ -62,6 +62,32 @@ def write(request: ModelRequest, avoid: Set[str]) -> dict[str, Any]:
         else:
             _add_user(messages, message)
     return {key: value for key, value in body.items() if key not in avoid} | {"messages": messages}
+
+
+def _name(model: ModelInfo) -> str:
+    return f"google/{model.model}" if model.provider == "vertex" and "/" not in model.model else model.model
+
+
+def _function(tool: ToolSchema, model: ModelInfo) -> dict[str, Any]:
+    function: dict[str, Any] = {"name": alias(tool.name), "description": tool.description}
+    schema = parameters(tool, model)
+    # Gemini rejects an object with no properties.
+    return (
+        function if is_gemini(model.model) and not schema["properties"] else function | {"parameters": schema}
+    )
+
+
+def _with_required_thinking(step: dict[str, Any], model: ModelInfo) -> dict[str, Any]:
+    """Two vendors insist on their own thinking beside a call. Each names a filler for when there is none."""
+    if model.provider == "openrouter":  # it sees to this itself
+        return step
+    if model.provider == "deepseek" or (
+        model.provider == "openai_compatible" and "deepseek" in model.model.lower()
+    ):
+        return {"reasoning_content": ""} | step
+    if (model.provider == "google" or is_gemini(model.model)) and (calls := step.get("tool_calls")):
+        return step | {"tool_calls": [UNSIGNED | calls[0], *calls[1:]]}
+    return step
 
 
 def _add_user(messages: list[dict[str, Any]], message: UserMessage) -> None:
@@ -100,35 +126,49 @@ class ChatReader(Reader):
         self.calls: list[PartialCall] = []
         self.latest: dict[Any, PartialCall] = {}  # by index
         self.extras: dict[str, Any] = {}
+        self.details: list[dict[str, Any]] = []
         self.refused = False
 
     def feed(self, event: Event) -> None:
+        self.count_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         if event.get("error") or event.get("object") == "error":
+            if self.stop == "length":  # OpenRouter reports the cap twice
+                return
             raise StreamError(event.get("error") or event)
         self.served_by = event.get("model") or self.served_by
-        self.usage = (
-            openai_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage")) or self.usage
-        )
         for choice in (event.get("choices") or ())[:1]:
             self._extend(choice.get("delta") or choice.get("message") or {})
-            self.usage = openai_usage(choice.get("usage")) or self.usage
+            self.count_usage(choice.get("usage"))
             if (reason := choice.get("finish_reason")) in FAILED:
                 raise StreamError(choice.get("error") or f"The reply ended with '{reason}'.")
-            if reason:
-                self.stop = "refusal" if self.refused else STOPS.get(reason.lower(), "end")
+            if reason and self.stop in (None, "end", "tools"):
+                self._finish(str(reason), str(choice.get("native_finish_reason") or ""))
+
+    def _finish(self, reason: str, native: str) -> None:
+        """A broker may call any ending `stop`, and give the vendor's own reason beside it."""
+        reason = native if FILTERED.search(native) or "MALFORMED" in native else reason
+        self.finish(reason, {reason.lower(): "refusal"} if FILTERED.search(reason) else STOPS)
+        if self.refused:
+            self.stop = "refusal"
 
     def _extend(self, delta: Event) -> None:
         text = delta.get("content") or delta.get("refusal") or ""
         if isinstance(text, list):
             text = "".join(part.get("text", "") for part in text if part.get("type") == "text")
-        self.text.append(text)
-        self.show(text)
+        if text or delta.get("tool_calls"):
+            self.thinking = False
+            self.text.append(text)
+            self.show(text)
         self.refused |= bool(delta.get("refusal"))
+        thought = ""
         for field in ("reasoning_content", "reasoning"):
             if delta.get(field) and isinstance(delta[field], str):
-                self.extras[field] = self.extras.get(field, "") + delta[field]
+                self.extras.setdefault(field, Pieces()).append(thought := delta[field])
         for detail in delta.get("reasoning_details") or ():
             self._extend_reasoning(detail)
+            thought = thought or detail.get("text") or detail.get("summary") or ""
+        if thought:
+            self.wrote(thought)  # once, in however many fields it came
         if delta.get("extra_content"):
             self.extras["extra_content"] = delta["extra_content"]
         for piece in delta.get("tool_calls") or ():
@@ -137,20 +177,21 @@ class ChatReader(Reader):
             self._extend_call({"function": delta["function_call"]})
 
     def _extend_reasoning(self, detail: Event) -> None:
-        details = self.extras.setdefault("reasoning_details", [])
-        last = details[-1] if details else {}
+        last = self.details[-1] if self.details else {}
         same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not last or not same_block or last.get("signature") or last.get("data"):
-            details.append(detail)
-            return
+            self.details.append(last := dict(detail))
+            detail = {}
         for key, value in detail.items():
-            if value:
-                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+            if value and key in ("text", "summary"):
+                extend(last, key, value)
+            elif value:
+                last[key] = value
 
     def _extend_call(self, piece: Event) -> None:
         function = piece.get("function") or {}
         call_id, name = str(piece.get("id") or ""), function.get("name") or ""
-        arguments = arguments_text(function.get("arguments"))
+        arguments = self.wrote(arguments_text(function.get("arguments")))
         call = self.latest.get(piece.get("index"))
         if call_id and not name:
             call = next((one for one in reversed(self.calls) if one.id == call_id), call)
@@ -158,22 +199,24 @@ class ChatReader(Reader):
             self.calls.append(call := PartialCall())
         self.latest[piece.get("index")] = self.latest[None] = call
         call.id, call.name = call.id or call_id, call.name or name
-        call.arguments = (
-            arguments if call.arguments == "{}" and arguments.strip() else call.arguments + arguments
-        )
+        if call.pieces == ["{}"] and arguments.strip():
+            call.pieces.clear()
+        call.pieces += [arguments] if arguments else []
         if piece.get("extra_content"):  # Gemini's thought signature
             call.extras["extra_content"] = piece["extra_content"]
 
     def content(self) -> tuple[str, list[PartialCall], Any]:
-        text = "".join(self.text)
-        if thinking := INLINE_THINKING.match(text):
-            self.extras["content"], text = text, text[thinking.end() :]
+        text, extras = "".join(self.text), joined(self.extras)
+        if self.details:
+            extras["reasoning_details"] = [joined(detail) for detail in self.details]
+        if text.lstrip().startswith("<think>") and "</think>" in text:
+            extras["content"] = text
         calls = [call for call in self.calls if call.name or call.arguments]
-        plain = not self.extras and not any(call.extras for call in calls)
+        plain = not extras and not any(call.extras for call in calls)
         return (
             text,
             calls,
-            None if plain else {"chat": {"message": self.extras, "calls": [c.extras for c in calls]}},
+            None if plain else {"chat": {"message": extras, "calls": [c.extras for c in calls]}},
         )
 
 
@@ -183,10 +226,10 @@ def _begins_another(call: PartialCall, call_id: str, name: str, arguments: str) 
         return False
     if name != call.name or (call_id and call.id and call_id != call.id):
         return True
-    if not call.arguments.rstrip().endswith("}") or (call_id and not arguments.strip()):
+    if not "".join(call.pieces[-3:]).rstrip().endswith("}") or (call_id and not arguments.strip()):
         return False
     try:
-        parse(call.arguments)
+        json.loads(call.arguments)
     except ValueError:
         return False
     return True

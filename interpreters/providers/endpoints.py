@@ -1,7 +1,7 @@
 """Every `llms:` entry of a session, behind one door. It makes one attempt per call; the kernel retries."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -11,12 +11,18 @@ from conjure.interpreters.providers.gate import Gate
 from conjure.interpreters.providers.local import Local
 from conjure.interpreters.providers.offline import Offline
 from conjure.interpreters.providers.remote import Remote
+from conjure.interpreters.providers.watch import OnProgress
+from conjure.interpreters.providers.wire_settings import not_taken
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.models import Fault, ModelInfo, Reply
 
 
 class Provider(Protocol):
-    async def complete(self, request: ModelRequest, on_delta: Callable[[str], None]) -> Reply | Fault: ...
+    async def complete(
+        self, request: ModelRequest, on_delta: Callable[[str], None], on_progress: OnProgress
+    ) -> Reply | Fault: ...
+
+    async def count(self, request: ModelRequest) -> int | None: ...
 
     async def aclose(self) -> None: ...
 
@@ -36,14 +42,27 @@ class Endpoints:
         """Waits out the backoff for this attempt (the first has none), a free place and any cool-down."""
         return self._gate(model.llm).enter(attempt)
 
-    async def complete(self, request: ModelRequest, on_delta: Callable[[str], None]) -> Reply | Fault:
+    async def complete(
+        self,
+        request: ModelRequest,
+        on_delta: Callable[[str], None],
+        on_progress: OnProgress = lambda usage: None,
+    ) -> Reply | Fault:
         """Raises only when cancelled, which closes the request."""
+        for setting, advice in not_taken(request.model, request.settings):
+            return Fault("setup", f"{request.model.id} does not take the setting {setting}. {advice}")
         try:
-            return await self._provider(request.model).complete(request, on_delta)
+            return await self._provider(request.model).complete(request, on_delta, on_progress)
         except ConjureError as error:
             return Fault("setup", str(error))
         except Exception as error:
             return Fault("rejected", f"The request could not be sent to llms.{request.model.llm}: {error!r}")
+
+    async def count(self, request: ModelRequest) -> int | None:
+        """The prompt's tokens, if its vendor will say."""
+        with suppress(ConjureError):
+            return await self._provider(request.model).count(request)
+        return None
 
     async def aclose(self) -> None:
         while self._providers:

@@ -8,8 +8,13 @@ from typing import Any
 
 from attrs import frozen
 
+from conjure.effects.request import ModelRequest
+from conjure.interpreters.config.model import LlmConfig
+from conjure.interpreters.providers.presets import key_variable
 from conjure.interpreters.providers.reading import repaired
-from conjure.kernel.models import Fault
+from conjure.interpreters.providers.tokens import SMALLEST_WINDOW
+from conjure.interpreters.providers.wire_settings import fields_for
+from conjure.kernel.models import Fault, Reply
 
 OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|prompt is too long|too many (input )?tokens"
@@ -17,9 +22,22 @@ OVERFLOW = re.compile(
     r"|maximum (prompt|model) length|request_too_large",
     re.I,
 )
-SPENT = re.compile(
-    r"insufficient[_ ](quota|balance|credits|funds)|credit balance|billing_|spend(ing)? limit", re.I
+WINDOW = re.compile(
+    r"(?:context[ _](?:length|window|size|limit)|(?:prompt|model) length|tokens allowed)"
+    r"(?: is| of)?(?: only)?[ (]+(\d[\d,]{2,10})|> (\d[\d,]{2,10})",
+    re.I,
 )
+SPENT = re.compile(
+    r"insufficient[_ ](quota|balance|credits|funds)|credit balance|billing_"
+    r"|(spend(ing)?|usage) limit",
+    re.I,
+)
+STALE_THINKING = re.compile(
+    r"bound to a different conversation|invalid `?(signature|data)`? in `?(redacted_)?thinking"
+    r"|invalid_encrypted_content|(corrupted|invalid) thought[ _]signature",
+    re.I,
+)
+POLICY = re.compile(r"\w*_policy\w*|content_filter|invalid_prompt")
 BAD_KEY = re.compile(r"api[ _]key[ _](not valid|invalid)|(invalid|valid|incorrect)[ _]api[ _]key", re.I)
 BAD_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such) model|not a valid model|decommissioned"
@@ -44,7 +62,7 @@ OPTIONAL_FIELDS = (
 )
 FRAME_STATUSES = {
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
+    "data_residency_mismatch": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
@@ -61,6 +79,7 @@ class Failure:
     status: int
     message: str
     code: str = ""
+    wait_s: float | None = None  # Gemini gives it in the body
 
     @classmethod
     def read(cls, status: int | None, error: Any) -> "Failure":
@@ -73,9 +92,41 @@ class Failure:
         message = str(
             fields.get("message") or fields.get("error") or fields.get("detail") or error or "no reason given"
         )
+        # OpenRouter's own message says only that a provider failed. Groq adds the call that it rejected.
+        for more in (_field(fields.get("metadata"), "raw"), fields.get("failed_generation")):
+            message += f": {str(more)[:600]}" if more else ""
         codes = [str(fields[key]) for key in ("code", "type") if fields.get(key)]
         implied = (int(code) if code.isdecimal() else FRAME_STATUSES.get(code) for code in codes)
-        return cls(status or next(filter(None, implied), 500), repaired(message[:20_000]), " ".join(codes))
+        details = fields.get("details")
+        delays = (str(_field(one, "retryDelay")) for one in (details if isinstance(details, list) else ()))
+        wait_s = next((float(one[:-1]) for one in delays if re.fullmatch(r"\d{1,9}(\.\d+)?s", one)), None)
+        status = status or next(filter(None, implied), 400 if "image" in "".join(codes) else 500)
+        return cls(status, repaired(message[:20_000]), " ".join(codes), wait_s)
+
+    def as_reply(self) -> Reply | None:
+        """Some errors are about what the model wrote, so the rule for answers applies, and not a retry."""
+        if "tool_use_failed" in self.code:
+            return Reply(stop="invalid", detail=f"Its tool call was rejected. {self.message[:900]}")
+        if (policy := POLICY.search(self.code)) and not OVERFLOW.search(self.message):
+            is_unread = self.status == 400  # refused at the door, which costs nothing
+            detail = f"{policy[0]}: {self.message[:500]}"
+            return Reply(stop="refusal", detail=detail, billed=0 if is_unread else None)
+        return None
+
+    def rejected_setting(self, request: ModelRequest) -> str | None:
+        """The user's own setting that this error names. It is never dropped to make a request pass."""
+        if self.status not in (400, 422):
+            return None
+        names = [*request.settings.keys() - {"extra_body"}, *fields_for(request)]
+        return next(
+            (name for name in sorted(names) if re.search(rf"\b{re.escape(name)}\b", self.message)), None
+        )
+
+    def most_output(self, asked: int) -> int | None:
+        """The largest cap that the server says it takes."""
+        numbers = [int(n) for n in re.findall(r"(?<![\w.-])\d{3,7}(?![\w-])", self.message.replace(",", ""))]
+        lower = [number for number in numbers if 512 <= number < asked]
+        return max(lower) if lower and self.status in (400, 422) and BAD_CAP.search(self.message) else None
 
     def unsupported_field(self, payload: bytes) -> str | None:
         if self.status not in (400, 422) or not UNSUPPORTED.search(self.message):
@@ -87,26 +138,41 @@ class Failure:
         return None
 
 
-def classify(failure: Failure, name: str, model: str, key_variable: str | None) -> Fault:
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def classify(failure: Failure, name: str, llm: LlmConfig, request: ModelRequest, size: int) -> Fault:
+    """`size` is that of the request, in bytes."""
+    model, variable = request.model.model, key_variable(llm)
     status, text, entry = failure.status, f"{failure.code} {failure.message}", f"llms.{name}"
     said = f"{entry} answered {status}: {' '.join(failure.message.split())[:500].rstrip('.')}."
     if status == 402 or SPENT.search(text):
-        return Fault("setup", f"{said} The account's quota is spent: add credit, or change {entry}.")
+        return Fault("quota", f"{said} The account's quota is spent: add credit, or change {entry}.")
+    if status == 413 and "rate_limit" in text:
+        advice = f"Lower {entry}.max_tokens ({request.max_tokens:,}), or move to a higher tier."
+        return Fault("setup", f"{said} The prompt and its cap pass what this tier allows a minute. {advice}")
+    if status == 400 and STALE_THINKING.search(text):
+        return Fault("stale_thinking", said)
     if status in (429, 529):
         return Fault(
             "rate_limit", f"{said} If this goes on, lower {entry}.max_concurrency or set {entry}.fallback."
         )
     if status == 413 or OVERFLOW.search(text):
-        return Fault("overflow", f"{said} Check {entry}.context_window.")
-    if status in (408, 409, 425) or status >= 500 or "tool_use_failed" in text:
+        stated = WINDOW.search(failure.message)
+        window = int((stated[1] or stated[2]).replace(",", "")) if stated else max(size // 5, SMALLEST_WINDOW)
+        return Fault("overflow", f"{said} Check {entry}.context_window.", window=window)
+    if status in (408, 409, 425) or status >= 500:
         return Fault("transient", said)
     if status in (401, 403) or BAD_KEY.search(text):
         where = (
-            f"Check the key in {key_variable}, or name another variable"
-            if key_variable
+            f"Check the key in {variable}, or name another variable"
+            if variable
             else "Name the key's variable"
         )
         return Fault("setup", f"{said} {where} in {entry}.api_key_env.")
+    if setting := failure.rejected_setting(request):
+        return Fault("setup", f"{said} Change the setting {setting}, under {entry} or the agent's settings.")
     if BAD_MODEL.search(text) or (status == 404 and model in text):
         return Fault(
             "setup",

@@ -18,6 +18,7 @@ from conjure.interpreters.processes import start_process, stop_process
 from conjure.interpreters.providers import local_server, presets
 from conjure.interpreters.providers.gate import Gate
 from conjure.interpreters.providers.remote import Remote
+from conjure.interpreters.providers.watch import OnProgress
 from conjure.kernel.errors import ConfigError, missing_extra
 from conjure.kernel.models import Fault, Reply
 
@@ -38,12 +39,17 @@ class Local:
         self._remote: Remote | None = None
         self._drain: asyncio.Task[None] | None = None
 
-    async def complete(self, request: ModelRequest, on_delta: Callable[[str], None]) -> Reply | Fault:
+    async def complete(
+        self, request: ModelRequest, on_delta: Callable[[str], None], on_progress: OnProgress
+    ) -> Reply | Fault:
         async with self._starting:
             if self._remote is None or (self._drain and self._drain.done()):  # a dead server is started again
                 await self.aclose()
                 self._remote = await self._start()
-        return await self._remote.complete(request, on_delta)
+        return await self._remote.complete(request, on_delta, on_progress)
+
+    async def count(self, request: ModelRequest) -> int | None:
+        return None
 
     async def aclose(self) -> None:
         remote, process, drain = self._remote, self._process, self._drain

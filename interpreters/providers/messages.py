@@ -13,18 +13,22 @@ from conjure.interpreters.providers.reading import (
     StreamError,
     arguments_text,
     count,
+    extend,
     filled,
+    joined,
     own_blocks,
 )
 from conjure.kernel.models import Stop, ToolUse, Usage
 
 CACHE = {"cache_control": {"type": "ephemeral"}}
 STOPS: dict[str, Stop] = {
+    "end_turn": "end",
+    "stop_sequence": "end",
+    "tool_use": "tools",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
     "pause_turn": "pause",
-    "schema_enforcement_failed": "invalid",
 }
 DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -45,7 +49,7 @@ def write(request: ModelRequest, avoid: Set[str]) -> dict[str, Any]:
             {
                 "name": alias(tool.name),
                 "description": tool.description,
-                "input_schema": parameters(tool.parameters),
+                "input_schema": parameters(tool, request.model),
             }
             for tool in request.tools
         ]
@@ -102,7 +106,7 @@ class MessagesReader(Reader):
     def __init__(self, on_delta: Callable[[str], None]) -> None:
         super().__init__(on_delta)
         self.blocks: list[dict[str, Any]] = []
-        self.arguments: dict[int, str] = {}  # by position in `blocks`
+        self.arguments: dict[int, list[str]] = {}  # by position in `blocks`
         self.positions: dict[Any, int] = {}  # by the server's index, which some servers reuse
         self.counts: dict[str, int] = {}
 
@@ -113,51 +117,73 @@ class MessagesReader(Reader):
             case "content_block_start":
                 self.positions[event.get("index")] = len(self.blocks)
                 self.blocks.append(event["content_block"])
+                self.thinking = event["content_block"].get("type") in ("thinking", "redacted_thinking")
                 self.show(event["content_block"].get("text") or "")
             case "message_start":
                 self.served_by = event["message"].get("model")
                 self._count(event["message"].get("usage"))
+                self.prompt = self._usage()
             case "message_delta":
-                self._end(event["delta"].get("stop_reason"), event.get("usage"))
+                self._end(event["delta"], event.get("usage"))
             case "message_stop":
                 self.over = True
             case "message":  # a server that does not stream
                 self.blocks, self.served_by = event["content"], event.get("model")
-                self._end(event.get("stop_reason"), event.get("usage"))
+                self._end(event, event.get("usage"))
             case "error":
                 raise StreamError(event.get("error"))
 
     def _extend(self, position: int, delta: Event) -> None:
         block = self.blocks[position]
         if field := DELTA_FIELDS.get(delta["type"]):
-            block[field] = (block.get(field) or "") + delta[field]
+            extend(block, field, delta[field])
             self.show(delta.get("text", ""))
+            self.wrote(delta.get("thinking", ""))
         elif delta["type"] == "input_json_delta":
-            self.arguments[position] = self.arguments.get(position, "") + delta["partial_json"]
+            self.arguments.setdefault(position, []).append(self.wrote(delta["partial_json"]))
         elif delta["type"] == "citations_delta":
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
 
     def _count(self, usage: Event | None) -> None:
-        self.counts |= {field: n for field in USAGE_FIELDS if (n := count((usage or {}).get(field)))}
+        counts = {field: count(n) for field in USAGE_FIELDS if (n := (usage or {}).get(field)) is not None}
+        # Some servers send zeros for what they do not count again.
+        self.counts |= (
+            counts if counts.get("input_tokens") else {field: n for field, n in counts.items() if n}
+        )
 
-    def _end(self, reason: str | None, usage: Event | None) -> None:
-        self.stop = STOPS.get(reason, "end") if reason else self.stop
+    def _usage(self) -> Usage | None:
+        return Usage(*(self.counts.get(field, 0) for field in USAGE_FIELDS)) if self.counts else None
+
+    def _end(self, ending: Event, usage: Event | None) -> None:
+        if reason := ending.get("stop_reason"):
+            self.finish(reason, STOPS)
+        if self.stop == "refusal":
+            details = ending.get("stop_details") or {}
+            category, explanation = details.get("category"), details.get("explanation")
+            self.detail = " ".join(filter(None, (category and f"Category: {category}.", explanation)))
+            # The vendor's advice is another model, except here, where it is to change the prompt.
+            self.stop = "refusal" if category == "reasoning_extraction" else "declined"
         self._count(usage)
-        if usage and self.counts:  # the opening count alone says nothing of the output
-            self.usage = Usage(*(self.counts.get(field, 0) for field in USAGE_FIELDS))
+        if usage:  # the opening count alone says nothing of the output
+            self.usage = self._usage()
 
     def content(self) -> tuple[str, list[PartialCall], Any]:
-        text = "".join(block["text"] for block in self.blocks if block["type"] == "text")
+        blocks = [joined(block) for block in self.blocks]
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
         calls = [
             PartialCall(
                 block.get("id") or "",
                 block["name"],
-                self.arguments.get(n) or arguments_text(block.get("input") or None),
+                ["".join(self.arguments.get(n, ())) or arguments_text(block.get("input") or None)],
             )
-            for n, block in enumerate(self.blocks)
+            for n, block in enumerate(blocks)
             if block["type"] == "tool_use"
         ]
-        # Thinking that the cap cut short has no signature, and would be rejected if sent back.
-        blocks = [block for block in self.blocks if block["type"] != "thinking" or block.get("signature")]
-        plain = all(block["type"] in ("text", "tool_use") for block in blocks)
-        return text, calls, None if plain else {"anthropic": blocks}
+        kept = [
+            block | {"input": {}} if block["type"] == "tool_use" else block  # the call itself has its input
+            for block in blocks
+            # Thinking that the cap cut short has no signature, and would be rejected if sent back.
+            if block["type"] != "thinking" or block.get("signature")
+        ]
+        plain = all(block["type"] in ("text", "tool_use") for block in kept)
+        return text, calls, None if plain else {"anthropic": kept}

@@ -8,6 +8,7 @@ from typing import Any
 
 from conjure.effects.request import AssistantMessage, ModelRequest, UserMessage
 from conjure.interpreters.providers.instances import instance
+from conjure.interpreters.providers.watch import OnProgress
 from conjure.kernel.models import Reply, ToolUse, Usage
 
 LABEL = "[offline stand-in, not a model]"
@@ -18,11 +19,16 @@ AGENTS_MAIL = re.compile(r"\[[^\n]* from [^\n]* to you, [^\n]*\]\n")  # the user
 
 
 class Offline:
-    async def complete(self, request: ModelRequest, on_delta: Callable[[str], None]) -> Reply:
+    async def complete(
+        self, request: ModelRequest, on_delta: Callable[[str], None], on_progress: OnProgress
+    ) -> Reply:
         reply = answer(request)
         if reply.text:
             on_delta(reply.text)
         return reply
+
+    async def count(self, request: ModelRequest) -> int | None:
+        return None
 
     async def aclose(self) -> None:
         pass
@@ -62,10 +68,10 @@ def _org_moves(request: ModelRequest, mail: str) -> list[Move]:
     listed = re.search(r"(?m)^Your reports.*?: (\[.*\])$", request.system) if "Delegate" in held else None
     reports = json.loads(listed[1]) if listed else []
     if reports and mail == tasks[-1]:
-        return [("Delegate", {"to": role, "task": task, "reasoning": why}) for role in reports]
+        return [("Delegate", {"to": role, "task": task, "why": why}) for role in reports]
     if len(re.findall(r"(?m)^\[output ", "\n".join(heard))) < len(reports):
         return []
-    return [("Submit", {"content": f"{LABEL} I was asked: {task}", "reasoning": why})]
+    return [("Submit", {"content": f"{LABEL} I was asked: {task}", "why": why})]
 
 
 def _moves(request: ModelRequest, mail: str) -> list[Move]:

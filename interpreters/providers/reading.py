@@ -1,8 +1,11 @@
 """What the three wire formats share when a stream of events becomes a `Reply`."""
 
 import json
+import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -10,11 +13,13 @@ from attrs import Factory, define
 
 from conjure.effects.request import AssistantMessage, ModelRequest
 from conjure.interpreters.providers.legal import alias
-from conjure.kernel.models import Reply, Stop, ToolUse, Usage
+from conjure.interpreters.providers.plain_text import HOW_TO_CALL, without_reasoning, written_calls
+from conjure.kernel.json_text import Inexact, conform, exact_float, exact_json
+from conjure.kernel.models import NANO, Reply, Stop, ToolUse, Usage
 from conjure.kernel.values import repair
 
 BLANK = "(empty)"  # vendors reject a message or result with no content
-MAX_ARGUMENT_DEPTH = 128
+_LONG_NUMBER = re.compile(rb"[:,\[]\s*-?(?:[\d.]{17}|[\d.]+[eE]-\d{3})")  # orjson would round it
 Event = dict[str, Any]
 
 
@@ -25,12 +30,31 @@ class StreamError(Exception):
         self.error = error
 
 
+class Pieces(list[str]):
+    """A text that is still coming. To join it at each delta would be quadratic."""
+
+
+def extend(block: dict[str, Any], key: str, piece: str) -> None:
+    if not isinstance(block.get(key), Pieces):
+        block[key] = Pieces([block.get(key) or ""])
+    block[key].append(piece)
+
+
+def joined(block: dict[str, Any]) -> dict[str, Any]:
+    return {key: "".join(value) if isinstance(value, Pieces) else value for key, value in block.items()}
+
+
 @define
 class PartialCall:
     id: str = ""
     name: str = ""
-    arguments: str = ""
+    pieces: list[str] = Factory(list)  # of its arguments
     extras: dict[str, Any] = Factory(dict)
+
+    @property
+    def arguments(self) -> str:
+        self.pieces[:] = ["".join(self.pieces)]
+        return self.pieces[0]
 
 
 class Reader(ABC):
@@ -42,6 +66,13 @@ class Reader(ABC):
         self.over = False  # nothing more will come
         self.usage: Usage | None = None
         self.served_by: str | None = None
+        self.detail = ""  # why it is refused or invalid
+        self.billed: int | None = None
+        self.came_whole = False  # in one body, which cannot have lost its end
+        # What a call that is cut off is charged by:
+        self.prompt: Usage | None = None
+        self.thinking = False  # the model is thinking now, whether or not that is streamed
+        self.chars = self.size = self.thought_size = 0
 
     @abstractmethod
     def feed(self, event: Event) -> None: ...
@@ -50,26 +81,87 @@ class Reader(ABC):
     def content(self) -> tuple[str, list[PartialCall], Any]:
         """The text, the tool calls, and the provider's own blocks if they hold more than that."""
 
+    def wrote(self, text: str) -> str:
+        """Counts a piece of output of any kind."""
+        size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+        self.chars += len(text)
+        self.size += size
+        self.thought_size += size * self.thinking
+        return text
+
     def show(self, text: str) -> None:
         if text:
-            self.on_delta(repair(text))
+            self.on_delta(repair(self.wrote(text)))
+
+    def finish(self, reason: str, stops: Mapping[str, Stop]) -> None:
+        """A reason that is not known to mean a whole reply does not."""
+        self.stop, self.thinking = stops.get(reason.lower(), "invalid"), False
+        if self.stop in ("invalid", "refusal"):
+            self.detail = f"The server ended it with '{reason}'."
+
+    def count_usage(self, usage: Any) -> None:
+        """In OpenAI's form."""
+        self.usage = openai_usage(usage) or self.usage
+        if isinstance(usage, dict) and isinstance(usage.get("cost"), int | float):  # OpenRouter's bill
+            own_key = usage.get("is_byok") and (usage.get("cost_details") or {}).get(
+                "upstream_inference_cost"
+            )
+            usd = usage["cost"] + (own_key or 0)
+            self.billed = round(usd * NANO) if 0 <= usd < 1e6 else None
 
     def reply(self, request: ModelRequest) -> Reply:
         text, calls, raw = self.content()
-        stop = self.stop or "end"
+        text, stop = without_reasoning(text), self.stop or self._unstated_stop(request)
+        detail = self.detail
+        if (
+            stop in ("end", "tools")
+            and not calls
+            and request.tools
+            and '"' in text
+            and not _fits(text, request)
+        ):
+            if (found := written_calls(text, [alias(tool.name) for tool in request.tools])) is None:
+                stop, detail = "invalid", HOW_TO_CALL
+            elif found[1]:
+                text, calls = found[0], [PartialCall("", name, [args]) for name, args in found[1]]
         if stop in ("end", "tools"):  # servers often give the wrong one of these two
             stop = "tools" if calls else "end"
         uses = _tool_uses(calls, stop, request) if calls else ()
         served_by = repaired(self.served_by) if isinstance(self.served_by, str) else None
-        return Reply(repaired(text), uses, stop, self.usage, repaired(raw), served_by)
+        return Reply(
+            repaired(text), uses, stop, self.usage, repaired(raw), served_by, repair(detail), self.billed
+        )
+
+    def _unstated_stop(self, request: ModelRequest) -> Stop:
+        """Snowflake gives no reason. But a stream that ends with its usage has ended as its server meant."""
+        if self.usage and self.usage.output >= request.max_tokens:
+            return "length"
+        if self.usage or self.came_whole:
+            return "end"
+        self.detail = "The server did not say that it was complete."
+        return "invalid"
 
 
-def parse(data: bytes | str) -> Any:
+def _fits(text: str, request: ModelRequest) -> bool:
+    schema = request.output_schema or {}
+    return bool(schema.get("required")) and conform(text, schema)[1] is None
+
+
+def parse(data: bytes) -> Any:
+    """A number that cannot be held exactly becomes NaN, which no tool call may hold."""
+    if not _LONG_NUMBER.search(data):
+        with suppress(
+            orjson.JSONDecodeError
+        ):  # it refuses half a surrogate pair, which a delta may well end in
+            return orjson.loads(data)
+    return json.loads(data.decode(errors="replace"), parse_constant=_refuse, parse_float=_float_or_nan)
+
+
+def _float_or_nan(written: str) -> float:
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:  # it refuses half a surrogate pair, which a delta may well end in
-        text = data.decode(errors="replace") if isinstance(data, bytes) else data
-        return json.loads(text, parse_constant=_refuse, parse_float=orjson.loads, parse_int=orjson.loads)
+        return exact_float(written)
+    except Inexact:
+        return math.nan
 
 
 def _refuse(constant: str) -> None:
@@ -103,7 +195,10 @@ def openai_usage(usage: Any) -> Usage | None:
         return None
     prompt = count(usage.get("prompt_tokens", usage.get("input_tokens")))
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    read = min(prompt, count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")))
+    cached = (
+        details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("num_cached_tokens")
+    )
+    read = min(prompt, count(cached))
     written = min(prompt - read, count(details.get("cache_write_tokens")))
     output = count(usage.get("completion_tokens", usage.get("output_tokens")))
     output = max(output, count(usage.get("total_tokens")) - prompt)  # Gemini shows thinking only in the total
@@ -121,8 +216,6 @@ def _tool_uses(calls: list[PartialCall], stop: Stop, request: ModelRequest) -> t
             call_id, clashes = f"call_{len(steps)}_{index}_{clashes}", clashes + 1
         taken.add(call_id)
         args, problem = _arguments(call.arguments, cut=stop == "length" and call is calls[-1])
-        if stop in ("invalid", "refusal"):
-            problem = "The provider withdrew this reply, so the call was not run."
         uses.append(ToolUse(call_id, names.get(call.name) or repaired(call.name) or "unnamed", args, problem))
     return tuple(uses)
 
@@ -131,10 +224,13 @@ def _arguments(text: str, *, cut: bool) -> tuple[dict[str, Any], str | None]:
     if not cut and text.strip() in ("", "null"):
         return {}, None
     try:
-        args = parse(text)
+        # Halves of a pair may have come in separate deltas.
+        args = exact_json(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
         if isinstance(args, str):  # encoded twice
-            args = parse(args)
-    except (ValueError, RecursionError):
+            args = exact_json(args)
+    except Inexact as error:
+        return {}, f"The call was not run, since its arguments would have been changed: {repair(str(error))}."
+    except ValueError:
         if cut:
             return (
                 {},
@@ -143,18 +239,7 @@ def _arguments(text: str, *, cut: bool) -> tuple[dict[str, Any], str | None]:
         return {}, f"The arguments are not valid JSON, so the call was not run: {repaired(text[:200])}"
     if not isinstance(args, dict):
         return {}, "The arguments must be a JSON object, so the call was not run."
-    if _too_deep(args):
-        return {}, "The arguments are nested too deeply, so the call was not run."
-    return repaired(args), None
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_ARGUMENT_DEPTH):
-        inner = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
-        if not (level := [item for item in inner if isinstance(item, dict | list)]):
-            return False
-    return True
+    return args, None
 
 
 def own_blocks(message: AssistantMessage, wire: str) -> Any:

@@ -2,30 +2,25 @@
 
 import asyncio
 import re
-import ssl
 from collections.abc import Callable, Mapping, Set
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 from attrs import evolve, frozen
 
 from conjure.effects.request import ModelRequest
 from conjure.interpreters.config.model import LlmConfig
-from conjure.interpreters.providers import chat, messages, presets, responses, sse
+from conjure.interpreters.providers import chat, messages, presets, responses, sse, tokens, wire_settings
+from conjure.interpreters.providers.clients import open_client
+from conjure.interpreters.providers.families import is_gemini
 from conjure.interpreters.providers.faults import Failure, classify, retry_after
 from conjure.interpreters.providers.gate import Gate
 from conjure.interpreters.providers.reading import Reader, StreamError, parse, repaired
-from conjure.kernel.errors import ConfigError
+from conjure.interpreters.providers.watch import OnProgress, Overrun, Watch
 from conjure.kernel.models import Fault, Reply
 
-if TYPE_CHECKING:
-    import anthropic
-    import openai
-
-    Client = anthropic.AsyncAnthropic | openai.AsyncOpenAI
-
-CONNECT_TIMEOUT_S = 5.0
 SILENCE_TIMEOUT_S = 300.0
+COUNT_TIMEOUT_S = 20.0
 LINGER_S = 1.0  # reading to the end lets the connection be reused, but the end may never come
 MAX_RETRY_AFTER_S = 300.0
 
@@ -35,175 +30,234 @@ class Wire:
     path: str
     write: Callable[[ModelRequest, Set[str]], dict[str, Any]]
     reader: Callable[[Callable[[str], None]], Reader]
+    count_path: str | None = None
+    counted: tuple[str, ...] = ()  # the fields that the counter takes
 
 
-CHAT = Wire("/chat/completions", chat.write, chat.ChatReader)
 WIRES = {
-    "anthropic": Wire("/v1/messages", messages.write, messages.MessagesReader),
-    "openai": Wire("/responses", responses.write, responses.ResponsesReader),
+    "chat": Wire("/chat/completions", chat.write, chat.ChatReader),
+    "messages": Wire(
+        *("/v1/messages", messages.write, messages.MessagesReader, "/v1/messages/count_tokens"),
+        counted=("model", "system", "tools", "messages", "thinking", "output_config"),
+    ),
+    "responses": Wire(
+        *("/responses", responses.write, responses.ResponsesReader, "/responses/input_tokens"),
+        counted=("model", "instructions", "tools", "input", "reasoning", "text"),
+    ),
 }
+
+
+@frozen
+class Lessons:
+    """What an endpoint has shown of itself."""
+
+    reached: bool = False
+    avoid: frozenset[str] = frozenset()  # optional fields that it has refused
+    caps: frozenset[tuple[str, int]] = frozenset()  # the most output that it allows, by model
+
+    def __or__(self, other: "Lessons") -> "Lessons":
+        return Lessons(self.reached or other.reached, self.avoid | other.avoid, self.caps | other.caps)
 
 
 class Remote:
     def __init__(self, name: str, llm: LlmConfig, env: Mapping[str, str], gate: Gate) -> None:
         self.name, self.llm, self.env, self.gate = name, llm, env, gate
-        self.wire = WIRES.get(llm.provider, CHAT)
-        self._client: Client | None = None
+        self.lessons = Lessons()
+        self._clients: dict[str, Any] = {}  # a cloud's models may each need their own
         self._opening = asyncio.Lock()
-        self._reached = False
-        self._avoid: set[str] = set()  # optional fields that this server has refused
 
-    async def complete(self, request: ModelRequest, on_delta: Callable[[str], None]) -> Reply | Fault:
-        if self._client is None:
-            async with self._opening:  # the import takes seconds, so it runs off the loop
-                self._client = self._client or await asyncio.to_thread(self._open)
-        body = self.wire.write(request, self._avoid)
+    async def complete(
+        self, request: ModelRequest, on_delta: Callable[[str], None], on_progress: OnProgress
+    ) -> Reply | Fault:
+        client, wire = await self._client(request), self._wire(request)
+        if caps := [cap for model, cap in self.lessons.caps if model == request.model.model]:
+            request = evolve(request, max_tokens=min(request.max_tokens, *caps))
+        payload = self._payload(request)
+        reader, decoder = wire.reader(on_delta), sse.Decoder()
+        reader.thinking = is_gemini(request.model.model)  # it thinks before it sends anything
+        watch = Watch(reader, request.max_tokens, self.llm.timeout_s or SILENCE_TIMEOUT_S, on_progress)
         try:
-            payload = orjson.dumps(body)
-        except orjson.JSONEncodeError:
-            payload = orjson.dumps(repaired(body))
-        reader, decoder = self.wire.reader(on_delta), sse.Decoder()
-        try:
-            await self._stream(self._client, payload, reader, decoder)
-            if reader.stop is None and not (reader.over and decoder.events > 1):
+            try:
+                await self._stream(client, wire, payload, watch, decoder)
+            except Exception as error:
+                if reader.stop is None or isinstance(error, ValueError | StreamError):
+                    raise  # otherwise only the tail was lost
+            if reader.stop is None and not (reader.over and decoder.events != 1):
                 raise ConnectionError("the stream ended early")
-        except StreamError as error:
-            fault = self._refused(Failure.read(None, error.error), {}, request, payload)
-            return evolve(fault, billable=decoder.events > 1)
+            return self._unless_dropped(request, reader.reply(request), len(payload))
         except Exception as error:
-            if reader.stop is None or isinstance(error, ValueError):  # otherwise only the tail was lost
-                return self._broken(error, request, payload)
+            if decoder.events:
+                watch.report()
+            return self._failed(error, request, payload, watch, began=decoder.events > 1)
+        finally:
+            watch.close()
+
+    async def count(self, request: ModelRequest) -> int | None:
+        """The vendor's own count of a prompt, which is free. None if it has none to give."""
+        import httpx2
+
+        if (wire := self._wire(request)).count_path is None:
+            return None
+        body = {
+            key: value for key, value in orjson.loads(self._payload(request)).items() if key in wire.counted
+        }
         try:
-            return reader.reply(request)
-        except Exception as error:
-            return self._broken(error, request, payload)
+            async with asyncio.timeout(COUNT_TIMEOUT_S):
+                client = await self._client(request)
+                answer = (await client.post(wire.count_path, cast_to=httpx2.Response, body=body)).json()
+            counted = int(answer.get("input_tokens") or answer["inputTokens"])
+        except Exception:  # whatever is wrong, the call itself will say so
+            return None
+        return counted + counted // 50 if counted > 0 else None  # vendors call it a close estimate
 
     async def aclose(self) -> None:
-        if client := self._client:
-            self._client = None
-            await client.close()
+        while self._clients:
+            await self._clients.popitem()[1].close()
 
-    def _open(self) -> "Client":
+    def _wire(self, request: ModelRequest) -> Wire:
+        return WIRES[presets.wire_of(self.llm.provider, request.model.model)]
+
+    async def _client(self, request: ModelRequest) -> Any:
+        key = request.model.model if self.llm.provider in presets.CLOUDS else ""
+        if key not in self._clients:
+            async with self._opening:  # the import takes seconds, so it runs off the loop
+                if key not in self._clients:
+                    self._clients[key] = await asyncio.to_thread(
+                        open_client, self.name, self.llm, self.env, key
+                    )
+        return self._clients[key]
+
+    def _payload(self, request: ModelRequest) -> bytes:
+        body = self._wire(request).write(request, self.lessons.avoid)
+        body = wire_settings.merged(body, wire_settings.fields_for(request))
+        try:
+            return orjson.dumps(body)
+        except orjson.JSONEncodeError:
+            return orjson.dumps(repaired(body))
+
+    async def _stream(
+        self, client: Any, wire: Wire, payload: bytes, watch: Watch, decoder: sse.Decoder
+    ) -> None:
         import httpx2
 
-        if problem := presets.missing_key(self.name, self.llm, self.env):
-            raise ConfigError(problem)
-        url = presets.base_url(self.llm, self.env)
-        if not re.match(r"https?://[^/]", url):
-            raise ConfigError(
-                f"llms.{self.name}.base_url must be an address such as http://127.0.0.1:8000/v1."
-            )
-        key, headers = presets.api_key(self.llm, self.env) or "none", presets.headers(self.llm, self.env)
-        if not all(text.isascii() and text.isprintable() for text in (key, *headers, *headers.values())):
-            raise ConfigError(
-                f"The key or llms.{self.name}.headers holds a character that HTTP cannot carry. "
-                f"Check {presets.key_variable(self.llm) or 'them'} for a line break or a curly quote."
-            )
-        options: dict[str, Any] = {
-            "base_url": url,
-            "api_key": key,
-            "default_headers": headers,
-            "max_retries": 0,
-        }
-        options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S)
-        if url.startswith("http:") and presets.is_loopback(url):
-            # No proxy, and no certificates to load: this context trusts nobody.
-            options["http_client"] = httpx2.AsyncClient(
-                trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=httpx2.Limits()
-            )
-        if self.llm.provider == "anthropic":
-            import anthropic
-
-            return anthropic.AsyncAnthropic(**options)
-        import openai
-
-        client = openai.AsyncOpenAI(**options)
-        if self.llm.provider != "openai":  # read from the environment, and no other vendor's business
-            client.organization = client.project = None
-        return client
-
-    async def _stream(self, client: "Client", payload: bytes, reader: Reader, decoder: sse.Decoder) -> None:
-        import httpx2
-
-        silence_s, clock = self.llm.timeout_s or SILENCE_TIMEOUT_S, asyncio.get_running_loop().time
-        async with asyncio.timeout(silence_s) as deadline:
-            response: Any = await client.post(
-                self.wire.path, cast_to=httpx2.Response, content=payload, stream=True
-            )
-            self._reached = True
+        reader = watch.reader
+        # The clouds' clients move the model from the body into the address.
+        sent = (
+            {"body": orjson.loads(payload)} if self.llm.provider in presets.CLOUDS else {"content": payload}
+        )
+        async with asyncio.timeout_at(watch.deadline) as deadline:
+            response = await client.post(wire.path, cast_to=httpx2.Response, stream=True, **sent)
+            self._learn_reached()
             try:
                 async for chunk in response.aiter_bytes():
-                    before = decoder.events
+                    was_over = reader.over
                     _feed(reader, decoder, chunk)
-                    if reader.over and response.headers.get("server") == "llama.cpp":
+                    if not reader.over:
+                        watch.heard()
+                        deadline.reschedule(watch.deadline)
+                    elif response.headers.get("server") == "llama.cpp":
                         break  # it drops a connection after a stream without saying so: do not reuse it
-                    if decoder.events > before:  # a keep-alive is not progress
-                        deadline.reschedule(clock() + (LINGER_S if reader.over else silence_s))
+                    elif not was_over:
+                        deadline.reschedule(asyncio.get_running_loop().time() + LINGER_S)
             finally:
                 await response.aclose()
         _feed(reader, decoder, b"\n")
         if decoder.other and not decoder.events:
-            self._read_whole_body(reader, bytes(decoder.other))
+            _read_whole_body(reader, bytes(decoder.other))
 
-    def _read_whole_body(self, reader: Reader, body: bytes) -> None:
-        try:
-            whole = parse(body)
-        except ValueError:
-            whole = None
-        if not isinstance(whole, dict):
-            raise StreamError(
-                {"code": 200, "message": f"not a model's reply: {body[:80].decode(errors='replace')}"}
-            )
-        if whole.get("error"):
-            raise StreamError(whole["error"])
-        reader.feed(whole)
+    def _learn_reached(self) -> None:
+        if not self.lessons.reached:
+            self.lessons |= Lessons(reached=True)
 
-    def _broken(self, error: Exception, request: ModelRequest, payload: bytes) -> Fault:
+    def _unless_dropped(self, request: ModelRequest, reply: Reply, size: int) -> Reply | Fault:
+        """Some servers drop what does not fit, and answer from the rest without a word."""
+        if self.llm.provider not in presets.MAY_DROP_INPUT or not reply.usage:
+            return reply
+        if (window := tokens.window_if_dropped(request, reply.usage, size)) is None:
+            return reply
+        remedy = (
+            "Raise OLLAMA_CONTEXT_LENGTH on the server"
+            if self.llm.provider == "ollama"
+            else "Raise its limit"
+        )
+        message = (
+            f"llms.{self.name} dropped part of the prompt: it read only {reply.usage.prompt:,} tokens. "
+            f"{remedy}, and set llms.{self.name}.context_window to match."
+        )
+        return Fault("overflow", message, billable=True, window=window, usage=reply.usage)
+
+    def _failed(
+        self, error: Exception, request: ModelRequest, payload: bytes, watch: Watch, *, began: bool
+    ) -> Reply | Fault:
         import httpx2
 
-        entry, cause = f"llms.{self.name}", error.__cause__ or error
+        entry, cause, usage = f"llms.{self.name}", error.__cause__ or error, watch.reader.usage
+        if isinstance(error, StreamError):
+            outcome = self._refused(Failure.read(None, error.error), {}, request, payload)
+            if isinstance(outcome, Fault):
+                return evolve(outcome, usage=usage, billable=began)
+            return evolve(outcome, usage=usage, billed=None if began else outcome.billed)
         if isinstance(response := getattr(error, "response", None), httpx2.Response):
-            self._reached = True
+            self._learn_reached()
             failure = Failure.read(response.status_code, getattr(error, "body", None))
             return self._refused(failure, response.headers, request, payload)
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            address = re.sub(r"//[^/]*@", "//", presets.base_url(self.llm, self.env)).partition("?")[0]
+            url = presets.base_url(self.llm, self.env) or self.llm.provider
             message = (
-                f"Cannot connect to {address} ({str(cause) or 'timed out'}). "
-                f"Start that server, or change {entry}.base_url."
+                f"Cannot connect to {re.sub(r'//[^/]*@', '//', url).partition('?')[0]} "
+                f"({str(cause) or 'timed out'}). Start that server, or change {entry}.base_url."
             )
-            if self._reached:
+            if self.lessons.reached:
                 self.gate.failed()
                 return Fault("transient", message)
-            self.gate.failed(0)  # it has never answered, so waiting will not help; a fallback might
-            return Fault("transient" if request.model.fallback else "setup", message)
+            return self._not_worth_waiting(request, Fault("transient", message))  # it has never answered
+        if isinstance(error, Overrun):
+            message = f"{entry} wrote far past max_tokens ({request.max_tokens:,}), so the call was closed."
+            return Fault("setup", f"{message} Mend the server, or raise {entry}.max_tokens.", billable=True)
+        if isinstance(error, TimeoutError) and not watch.fell_silent:
+            message = f"{entry} did not finish its reply in {watch.allowed_s:.0f} s. Raise {entry}.timeout_s."
+            return self._not_worth_waiting(request, Fault("transient", message, billable=True))
+        is_unsent = not (self.lessons.reached or hasattr(error, "request") or isinstance(error, TimeoutError))
+        if self.llm.provider in presets.CLOUDS and is_unsent:  # each cloud's library has its own errors
+            return Fault("setup", f"{entry} could not sign in: {self._masked(str(error))[:300]}")
         self.gate.failed()
         if isinstance(error, TimeoutError):
-            seconds = self.llm.timeout_s or SILENCE_TIMEOUT_S
-            return Fault(
-                "transient", f"{entry} sent nothing for {seconds:g} s ({entry}.timeout_s).", billable=True
-            )
+            message = f"{entry} sent nothing for {watch.silence_s:g} s ({entry}.timeout_s)."
+            return Fault("transient", message, billable=True)
         reason = self._masked(str(cause) or type(cause).__name__)[:200]
         return Fault("transient", f"The reply from {entry} broke off: {reason}", billable=True)
 
+    def _not_worth_waiting(self, request: ModelRequest, fault: Fault) -> Fault:
+        """Only a fallback might help."""
+        self.gate.failed(0)
+        return fault if request.model.fallback else evolve(fault, kind="setup")
+
     def _refused(
         self, failure: Failure, headers: Mapping[str, str], request: ModelRequest, payload: bytes
-    ) -> Fault:
-        failure = evolve(failure, message=self._masked(failure.message))
-        if field := failure.unsupported_field(payload):
-            self._avoid.add(field)
-            self.gate.failed(0)
-            return Fault("transient", f"llms.{self.name} does not take `{field}`, so it is no longer sent.")
-        fault = classify(failure, self.name, request.model.model, presets.key_variable(self.llm))
+    ) -> Reply | Fault:
+        failure, entry = evolve(failure, message=self._masked(failure.message)), f"llms.{self.name}"
+        if reply := failure.as_reply():
+            return reply
+        fault = classify(failure, self.name, self.llm, request, len(payload))
+        if fault.kind in ("rejected", "setup") and not failure.rejected_setting(request):
+            if field := failure.unsupported_field(payload):
+                return self._retry_with(Lessons(avoid=frozenset([field])), f"{entry} does not take `{field}`")
+            if not self.llm.max_tokens and (cap := failure.most_output(request.max_tokens)):
+                lesson = Lessons(caps=frozenset([(request.model.model, cap)]))
+                return self._retry_with(lesson, f"{entry} does not take max_tokens above {cap:,}")
         if fault.kind not in ("transient", "rate_limit"):
             return fault
         wait_s = retry_after(headers)
-        if wait_s and wait_s > MAX_RETRY_AFTER_S:
-            self.gate.failed(0)
+        if (wait_s := failure.wait_s if wait_s is None else wait_s) and wait_s > MAX_RETRY_AFTER_S:
             message = f"{fault.message} It asks for a wait of {wait_s:.0f} s: resume after that."
-            return Fault(fault.kind if request.model.fallback else "setup", message)
+            return self._not_worth_waiting(request, evolve(fault, message=message))
         self.gate.failed(wait_s, overloaded=fault.kind == "rate_limit")
         return fault
+
+    def _retry_with(self, lesson: Lessons, what: str) -> Fault:
+        self.lessons |= lesson
+        self.gate.failed(0)
+        return Fault("transient", f"{what}, so it is no longer sent.")
 
     def _masked(self, text: str) -> str:
         """The log masks secrets too, but would not know one that our excerpt had cut short."""
@@ -220,3 +274,18 @@ def _feed(reader: Reader, decoder: sse.Decoder, chunk: bytes) -> None:
             reader.over = True
         else:
             reader.feed(event)
+
+
+def _read_whole_body(reader: Reader, body: bytes) -> None:
+    try:
+        whole = parse(body)
+    except ValueError:
+        whole = None
+    if not isinstance(whole, dict) or not whole.keys() & {"choices", "content", "output", "error"}:
+        raise StreamError(
+            {"code": 200, "message": f"not a model's reply: {body[:80].decode(errors='replace')}"}
+        )
+    if whole.get("error"):
+        raise StreamError(whole["error"])
+    reader.feed(whole)
+    reader.over = reader.came_whole = True

@@ -15,12 +15,20 @@ from conjure.interpreters.providers.reading import (
     StreamError,
     arguments_text,
     filled,
-    openai_usage,
     own_blocks,
 )
-from conjure.kernel.models import ToolUse
+from conjure.kernel.models import Stop, ToolUse
 
 MIN_OUTPUT_TOKENS = 16
+UNSHOWN_DELTAS = {
+    f"response.{part}.delta"
+    for part in ("function_call_arguments", "reasoning_text", "reasoning_summary_text")
+}
+STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("completed", "complete"), "end"),
+    **dict.fromkeys(("incomplete", "max_output_tokens", "max_tokens", "length"), "length"),
+    "content_filter": "refusal",
+}
 
 
 def write(request: ModelRequest, avoid: Set[str]) -> dict[str, Any]:
@@ -36,7 +44,7 @@ def write(request: ModelRequest, avoid: Set[str]) -> dict[str, Any]:
                 "type": "function",
                 "name": alias(tool.name),
                 "description": tool.description,
-                "parameters": parameters(tool.parameters),
+                "parameters": parameters(tool, request.model),
                 "strict": False,
             }
             for tool in request.tools
@@ -90,30 +98,30 @@ class ResponsesReader(Reader):
         match event.get("type") or event.get("object"):
             case "response.output_text.delta" | "response.refusal.delta":
                 self.show(event["delta"])
+            case str(kind) if kind in UNSHOWN_DELTAS:
+                self.wrote(event["delta"])
+            case "response.output_item.added":
+                self.thinking = event["item"].get("type") == "reasoning"
             case "response.output_item.done":
                 self.items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._end(event["response"])
+                self._end({"status": event["type"].removeprefix("response.")} | event["response"])
             case "response":  # a server that does not stream
                 self._end(event)
             case "error":
                 raise StreamError(event.get("error") or event)
 
     def _end(self, response: Event) -> None:
+        self.count_usage(response.get("usage"))
         if response.get("status") == "failed" or response.get("error"):
             raise StreamError(response.get("error"))
         if len(response.get("output") or ()) > len(self.items):
             self.items = response["output"]
         reason = (response.get("incomplete_details") or {}).get("reason")
-        if reason == "content_filter" or any(part["type"] == "refusal" for part in self._parts()):
+        self.finish(str(reason or response.get("status") or "completed"), STOPS)
+        if any(part["type"] == "refusal" for part in self._parts()):
             self.stop = "refusal"
-        else:
-            self.stop = "length" if response.get("status") == "incomplete" else "end"
-        self.usage, self.served_by, self.over = (
-            openai_usage(response.get("usage")),
-            response.get("model"),
-            True,
-        )
+        self.served_by, self.over = response.get("model"), True
 
     def _parts(self) -> list[Event]:
         return [part for item in self.items if item["type"] == "message" for part in item["content"]]
@@ -121,7 +129,7 @@ class ResponsesReader(Reader):
     def content(self) -> tuple[str, list[PartialCall], Any]:
         text = "".join(part.get("text") or part.get("refusal") or "" for part in self._parts())
         calls = [
-            PartialCall(item.get("call_id") or "", item["name"], arguments_text(item.get("arguments")))
+            PartialCall(item.get("call_id") or "", item["name"], [arguments_text(item.get("arguments"))])
             for item in self.items
             if item["type"] == "function_call"
         ]

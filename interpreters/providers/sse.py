@@ -9,6 +9,7 @@ from typing import Any
 from conjure.interpreters.providers.reading import parse
 
 DONE: dict[str, Any] = {"type": "[DONE]"}
+MAX_LINES = 2000  # of one event
 MAX_BYTES = 256 * 1024 * 1024
 
 
@@ -17,8 +18,8 @@ class Decoder:
         self.events = 0
         self.other = bytearray()  # whatever is not an event, such as a whole JSON or HTML body
         self._line = bytearray()
-        self._data = b""
-        self._size = 0
+        self._data = bytearray()
+        self._size = self._pieces = 0
 
     def feed(self, chunk: bytes) -> Iterator[dict[str, Any]]:
         self._size += len(chunk)
@@ -37,10 +38,13 @@ class Decoder:
         if line.startswith(b"data:"):
             self._data += line[5:].strip()
             try:  # at once, since some servers leave out the blank line
-                event = DONE if self._data == b"[DONE]" else parse(self._data)
+                event = DONE if self._data == b"[DONE]" else parse(bytes(self._data))
             except ValueError:
+                self._pieces += 1
+                if self._pieces > MAX_LINES:
+                    raise
                 return None
-            self._data = b""
+            self._data, self._pieces = bytearray(), 0
             return event if isinstance(event, dict) else None
         if not line and self._data:
             raise ValueError("an event is not JSON")  # to skip it would lose part of the reply

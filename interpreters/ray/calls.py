@@ -2,25 +2,15 @@
 
 from collections.abc import Callable, Mapping
 
-from attrs import frozen
-
 from conjure.effects.request import ModelRequest
 from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.providers import presets
 from conjure.interpreters.providers.gate import Gate
-from conjure.interpreters.providers.remote import Remote
+from conjure.interpreters.providers.remote import Lessons, Remote
+from conjure.interpreters.providers.watch import OnProgress
 from conjure.kernel.models import Fault, Reply
 
 Setback = tuple[float | None, bool]  # the arguments of `Gate.failed`
-
-
-@frozen
-class Lessons:
-    reached: bool = False
-    avoid: frozenset[str] = frozenset()
-
-    def __or__(self, other: "Lessons") -> "Lessons":
-        return Lessons(self.reached or other.reached, self.avoid | other.avoid)
 
 
 class _Recorder(Gate):
@@ -40,18 +30,18 @@ class Caller(Remote):
         super().__init__(name, llm, env, self._recorder)
 
     async def attempt(
-        self, request: ModelRequest, known: Lessons, on_delta: Callable[[str], None]
+        self, request: ModelRequest, known: Lessons, on_delta: Callable[[str], None], on_progress: OnProgress
     ) -> tuple[Reply | Fault, Lessons, list[Setback]]:
-        self._reached |= known.reached
-        self._avoid |= known.avoid
-        outcome = await self.complete(request, on_delta)
+        self.lessons |= known
+        outcome = await self.complete(request, on_delta, on_progress)
         setbacks, self._recorder.setbacks = self._recorder.setbacks, []
-        return outcome, Lessons(self._reached, frozenset(self._avoid)), setbacks
+        return outcome, self.lessons, setbacks
 
 
 def variables_for(llm: LlmConfig, env: Mapping[str, str]) -> dict[str, str]:
     """All that a worker is told of our environment: what this one endpoint's entry names."""
-    named = (presets.key_variable(llm), presets.PRESETS[llm.provider].url_env)
+    preset = presets.PRESETS[llm.provider]
+    named = (presets.key_variable(llm), preset.url_env, *preset.more_env)
     written = " ".join([llm.base_url or "", *llm.headers.values()])
     return {
         name: value

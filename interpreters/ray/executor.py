@@ -7,8 +7,9 @@ from typing import Any, cast
 from conjure.effects.request import ModelRequest
 from conjure.interpreters.providers import presets
 from conjure.interpreters.providers.endpoints import Endpoints, Provider
-from conjure.interpreters.providers.remote import Remote
-from conjure.interpreters.ray.calls import Lessons, variables_for
+from conjure.interpreters.providers.remote import Lessons, Remote
+from conjure.interpreters.providers.watch import OnProgress
+from conjure.interpreters.ray.calls import variables_for
 from conjure.interpreters.ray.link import LOST, Link, WorkerLost
 from conjure.interpreters.ray.pool import Pool, live_nodes
 from conjure.interpreters.runtime.behaviors import TurnToken
@@ -120,21 +121,28 @@ class _Endpoints(Endpoints):
 
 class _Delegate:
     def __init__(self, pool: Pool, endpoint: Remote) -> None:
-        self._pool, self._gate, self._lessons = pool, endpoint.gate, Lessons()
+        self._pool, self._endpoint, self._lessons = pool, endpoint, Lessons()
         self._entry = endpoint.name, endpoint.llm, variables_for(endpoint.llm, endpoint.env)
 
-    async def complete(self, request: ModelRequest, on_delta: Callable[[str], None]) -> Reply | Fault:
+    async def complete(
+        self, request: ModelRequest, on_delta: Callable[[str], None], on_progress: OnProgress
+    ) -> Reply | Fault:
         link = await self._pool.pick()
         try:
             outcome, lessons, setbacks = await link.run(
-                "model", (*self._entry, self._lessons, request), on_delta
+                "model",
+                (*self._entry, self._lessons, request),
+                lambda news: on_delta(news) if isinstance(news, str) else on_progress(news),
             )
         except WorkerLost:
             return Fault("transient", f"The call was cut off. {LOST}", billable=True)
         self._lessons |= lessons
         for wait_s, overloaded in setbacks:
-            self._gate.failed(wait_s, overloaded=overloaded)
+            self._endpoint.gate.failed(wait_s, overloaded=overloaded)
         return cast(Reply | Fault, outcome)
 
+    async def count(self, request: ModelRequest) -> int | None:
+        return await self._endpoint.count(request)
+
     async def aclose(self) -> None:
-        """The clients end with their workers."""
+        await self._endpoint.aclose()  # the workers' clients end with them

@@ -18,7 +18,7 @@ from conjure.kernel.rules.transaction import failed
 
 LOST = "Its Ray worker was lost."
 CLOSING_S = 5.0
-OnDelta = Callable[[str], None]
+OnDelta = Callable[[Any], None]  # text, or a model call's usage so far
 
 
 class WorkerLost(ConjureError):
@@ -100,7 +100,7 @@ class Link:
                     if kind == "result":
                         job[0].set_result(payload)
                     elif job[1]:
-                        job[1](payload.decode(errors="surrogatepass"))
+                        job[1](unpack(payload))
 
     async def _serve(self, kind: str, number: int, payload: bytes) -> None:
         try:

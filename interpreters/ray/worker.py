@@ -12,7 +12,8 @@ from concurrent.futures import Future
 from copy import copy
 from typing import Any, ClassVar, cast
 
-from conjure.interpreters.ray.calls import Caller, Lessons
+from conjure.interpreters.providers.remote import Lessons
+from conjure.interpreters.ray.calls import Caller
 from conjure.interpreters.ray.distant import DistantCore
 from conjure.interpreters.ray.wire import Message, Outbox, Raised, pack, pack_error, unpack
 from conjure.interpreters.runtime.behaviors import TurnToken, current_token
@@ -99,9 +100,11 @@ class Worker:
     async def _model(self, number: int, name: str, llm: Any, env: Any, lessons: Lessons, request: Any) -> Any:
         if name not in self._callers:
             self._callers[name] = Caller(name, llm, env)
-        return await self._callers[name].attempt(
-            request, lessons, lambda text: self._post(("delta", number, text.encode(errors="surrogatepass")))
-        )
+
+        def tell(news: object) -> None:
+            self._post(("delta", number, pack(news)))
+
+        return await self._callers[name].attempt(request, lessons, tell, tell)
 
     async def _tool(self, number: int, key: str, name: str, args: dict[str, Any]) -> Any:
         toolkit: FunctionToolkit = self._kept(key)

@@ -82,8 +82,8 @@ class Conductor:
                 begun[key] = work
                 self.host.start(key, work)
 
-    def perform(self, key: str, work: Work) -> None:
+    def perform(self, key: str, work: Work, planned: Command | None = None) -> None:
         if self.d.work.get(key) == work:
-            outcome = self.commit(self.planner.command(self.d, work))
+            outcome = self.commit(planned or self.planner.command(self.d, work))
             if not outcome["ok"] and self.d.work.get(key) == work:
                 self.commit(abandon(self.d, work, outcome))

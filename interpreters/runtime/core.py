@@ -106,9 +106,9 @@ class Core:
         with self.lock:
             self._guarded(lambda: None)
 
-    def perform(self, key: str, work: Work) -> None:
+    def perform(self, key: str, work: Work, command: cmd.Command) -> None:
         with self.lock:
-            self._guarded(self.conductor.perform, key, work)
+            self._guarded(self.conductor.perform, key, work, command)
 
     def _guarded(self, action: Callable[..., Any], *args: Any, drain: bool = True) -> Any:
         if self.closed:

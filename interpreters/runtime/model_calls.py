@@ -1,25 +1,39 @@
 """Model calls: wait for the endpoint, have the kernel hold the money, then send."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from attrs import evolve
+from attrs import evolve, frozen
 
+from conjure.effects.fingerprint import serialised
 from conjure.effects.planner import model_for
 from conjure.effects.request import ModelRequest
 from conjure.interpreters.providers.endpoints import Endpoints
+from conjure.interpreters.providers.tokens import most_tokens
 from conjure.interpreters.runtime.core import Core, Job
 from conjure.interpreters.runtime.subscriptions import Delta
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import RefusedError
+from conjure.kernel.errors import ConjureError
 from conjure.kernel.events import CallStarted
-from conjure.kernel.models import Fault, Reply, ToolUse, Usage
-from conjure.kernel.spec import Limits
-from conjure.kernel.state import Work
-from conjure.kernel.values import admit
+from conjure.kernel.models import Fault, Reply, Usage
+from conjure.kernel.rules.money import is_worth_counting
+from conjure.kernel.state import Measured, Work
 
 if TYPE_CHECKING:
     from conjure.interpreters.runtime.outside import OutsideTurns
+
+
+Started = tuple[CallStarted, ModelRequest]
+
+
+@frozen
+class Uncounted:
+    """A call whose prompt is to be counted before anything is held for it."""
+
+    command: cmd.CallModel
+    request: ModelRequest
+    measured: Measured | None
 
 
 class ModelCalls:
@@ -27,12 +41,14 @@ class ModelCalls:
         self.core = core
         config = core.setup.config
         self.endpoints = Endpoints(
-            config.llms if config else {}, core.setup.env, config.folder if config else None
+            config.llms if config and not core.setup.dry_run else {},
+            core.setup.env,
+            config.folder if config else None,
         )
         if core.workers.ray:
             self.endpoints = core.workers.ray.endpoints()
         self._job = Job()
-        self._started: tuple[CallStarted, ModelRequest] | None = None
+        self._started: Started | None = None
 
     @cached_property
     def outside(self) -> "OutsideTurns":
@@ -45,28 +61,52 @@ class ModelCalls:
         with core.lock:
             agent = core.d.agents[address]
             model = core.d.models.get(core.conductor.planner.model_due(core.d, work) or model_for(agent))
+            is_first_call = agent.turns == 1 and not core.d.conversations[address].folder
         if agent.held:
             await core.workers.tools.list_for(agent)
         if model is None or model.engine != "api":
-            if started := self._begin(address, work, job):
+            if isinstance(started := self._begin(address, work, job), tuple):
                 await core.durable()
                 await self.outside.run(*started)
             return
+        if is_first_call:
+            await core.workers.tools.list_folder(agent)
         # The place comes before the hold, so that a call that only queued is never charged.
         async with self.endpoints.slot(model, (agent.turn.faults if agent.turn else 0) + 1):
-            if started := self._begin(address, work, job):
+            started = self._begin(address, work, job, count_first=True)
+            if isinstance(started, Uncounted):
+                await self._count(started)
+                started = self._begin(address, work, job)
+            if isinstance(started, tuple):
                 call, request = started
                 await core.durable()
                 stream = DeltaStream(core, call)
-                outcome = await self.endpoints.complete(request, stream.write)
+                outcome = await self.endpoints.complete(request, stream.write, Progress(core, call).report)
                 stream.flush()
                 report(core, call, outcome)
 
-    def _begin(self, address: str, work: Work, job: Job) -> tuple[CallStarted, ModelRequest] | None:
-        with self.core.lock:
+    def _begin(
+        self, address: str, work: Work, job: Job, *, count_first: bool = False
+    ) -> Started | Uncounted | None:
+        core, planner = self.core, self.core.conductor.planner
+        with core.lock:
+            if core.d.work.get(address) != work:
+                return None
+            command = planner.command(core.d, work)
+            if count_first and isinstance(command, cmd.CallModel) and is_worth_counting(core.d, command):
+                assert planner.last_request is not None
+                measured = core.d.conversations[address].measured if command.extends else None
+                return Uncounted(command, planner.last_request, measured)
             self._job, self._started = job, None
-            self.core.perform(address, work)
+            core.perform(address, work, command)
             return None if job.cancelled else self._started
+
+    async def _count(self, due: Uncounted) -> None:
+        await self.core.durable()
+        if (tokens := await self.endpoints.count(due.request)) is None:
+            known, start = (due.measured.usage.prompt, due.measured.size) if due.measured else (0, 0)
+            tokens = known + most_tokens(serialised(due.request)[start:])
+        self.core.submit(cmd.CountPrompt(due.command.agent, due.command.digest, tokens))
 
     def take_over(self, address: str, work: Work) -> None:
         """The kernel started the call, so the step's own task goes on to make it."""
@@ -79,6 +119,21 @@ class ModelCalls:
         await self.endpoints.aclose()
         if "outside" in self.__dict__:
             await self.outside.aclose()
+
+
+class Progress:
+    """Tells the kernel how far a reply has come, whenever it passes what the log would charge for it."""
+
+    def __init__(self, core: Core, call: CallStarted) -> None:
+        self.core, self.call = core, call
+        self._until: int | None = 0
+        self._prompt = 0
+
+    def report(self, usage: Usage) -> None:
+        if self._until is not None and (usage.output > self._until or usage.prompt != self._prompt):
+            with suppress(ConjureError):  # the session has closed, and is cancelling this call
+                outcome = self.core.submit(cmd.ReportProgress(self.call.call, self.call.attempt, usage))
+                self._until, self._prompt = outcome.get("until"), usage.prompt
 
 
 class DeltaStream:
@@ -120,18 +175,9 @@ def report(
     capped: bool = False,
 ) -> None:
     if isinstance(outcome, Reply):
-        uses = tuple(_storable(use) for use in outcome.tool_uses)
-        reply = evolve(outcome, tool_uses=uses, usage=usage or outcome.usage)
+        reply = evolve(outcome, usage=usage) if usage else outcome
         result = core.submit(cmd.FinishCall(call.call, call.attempt, reply, cost, capped))
         if result["ok"]:
             return
         outcome = Fault("transient", f"The reply could not be stored: {result['error']}", billable=True)
     core.submit(cmd.FailCall(call.call, call.attempt, outcome, usage, cost))
-
-
-def _storable(use: ToolUse) -> ToolUse:
-    try:
-        admit(use.args, Limits(), name="arguments")
-    except RefusedError as refusal:
-        return evolve(use, args={}, problem=str(refusal))
-    return use

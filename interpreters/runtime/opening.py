@@ -17,6 +17,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError, JournalError
 from conjure.kernel.events import Outcome
+from conjure.kernel.ids import ROOT
 from conjure.kernel.spec import Limits
 from conjure.kernel.values import digest
 
@@ -36,7 +37,7 @@ def use_config(setup: Setup, config: Config) -> None:
 
     setup.env = load_env()
     setup.mask(secret_values(config, setup.env))
-    setup.config = for_dry_run(config) if setup.dry_run else config
+    setup.config = for_dry_run(config, setup.env) if setup.dry_run else config
     if config.org:
         from conjure.interpreters.orgs.modes import register_deliberation
 
@@ -151,10 +152,11 @@ def reopen(
         setup.join_cluster()
         core = Core(draft, Journal(disk, size=reader.size, head=reader.head, fsync=fsync), setup)
         was = draft.models
-        _must(core, cmd.Resume())
+        _must(core, cmd.Resume(manifest.get("forked_from", {}).get("at", -1) + 1))
         if chosen or not was:
             _must(core, cmd.Configure(settings))
-        for command in (*_replacements(draft, {model.id: model.llm for model in was.values()}), *first):
+        moves = _replacements(draft, {model.id: model.llm for model in was.values()})
+        for command in (*moves, *(_new_settings(draft, chosen) if chosen and changed else ()), *first):
             _must(core, command)
         _record_config(setup)
         core.proceed()
@@ -191,3 +193,18 @@ def _replacements(d: Draft, llms: Mapping[str, str]) -> list[cmd.Command]:
     gone = {model: now[llm] for model, llm in llms.items() if model not in d.models and llm in now}
     agents = (d.agents[address] for address in (d.agents.ids() if gone else ()))
     return [cmd.Amend(a.id, gone[a.profile.model]) for a in agents if not a.ended and a.profile.model in gone]
+
+
+def _new_settings(d: Draft, config: Config) -> list[cmd.Command]:
+    """A model setting that a server rejected is mended in the file, like a wrong key."""
+    wanted = {
+        d.labels.get(f"{ROOT} {role.role}"): role.settings
+        for role in (config.org.agents if config.org else ())
+    }
+    wanted |= {ROOT: config.root.settings} if config.root else {}
+    agents = (d.agents[address] for address in wanted if address and address in d.agents)
+    return [
+        cmd.Amend(agent.id, settings=dict(wanted[agent.id] or {}))
+        for agent in agents
+        if not agent.ended and (agent.profile.settings or {}) != (wanted[agent.id] or {})
+    ]

@@ -151,7 +151,7 @@ class _Host:
         outcome = await asyncio.wrap_future(finished)
         await core.durable()
         with core.lock:
-            limit = output_limit(core.d, core.d.models.get(self.call.model))
+            limit = output_limit(core.d, core.d.agents[self.call.agent])
             return excerpt(
                 core.d, outcome_text(core.d, outcome), begun.get("pending", ""), limit
             ), not outcome["ok"]

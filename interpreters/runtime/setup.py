@@ -87,7 +87,7 @@ class Setup:
         from conjure.interpreters.config.settings import build_settings
         from conjure.interpreters.tools.toolbox import Toolbox
 
-        settings = build_settings(self.config, self.env)
+        settings = build_settings(self.config, self.env, dry_run=self.dry_run)
         return evolve(
             settings,
             limits=limits,

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from conjure.interpreters.journal.disk import JOURNAL
+from conjure.interpreters.journal.disk import JOURNAL, sync_file
 from conjure.kernel.errors import ConfigError, JournalError
 from conjure.kernel.events import FORMAT_VERSION, RULES_VERSION
 
@@ -115,7 +115,7 @@ def update_manifest(folder: Path, **entries: Any) -> None:
         ) as file:
             json.dump(read_manifest(folder) | entries, file, indent=2)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         partial.replace(folder / MANIFEST)
     except OSError as error:
         raise JournalError(

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from conjure.effects.tool_plans import arguments
+from conjure.effects.arguments import accepted_arguments
+from conjure.effects.system_prompt import reading_tool
 from conjure.effects.view import output_limit
 from conjure.interpreters.orgs.handlers import ORG_HANDLERS
 from conjure.interpreters.runtime import store
 from conjure.interpreters.runtime.core import Core, Job
 from conjure.interpreters.tools.toolbox import Toolbox, ToolContext, ToolOutput
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import RefusedError
 from conjure.kernel.ids import owner_of
 from conjure.kernel.rules import authority
 from conjure.kernel.rules.tools import clearance
@@ -46,13 +46,10 @@ class ToolCalls:
         if call.foreign:
             return self.permitted.pop(call.id, lambda: None)()
         agent = d.agents[owner_of(call.by)]
-        limit = output_limit(d, d.models.get(agent.profile.model or ""))
+        limit = output_limit(d, agent)
         network = clearance(d, agent, "Network") == "allow"
         context = ToolContext(agent.id, self.workspace(agent), network, limit, self.core.setup.workspace)
-        try:
-            args = arguments(d, call)
-        except RefusedError:  # its schema changed between a crash and this second attempt
-            args = call.args
+        args = accepted_arguments(d, call)
         if "__" in call.name:
             self._holders.setdefault(authority.toolkit_of(call.name), set()).add(agent.id)
         return self.core.launch(self._run, call, copy_of(args), context, job=job)
@@ -71,6 +68,14 @@ class ToolCalls:
             else:
                 output = await self.toolbox.run(call.name, args, context)
         core.submit(cmd.FinishTool(call.id, output.text, output.is_error))
+
+    async def list_folder(self, agent: Agent) -> None:
+        """Puts what an agent's folder holds in the log, before its first request is built."""
+        if reading_tool(agent):
+            folder = self.workspace(agent)
+            found = await asyncio.to_thread(self.toolbox.overview, folder, self.core.setup.workspace)
+            if found:
+                self.core.submit(cmd.ListFolder(agent.authority.workspace, *found))
 
     async def list_for(self, agent: Agent) -> None:
         """Puts the schemas of an agent's toolkits in the log, before its request is built from them."""

@@ -48,6 +48,7 @@ class JavaScriptSandbox:
             if answer.id is None:
                 await self._start()
             value = self._script.args if answer.id is None else answer.value
+            json.loads(json.dumps(value), parse_int=_exact_in_javascript)
             said = await self._exchange({"id": answer.id, "value": value, "funds": funds})
             reads = {scope: funds[scope] for scope in said["reads"]}
             self._scopes |= reads.keys()  # a scope reads its total as it opens
@@ -137,3 +138,10 @@ class JavaScriptSandbox:
                 raise ScriptError(said["thrown"][:MAX_LOG_CHARS])
             raise ScriptError(place[2], min(int(place[1]), self._script.source.rstrip().count("\n") + 1))
         return said
+
+
+def _exact_in_javascript(digits: str) -> None:
+    if abs(int(digits)) > 2**53:
+        raise ScriptError(
+            f"JavaScript would round the number {digits:.40}. Ask for it as text, or use Python"
+        )

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from conjure.interpreters.config import model, schema
 from conjure.interpreters.config.load import freeze, load_config, thaw
 from conjure.kernel.errors import ConfigError
+from conjure.kernel.model_settings import MODEL_SETTINGS
 from conjure.kernel.spec import AgentSpec, Limits
 
 FULL = """\
@@ -282,7 +283,10 @@ def test_freezing_leaves_out_secrets_and_folders_and_thawing_finds_them_again(pl
     [(schema.ROOT, AgentSpec), (schema.LLM, model.LlmConfig), (schema.ROLE, model.RoleConfig)],
 )
 def test_the_schema_has_every_field(section, cls):
-    assert set(section["properties"]) == set(fields_dict(cls))
+    keys = set(fields_dict(cls))
+    assert set(section["properties"]) == (
+        keys - {"settings"} | set(MODEL_SETTINGS) if section is schema.LLM else keys
+    )
 
 
 def test_the_published_schema_serves_an_editor():

@@ -23,7 +23,9 @@ def only(provider, **fields):
 
 def test_every_provider_has_a_preset_and_every_hosted_default_a_price():
     assert set(PRESETS) == set(PROVIDERS)
-    assert all(only(name).rates for name, preset in PRESETS.items() if preset.key_env)
+    assert all(
+        only(name).rates for name, preset in PRESETS.items() if preset.key_env and preset.default_model
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from conjure import Runtime, tool
-from conjure.effects.prompts import PROMPTS
 from conjure.kernel.events import CallFailed, Compacted
 from conjure.testing.server import ModelServer, call, calls, hang
 from tests.config.place import place
@@ -25,7 +24,7 @@ KIT = {"kit": [fetch]}
 
 
 def summarising(request):
-    return request.system == PROMPTS["compact"]
+    return request.system.startswith("Summarise")
 
 
 def remember(request):

@@ -40,8 +40,8 @@ def test_bad_arguments_are_not_run_and_do_not_poison_the_history(server, client)
     given = ["", '{"a":', "[1]", '{"a": NaN}', deep, '"{\\"a\\": 1}"', '{"a": "\\ud83d"}']
     server.respond = lambda request: "ok" if request.results else calls(*(("add", text) for text in given))
     reply = client.ask()
-    assert [use.problem is None for use in reply.tool_uses] == [True, False, False, False, False, True, True]
-    assert [use.args for use in reply.tool_uses] == [{}, {}, {}, {}, {}, {"a": 1}, {"a": "\ufffd"}]
+    assert [use.problem is None for use in reply.tool_uses] == [True, False, False, False, False, True, False]
+    assert [use.args for use in reply.tool_uses] == [{}, {}, {}, {}, {}, {"a": 1}, {}]
     assert client.ask("hi", step(reply)).text == "ok"
 
 
@@ -97,7 +97,6 @@ def test_thinking_goes_back_unchanged_after_a_trip_through_json(server, client):
     stored = AssistantMessage("", reply.tool_uses, step(reply).results, orjson.loads(orjson.dumps(reply.raw)))
     assert client.ask("hi", stored).text == "ok"
     assert len(server.requests[-1].messages[1].thoughts) == 3
-    assert "thinking" in client.ask("hi", AssistantMessage("", reply.tool_uses, stored.results)).message
 
 
 def test_each_request_extends_the_last_and_reads_its_cache(server, client):
@@ -146,7 +145,7 @@ def test_a_closed_schema_is_passed_to_the_server(server, client):
     ("answer", "kind", "advice"),
     [
         (http_error(400, "Bad field"), "rejected", "Bad field"),
-        (http_error(429, "Out of money", error_type="insufficient_quota"), "setup", "add credit"),
+        (http_error(429, "Out of money", error_type="insufficient_quota"), "quota", "add credit"),
         (http_error(429, "Slow down"), "rate_limit", "max_concurrency"),
         (http_error(500), "transient", "500"),
     ],

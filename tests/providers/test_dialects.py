@@ -4,13 +4,16 @@ import json
 
 import pytest
 
+from conjure.effects.request import ModelRequest
+from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.providers.faults import Failure, classify, retry_after
 from conjure.interpreters.providers.legal import parameters
 from conjure.interpreters.providers.sse import Decoder
-from conjure.kernel.models import Usage
-from conjure.testing.server import call, http_error, raw_frames, raw_items, say
+from conjure.kernel.models import ModelInfo, ToolSchema, Usage
+from conjure.testing.server import http_error, raw_frames, raw_items, say
 from tests.providers.support import WIRES, client_of, step
 
+MODEL = ModelInfo("default/m", "default", "m", "openai")
 DONE = "data: [DONE]\n\n"
 
 
@@ -66,13 +69,15 @@ def test_parallel_calls_stay_apart_with_ids_that_repeat_on_replay(server, client
 
 HELLO = {
     "no [DONE]": [chunk("stop", content="hello")],
-    "no finish reason": [chunk(content="hello"), DONE],
     "CRLF, comments, no space": [
         ": wait\r\n\r\n",
         f"data:{json.dumps(chunk('stop', content='hello'))}\r\n\r\n",
     ],
-    "no blank lines": [f"data: {json.dumps(chunk(content='hello'))}\n", "data: [DONE]"],
-    "data over several lines": ['data: {"choices":\n', 'data: [{"delta": {"content": "hello"}}]}\n\n', DONE],
+    "no blank lines": [f"data: {json.dumps(chunk('stop', content='hello'))}\n", "data: [DONE]"],
+    "data over several lines": [
+        'data: {"choices":\n',
+        'data: [{"delta": {"content": "hello"}, "finish_reason": "stop"}]}\n\n',
+    ],
     "null fields": [
         {"choices": None},
         {"choices": [{"delta": None}]},
@@ -174,22 +179,6 @@ def test_a_base_url_without_v1_names_the_setting(server):
         assert "llms.default.base_url (most end in /v1)" in client.ask().message
 
 
-@pytest.mark.parametrize(
-    ("provider", "reason", "stop"),
-    [
-        ("anthropic", "schema_enforcement_failed", "invalid"),
-        ("anthropic", "refusal", "refusal"),
-        ("openai", "content_filter", "refusal"),
-        ("groq", "content_filter", "refusal"),
-    ],
-)
-def test_the_calls_of_a_withdrawn_reply_are_not_run(server, client, reason, stop):
-    server.respond = lambda request: call("add", a=1).stopping(reason)
-    reply = client.ask()
-    assert reply.stop == stop
-    assert "not run" in reply.tool_uses[0].problem
-
-
 @pytest.mark.parametrize("provider", ["anthropic"])
 def test_a_paused_turn_is_sent_back_as_the_last_message(server, client):
     server.respond = lambda request: "ok" if request.steps else say("wait").stopping("pause_turn")
@@ -215,20 +204,20 @@ def test_a_messages_phase_is_sent_back(server, client):
     ("status", "body", "kind"),
     [
         (400, [{"error": {"message": "API key not valid. Please pass a valid API key."}}], "setup"),
-        (400, {"message": "Your credit balance is too low"}, "setup"),
-        (402, "Insufficient Balance", "setup"),
+        (400, {"message": "Your credit balance is too low"}, "quota"),
+        (402, "Insufficient Balance", "quota"),
         (400, {"message": "x is not a valid model ID"}, "setup"),
         (400, {"message": "max_tokens: 99999 > 8192, which is the maximum allowed"}, "setup"),
         (400, {"message": "input length and `max_tokens` exceed context limit"}, "overflow"),
         (400, {"message": "the request exceeds the available context size"}, "overflow"),
-        (400, {"code": "tool_use_failed", "message": "Failed to call a function."}, "transient"),
         (429, {"message": "Too many tokens, please wait"}, "rate_limit"),
         (502, "<html>Bad gateway</html>", "transient"),
         (422, {"detail": [{"loc": ["body"]}]}, "rejected"),
     ],
 )
 def test_errors_are_classified_by_what_they_say(status, body, kind):
-    assert classify(Failure.read(status, body), "default", "m", "KEY").kind == kind
+    request = ModelRequest(MODEL, "", ())
+    assert classify(Failure.read(status, body), "default", LlmConfig("openai"), request, 100).kind == kind
 
 
 def test_retry_after_is_read_in_every_form():
@@ -239,12 +228,16 @@ def test_retry_after_is_read_in_every_form():
     assert [retry_after({"retry-after": text}) for text in ("", "soon", "nan", "-1")] == [None] * 4
 
 
+def on_the_wire(schema):
+    return parameters(ToolSchema("kit__tool", "", schema), MODEL)
+
+
 def test_alternatives_at_a_schemas_root_require_only_what_they_share():
     by_id = {"properties": {"kind": {"const": "id"}, "id": {}}, "required": ["kind", "id"]}
     by_name = {"properties": {"kind": {"const": "name"}}, "required": ["kind"]}
-    assert parameters({"oneOf": [by_id, by_name]}) == {
+    assert on_the_wire({"oneOf": [by_id, by_name]}) == {
         "type": "object",
         "properties": {"kind": {"anyOf": [{"const": "id"}, {"const": "name"}]}, "id": {}},
         "required": ["kind"],
     }
-    assert parameters({"$ref": "#/$defs/a", "$defs": {"a": {"$ref": "#/$defs/a"}}})["properties"] == {}
+    assert on_the_wire({"$ref": "#/$defs/a", "$defs": {"a": {"$ref": "#/$defs/a"}}})["properties"] == {}

@@ -47,6 +47,11 @@ def test_backoff_doubles_up_to_a_cap():
     assert 0.37 < second < 0.51 and 0.74 < third < 1.01 and 22 < late < 30.01
 
 
+def test_a_rate_limit_with_no_hint_is_waited_out_for_over_a_minute():
+    waits = entry_times([2, 3, 4, 5], lambda gate: gate.failed(overloaded=True))
+    assert waits == sorted(waits) and sum(waits) >= 60
+
+
 def test_one_stated_wait_holds_everybody_back_and_lets_them_in_apart():
     times = entry_times([1, 7] * 25, lambda gate: (gate.failed(20), gate.failed(1)))
     assert min(times) >= 20 and max(times) < 25.01

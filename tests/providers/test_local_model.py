@@ -2,18 +2,23 @@
 
 import json
 import os
+import random
 import shutil
+import string
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import jsonschema
 import pytest
 
+from conjure.interpreters.providers.tokens import most_tokens
 from conjure.kernel.models import Reply, ToolSchema
 from tests.providers.local_model import gguf_path
 from tests.providers.support import client_of, step
+from tests.real import CACHE
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 ONE_THREAD = {"LLAMA_ARG_THREADS": "1"}  # more are slower on a busy machine
@@ -190,3 +195,21 @@ def test_a_headless_run_makes_a_real_tool_call_and_its_log_verifies(model, tmp_p
     assert report["tokens"] and report["cost_usd"] == 0
     verified = conjure("replay", "latest", "--verify")
     assert verified.returncode == 0, verified.stdout + verified.stderr
+
+
+def test_the_bound_on_tokens_holds_for_a_real_tokenizer():
+    from tokenizers import Tokenizer
+
+    gguf_path()
+    tokenizer = Tokenizer.from_file(str(next(CACHE.glob("hub/*360M*/snapshots/*/tokenizer.json"))))
+    alphabets = [
+        string.ascii_lowercase,
+        string.ascii_letters,
+        string.hexdigits,
+        string.printable,
+        "ab c",
+        "漢字é😀 x",
+    ]
+    noise = ("".join(random.Random(1).choices(alphabet, k=5000)) for alphabet in alphabets)
+    for text in (Path(__file__).read_text(), (CACHE.parent / "DESIGN.md").read_text(), *noise):
+        assert len(tokenizer.encode(text).ids) <= most_tokens(text.encode()), text[:40]

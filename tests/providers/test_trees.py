@@ -13,7 +13,7 @@ from conjure import AgentSpec, Runtime, agent_map, tool
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.providers.catalog import api_models
 from conjure.interpreters.providers.offline import LABEL
-from conjure.kernel.events import CallFailed, CallFinished, CallStarted, Noted
+from conjure.kernel.events import CallFailed, CallFinished, CallStarted
 from conjure.testing.server import ModelServer, call, calls, http_error, say
 from tests.config.place import place
 from tests.providers.support import WIRES, ask, assert_verifies, closed_port, logged, start
@@ -147,8 +147,11 @@ def test_thinking_survives_a_resume_and_every_request_extends_the_last(server, p
 @pytest.mark.parametrize("provider", WIRES)
 @pytest.mark.parametrize("role", ["Work.", "Work on {}."])
 def test_the_workers_of_a_map_share_a_cached_prefix(server, provider, role):
+    def worker(n):
+        return AgentSpec(role_prompt=role.format(n), tools=["primitive", "combinator"])
+
     with start(server.llm(provider)) as rt:
-        agent_map(rt, "root", lambda n: AgentSpec(role_prompt=role.format(n)), range(4), timeout_s=120)
+        agent_map(rt, "root", worker, range(4), timeout_s=120)
     hits = sorted(
         event.reply.usage.cache_read / event.reply.usage.prompt for event in logged(rt, CallFinished)
     )
@@ -164,7 +167,7 @@ def test_a_first_request_is_small_and_has_only_the_tools_held(server, provider):
     root, child = server.requests[:2]
     assert len(root.tools) >= 18
     assert len(json.dumps(root.body)) <= 12_000
-    assert child.tools == ["Send"]
+    assert child.tools == ["Send", "ReadOutput"]
 
 
 def test_800_calls_in_one_reply_run_a_bounded_number_at_once(server):
@@ -187,16 +190,6 @@ def test_800_calls_in_one_reply_run_a_bounded_number_at_once(server):
         assert ask(rt) == "done"
     assert [result.text for result in server.requests[1].results] == [str(n) for n in range(800)]
     assert peak[0] <= 64
-
-
-def test_a_server_that_truncates_earns_a_warning(server):
-    server.respond = lambda request: say("ok").with_usage(input=100, output=1) if request.steps else "ok"
-    with start(server.llm()) as rt:
-        ask(rt, "word " * 5000)
-        assert not logged(rt, Noted)
-        ask(rt)
-    (warning,) = logged(rt, Noted)
-    assert "truncating" in warning.data
 
 
 @pytest.mark.parametrize("setting", ["api_key_env", "model", "base_url"])

@@ -119,8 +119,8 @@ def test_a_newer_format_is_refused_and_other_rules_are_only_folded(session):
     forge(session, lambda line: line["seq"] or line.update(rules=0))
     report = verify(session)
     assert report.ok and report.decisions == 0 and "rules 0" in report.notes[0]
-    forge(session, lambda line: line["seq"] or line.update(format=2))
-    with pytest.raises(JournalError, match="format 2.*Upgrade"):
+    forge(session, lambda line: line["seq"] or line.update(format=3))
+    with pytest.raises(JournalError, match="format 3.*Upgrade"):
         Runtime.replay(session)
 
 

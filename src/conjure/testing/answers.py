@@ -38,6 +38,9 @@ class Answer:
     status: int = 200
     headers: Mapping[str, str] = Factory(dict)
     gate: threading.Event | None = None
+    pings: bool = False
+    bill: float | None = None  # USD, as OpenRouter reports it
+    details: Any = None  # a refusal's `stop_details`, or an error's whole body
 
     def thinking(self, *thoughts: str | None) -> "Answer":
         """Begins with signed thinking, which must come back unchanged. None is a redacted block."""
@@ -53,7 +56,7 @@ class Answer:
         return evolve(self, reports_usage=False)
 
     def stopping(self, reason: str) -> "Answer":
-        """Gives this stop reason, in the wire format's own words."""
+        """Gives this stop reason, in the wire format's own words. An empty one gives none."""
         return evolve(self, stop=reason)
 
     def cut(self) -> "Answer":
@@ -68,9 +71,9 @@ class Answer:
         """Falls silent in the middle of the last block, until the client leaves."""
         return evolve(self, ending="stall")
 
-    def after(self, event: threading.Event) -> "Answer":
-        """Sends nothing until the event is set or the client leaves."""
-        return evolve(self, gate=event)
+    def after(self, event: threading.Event, *, pings: bool = False) -> "Answer":
+        """Sends nothing, or only pings as in hidden thinking, until the event is set or the client leaves."""
+        return evolve(self, gate=event, pings=pings)
 
 
 def say(text: Any) -> Answer:
@@ -105,9 +108,14 @@ def raw_frames(*frames: dict[str, Any] | str) -> Answer:
 
 
 def http_error(
-    status: int, message: str = "error", *, error_type: str = "", headers: Mapping[str, str] | None = None
+    status: int,
+    message: str = "error",
+    *,
+    error_type: str = "",
+    headers: Mapping[str, str] | None = None,
+    body: Any = None,
 ) -> Answer:
-    return Answer(message, status=status, error_type=error_type, headers=headers or {})
+    return Answer(message, status=status, error_type=error_type, headers=headers or {}, details=body)
 
 
 def hang() -> Answer:

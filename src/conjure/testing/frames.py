@@ -10,6 +10,7 @@ from conjure.testing.requests import Request, Wire, sign
 
 Frame = dict[str, Any] | str
 MIDDLE = ": the middle of a block\n\n"  # an SSE comment; a broken stream ends at the last one
+PING = b'event: ping\ndata: {"type": "ping"}\n\n'
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -48,6 +49,10 @@ def _event(frame: Frame) -> str:
     return f"{name}data: {json.dumps(frame)}\n\n"
 
 
+def _stop(answer: Answer, natural: str) -> str | None:
+    return natural if answer.stop is None else answer.stop or None
+
+
 def _halves(text: str) -> tuple[str, str]:
     return text[: len(text) // 2], text[len(text) // 2 :]
 
@@ -67,9 +72,13 @@ def _anthropic(
         "message": {**message, "content": [], "stop_reason": None, "usage": counts},
     }
     blocks: list[dict[str, Any]] = [
-        {"type": "redacted_thinking", "data": sign(request.model, None)}
+        {"type": "redacted_thinking", "data": f"{sign(request.model, None)}.{request.binding}"}
         if thought is None
-        else {"type": "thinking", "thinking": thought, "signature": sign(request.model, thought)}
+        else {
+            "type": "thinking",
+            "thinking": thought,
+            "signature": f"{sign(request.model, thought)}.{request.binding}",
+        }
         for thought in answer.thoughts
     ]
     blocks += [{"type": "text", "text": answer.text}] if answer.text else []
@@ -80,7 +89,10 @@ def _anthropic(
     for index, block in enumerate(blocks):
         yield from _anthropic_block(index, block)
     natural = "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn"
-    delta = {"stop_reason": answer.stop or ("max_tokens" if capped else natural), "stop_sequence": None}
+    delta = {
+        "stop_reason": _stop(answer, "max_tokens" if capped else natural),
+        "stop_details": answer.details,
+    }
     yield {"type": "message_delta", "delta": delta, "usage": usage and {"output_tokens": usage.output}}
     yield {"type": "message_stop"}
 
@@ -118,7 +130,9 @@ def _chat(
         return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     yield chunk(role="assistant")
-    for index, thought in enumerate(answer.thoughts):
+    if request.vendor == "deepseek":
+        yield from (chunk(reasoning_content=thought) for thought in answer.thoughts if thought)
+    for index, thought in enumerate(() if request.vendor == "deepseek" else answer.thoughts):
         detail = {"type": "reasoning.encrypted" if thought is None else "reasoning.text", "index": index}
         if thought is not None:
             yield from (chunk(reasoning_details=[{**detail, "text": half}]) for half in _halves(thought))
@@ -129,12 +143,20 @@ def _chat(
     for index, use in enumerate(answer.calls):
         first, second = _halves(use.arguments)
         function = {"name": use.name, "arguments": first}
-        yield chunk(tool_calls=[{"index": index, "id": use.id, "type": "function", "function": function}])
+        opening: dict[str, Any] = {"index": index, "id": use.id, "type": "function", "function": function}
+        if request.vendor == "google" and not index:
+            opening["extra_content"] = {"google": {"thought_signature": sign(request.model, use.id)}}
+        yield chunk(tool_calls=[opening])
         yield MIDDLE
         yield chunk(tool_calls=[{"index": index, "function": {"arguments": second}}])
-    yield chunk(answer.stop or ("length" if capped else "tool_calls" if answer.calls else "stop"))
+    yield chunk(_stop(answer, "length" if capped else "tool_calls" if answer.calls else "stop"))
     if usage and request.body.get("stream_options", {}).get("include_usage"):
-        yield {**head, "choices": [], "usage": _openai_usage(usage, "prompt", "completion")}
+        counts: dict[str, Any] = _openai_usage(usage, "prompt", "completion") | (
+            {} if answer.bill is None else {"cost": answer.bill}
+        )
+        if request.vendor == "mistral":
+            counts["num_cached_tokens"] = counts.pop("prompt_tokens_details")["cached_tokens"]
+        yield {**head, "choices": [], "usage": counts}
     yield "data: [DONE]\n\n"
 
 

@@ -69,8 +69,8 @@ def output_tokens(answer: Answer) -> int:
 
 
 def shorten(answer: Answer, cap: int) -> Answer:
-    """What is left of an answer that reaches the cap, which may fall inside a call's arguments."""
-    room = cap * BYTES_PER_TOKEN
+    """What is left of an answer that reaches the cap, which counts thinking and may fall inside a call."""
+    room = max(cap - sum(tokens(thought or "") for thought in answer.thoughts), 0) * BYTES_PER_TOKEN
     text = answer.text[:room]
     room -= len(text)
     uses: list[Call] = []
@@ -79,6 +79,12 @@ def shorten(answer: Answer, cap: int) -> Answer:
             uses.append(evolve(use, arguments=use.arguments[:room]))
         room -= len(use.arguments)
     return evolve(answer, text=text, calls=tuple(uses))
+
+
+def unsent_tokens(answer: Answer) -> int:
+    """A stream that breaks does so halfway through its last block."""
+    last = answer.calls[-1].arguments if answer.calls else answer.text
+    return 0 if answer.ending == "whole" else tokens(last) // 2
 
 
 def dollars(usage: Usage, pricing: Mapping[str, float]) -> Fraction:

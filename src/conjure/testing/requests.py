@@ -49,6 +49,8 @@ class Request:
     schemas: dict[str, Any] = Factory(dict)  # each tool's parameters, by name
     max_tokens: int | None = None
     output_schema: Any = None
+    vendor: str = ""
+    binding: str = ""  # what thinking in the reply is bound to: the system prompt, tools and messages
 
     @property
     def tools(self) -> list[str]:
@@ -149,20 +151,39 @@ def _read_anthropic(request: Request) -> None:
     blocks = [] if isinstance(system, str) else list(system)
     for tool in body.get("tools", ()):
         _add_tool(request, tool["name"], tool.get("input_schema"))
+    prefix = hashlib.sha256(_bound([request.system, *body.get("tools", ())]))
     for message in body["messages"]:
         role, content = message["role"], message["content"]
+        request.binding = prefix.hexdigest()[:12]
         _require(role in ("user", "assistant", "system"), f"messages: unexpected role {role!r}")
         _require(content or role == "system", "messages: all messages must have non-empty content")
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            prefix.update(_bound([role, block]))
             if role != "system":
                 blocks.append(block)
                 _read_block(request, role, block)
+    request.binding = prefix.hexdigest()[:12]
     for block in blocks:
         _require(block["type"] != "text" or block["text"].strip(), "text blocks must be non-empty")
     marks = sum("cache_control" in part for part in [body, *body.get("tools", ()), *blocks])
     _require(marks <= 4, "a maximum of 4 blocks with cache_control may be provided")
     _require(request.messages[0].role == "user", "messages: the first must be the user's")
     request.messages[-1].cache_mark |= "cache_control" in body
+
+
+def _bound(parts: list[Any]) -> bytes:
+    """Cache markers may move."""
+    return json.dumps(
+        [part | {"cache_control": 0} if isinstance(part, dict) else part for part in parts], sort_keys=True
+    ).encode()
+
+
+def _check_signature(request: Request, given: str, thought: str | None) -> None:
+    signature, _, binding = given.partition(".")
+    problem = "Invalid `signature` in `thinking` block."
+    _require(signature == sign(request.model, thought), problem)
+    _require(binding == request.binding, f"{problem} The block is bound to a different conversation.")
+    _step(request).thoughts.append(signature)
 
 
 def _read_block(request: Request, role: str, block: dict[str, Any]) -> None:
@@ -174,13 +195,9 @@ def _read_block(request: Request, role: str, block: dict[str, Any]) -> None:
             _require(ANTHROPIC_ID.fullmatch(block["id"]), f"tool_use.id: {block['id']!r} is illegal")
             _step(request).calls.append(Call(block["name"], json.dumps(block["input"]), block["id"]))
         case "assistant", "thinking":
-            _require(
-                block["signature"] == sign(request.model, block["thinking"]), "invalid thinking signature"
-            )
-            _step(request).thoughts.append(block["signature"])
+            _check_signature(request, block["signature"], block["thinking"])
         case "assistant", "redacted_thinking":
-            _require(block["data"] == sign(request.model, None), "invalid data in redacted_thinking")
-            _step(request).thoughts.append(block["data"])
+            _check_signature(request, block["data"], None)
         case "assistant", _:
             _step(request)
         case _, "tool_result":

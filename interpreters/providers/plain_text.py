@@ -1,0 +1,66 @@
+"""The reasoning and tool calls that are left in a reply's text when its server does not take them out."""
+
+import json
+import re
+from collections.abc import Collection
+
+from conjure.kernel.json_text import exact_float, json_spans
+
+HOW_TO_CALL = (
+    "It held a tool call written as text, which runs nothing. Make a real call to the tool, with valid JSON "
+    "arguments. If you only meant to show that JSON, add a sentence after it."
+)
+_CALL_NAME = re.compile(r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"(?:name|tool)"\s*:\s*"([^"]+)"')
+_WRAPPING = re.compile(r"</?tool_calls?>|```\w*|\[TOOL_CALLS\]|<\|python_tag\|>|[\s,;]+")
+_ARGUMENTS = ("arguments", "parameters", "args", "input")
+Written = tuple[str, str]  # a tool's name, and its arguments as JSON
+
+
+def without_reasoning(text: str) -> str:
+    """Some chat templates write the opening tag themselves, so only the closing one comes."""
+    before, tag, after = text.partition("</think>")
+    if text.lstrip().startswith("<think>"):
+        return after.lstrip()
+    if not tag or "<think>" in before or before.count("`") % 2 or _is_json(text):
+        return text
+    is_mentioned = before[-1:] in (*" \"'(",) and not after.startswith("\n")
+    return text if is_mentioned else after.lstrip()
+
+
+def _is_json(text: str) -> bool:
+    return list(json_spans(text.strip())) == [(0, len(text.strip()))]
+
+
+def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]] | None:
+    """The text that is left, and the calls that it ended in. None if it tried to make one and failed.
+
+    JSON after prose may be an example, so without a <tool_call> tag it is never run.
+    """
+    end, pieces = len(text), list[str]()
+    for start, stop in reversed(list(json_spans(text))):
+        name = _CALL_NAME.match(piece := text[start:stop], 1 if piece.startswith("[") else 0)
+        is_tagged = text[:start].rstrip().endswith("<tool_call>")
+        if _WRAPPING.sub("", text[stop:end]) or not name or not (is_tagged or name[1] in tools):
+            break
+        end = start
+        pieces.insert(0, piece)
+    try:
+        entries = [one for piece in pieces for one in _listed(json.loads(piece, parse_float=exact_float))]
+        if not entries or any(len(one.keys() - {"type", "id", *_ARGUMENTS}) > 1 for one in entries):
+            return text, []  # data that happens to have a tool's name
+        calls = [(str(one.get("name", one.get("tool"))), _arguments(one)) for one in entries]
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    prose, tag, _ = text[:end].rpartition("<tool_call>")
+    if tag:
+        return prose.rstrip(), calls
+    return None if _WRAPPING.sub("", text[:end]) else ("", calls)
+
+
+def _listed(value: object) -> list[dict[str, object]]:
+    return value if isinstance(value, list) else [value]  # type: ignore[list-item]
+
+
+def _arguments(entry: dict[str, object]) -> str:
+    given = next((entry[key] for key in _ARGUMENTS if key in entry), {})
+    return given if isinstance(given, str) else json.dumps(given)
