@@ -1,9 +1,9 @@
-"""`conjure check` and `conjure models`: what a config offers and what it lacks, with no model called."""
+"""`conjure check` and `conjure models`: what a config offers and what it lacks."""
 
 import shutil
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from attrs import evolve
@@ -16,10 +16,11 @@ from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_c
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.overrides import budget_of
 from conjure.interpreters.config.secrets import expand, load_env
-from conjure.interpreters.config.settings import build_settings, first_model
+from conjure.interpreters.config.settings import build_settings, first_model, rejected_settings
 from conjure.interpreters.engines import catalog as engines
 from conjure.interpreters.orgs.roles import Staff
-from conjure.interpreters.providers.presets import missing_key
+from conjure.interpreters.providers.clients import setup_problem
+from conjure.interpreters.providers.presets import OLLAMA_WINDOW
 from conjure.interpreters.tools.functions import import_functions
 from conjure.interpreters.tools.toolbox import Toolbox
 from conjure.kernel import commands as cmd
@@ -33,10 +34,16 @@ from conjure.kernel.spec import DEFAULT_TOOLS, AgentSpec, Settings
 from conjure.projections.text import count
 
 
-def check(path: ConfigArg = None, as_json: JsonFlag = False) -> None:
+def check(
+    path: ConfigArg = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also make a few small real calls to each model, for a few cents.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Looks at the file, then at the keys, programs, extras and folders that it names.
 
-    Modules under python_tools are imported. Exits 2 if anything must be mended.
+    Modules under python_tools are imported. Exits 2 if anything must be mended, and 1 if a live call fails.
     """
     facts: dict[str, str] = {}
     path = path or default_path()
@@ -51,16 +58,22 @@ def check(path: ConfigArg = None, as_json: JsonFlag = False) -> None:
             warn(warning)
     except ConfigError as error:
         problems = [str(error)]
-    if as_json:
-        say_json({"ok": not problems, "problems": problems, **facts})
-    else:
+    if not as_json:
         for name, fact in facts.items():
             say(f"{name.capitalize():<10}{fact}")
         for problem in problems:
             fail(problem)
-        if not problems:
-            say(f"{path} is ready.", "green")
-    raise typer.Exit(2 if problems else 0)
+    tried: dict[str, Any] = {}
+    if live and not problems:
+        from conjure.cli.live_report import report_live
+
+        tried = report_live(config, settings, as_json=as_json)
+    passed = all(finding["ok"] for finding in tried.get("live", ()))
+    if as_json:
+        say_json({"ok": passed and not problems, "problems": problems, **facts, **tried})
+    elif passed and not problems:
+        say(f"{path} is ready.", "green")
+    raise typer.Exit(2 if problems else 0 if passed else 1)
 
 
 def models(path: ConfigArg = None, as_json: JsonFlag = False) -> None:
@@ -106,6 +119,11 @@ def _facts(config: Config, settings: Settings, env: Mapping[str, str]) -> Iterat
         )
         others = f", and {len(settings.models) - 1:,} more" if len(settings.models) > 1 else ""
         yield "model", f"{first.id}{remark}{others}"
+    if assumed := [
+        name for name, llm in config.llms.items() if llm.provider == "ollama" and not llm.context_window
+    ]:
+        server, ours = "OLLAMA_CONTEXT_LENGTH on the server", f"llms.{assumed[0]}.context_window"
+        yield "window", f"{OLLAMA_WINDOW:,} tokens, Ollama's default. For more, set both {server} and {ours}"
     if config.org:
         yield "org", f"{config.org.name}: {count(len(config.org.agents), 'role')}, {config.org.deliberation}"
     else:
@@ -136,7 +154,8 @@ def _problems(config: Config, settings: Settings, env: Mapping[str, str]) -> Ite
         except ConfigError as error:
             yield str(error)
     yield from engines.problems(config, env)
-    yield from filter(None, (missing_key(name, llm, env) for name, llm in config.llms.items()))
+    yield from filter(None, (setup_problem(name, llm, env) for name, llm in config.llms.items()))
+    yield from rejected_settings(config, settings)
     for needed, module, extra in (
         (any(llm.provider == "local" for llm in config.llms.values()), "xllamacpp", "local"),
         (config.runtime.executor == "ray", "ray", "ray"),

@@ -31,6 +31,11 @@ _OFFLINE = """\
 llms:
   default: {provider: offline}
 """
+_CLAUDE_LOGIN = f"""\
+# Claude Code is logged in here. If Anthropic's terms let you use that login for this
+# (https://code.claude.com/docs/en/agent-sdk/overview), run with:
+#   --model claude_agent/{DEFAULT_MODELS["claude_agent"][0]}
+"""
 
 
 def init(
@@ -82,6 +87,10 @@ def _models_section(env: Mapping[str, str], clis: list[str]) -> str:
     # With no key in the way, each CLI is asked about its own login.
     keyless = {name: value for name, value in env.items() if not name.endswith("_API_KEY")}
     engines = [engine for engine in clis if not problems(Config(engines={engine: {}}), keyless)]
+    # Whether another program may use a claude.ai login is a matter of the vendor's terms, so it is opt-in.
+    offered = engines.pop(0) if "claude_agent" in engines and not env.get("ANTHROPIC_API_KEY") else None
+    if offered:
+        note("Found Claude Code, logged in. To run agents on that login, see the comment in the config.")
     lines = ["llms:"] if llms else []
     for name, llm in llms.items():
         note(f"Found {PRESETS[llm.provider].key_env}.")
@@ -93,9 +102,9 @@ def _models_section(env: Mapping[str, str], clis: list[str]) -> str:
     if engines and not llms:
         lines += ["models:", f"  default: {engines[0]}/{DEFAULT_MODELS[engines[0]][0]}"]
     if lines:
-        return "\n".join([*lines, ""])
-    note("Found no key or login, so the config uses a stand-in that is not a model. For a real one:")
+        return "\n".join([*lines, _CLAUDE_LOGIN if offered else ""])
+    note("Found no key, so the config uses a stand-in that is not a model. For a real one:")
     note("  conjure config set ANTHROPIC_API_KEY    (or OPENAI_API_KEY), then delete llms from the config")
     extra = "" if find_spec("xllamacpp") else ", after pip install '.[local]'"
     note(f"  or change offline to local, which runs an open model on this machine{extra}")
-    return _OFFLINE
+    return _OFFLINE + (_CLAUDE_LOGIN if offered else "")

@@ -14,7 +14,7 @@ from conjure.interpreters.config import overrides
 from conjure.interpreters.config.detect import NO_MODEL, llms_from_keys
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env
-from conjure.interpreters.config.settings import build_settings, first_model
+from conjure.interpreters.config.settings import build_settings, first_model, rejected_settings
 from conjure.interpreters.engines.options import find_program, options_of
 from conjure.interpreters.orgs.launch import start_org
 from conjure.interpreters.orgs.roles import Staff
@@ -22,7 +22,7 @@ from conjure.interpreters.providers import local
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import ModelInfo, is_allowed
-from conjure.kernel.spec import AgentSpec, Limits
+from conjure.kernel.spec import NO_LIMIT, AgentSpec, Limits
 
 DEFAULT_BUDGET_USD = 10.0
 DEFAULT_ROOT = AgentSpec(
@@ -76,7 +76,7 @@ def read_task(task: str, limits: Limits) -> str:
 def with_flags(config: Config, flags: Flags) -> Config:
     """The config that the session runs under, with a budget even if the user gave none."""
     env = load_env()
-    if flags.model and not flags.dry_run:
+    if flags.model:
         config = overrides.with_model(config, flags.model, env)
     if flags.deliberation:
         config = overrides.with_deliberation(config, flags.deliberation)
@@ -89,12 +89,17 @@ def with_flags(config: Config, flags: Flags) -> Config:
     if model is None:
         raise ConfigError("models.allow covers none of the config's models." if settings.models else NO_MODEL)
     _check_installed(model, config, env)
+    if rejected := next(rejected_settings(config, settings), None):
+        raise ConfigError(rejected)
     if model.provider == "offline" and not flags.model and llms_from_keys(env):
         note("You have a key. To use it, remove the offline entry under llms.")
     usable = [info for info in settings.models if is_allowed(info.id, settings.allow)]
     costs_money = any(rates.input or rates.output for info in usable for rates in info.rates)
     if overrides.budget_of(config) is None and not config.budget_lifted and model.rates and costs_money:
         config = overrides.with_budget(config, DEFAULT_BUDGET_USD)
+    if config.budget_lifted and ("runtime", "max_unpriced_tokens") not in config.lines:
+        limits = evolve(config.runtime.limits, max_unpriced_tokens=NO_LIMIT)
+        config = evolve(config, runtime=evolve(config.runtime, limits=limits))
     if overrides.budget_of(config) is not None:
         if not model.rates:
             advice = f"Set llms.{model.llm}.pricing, or run with --budget none."
@@ -116,8 +121,8 @@ def start(config: Config, flags: Flags) -> Runtime:
     """A new session, with the config's root spawned if it has one."""
     config = with_flags(config, flags)
     if config.org:  # a mistake in a role should leave no empty session behind
-        checked = overrides.for_dry_run(config) if flags.dry_run else config
-        Staff(checked, build_settings(checked, load_env()))
+        checked = overrides.for_dry_run(config, load_env()) if flags.dry_run else config
+        Staff(checked, build_settings(checked, load_env(), dry_run=flags.dry_run))
     return Runtime.from_config(
         config,
         store_dir=flags.store,

@@ -12,10 +12,12 @@ from conjure.cli.tree_view import render_tree
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO, dollars
+from conjure.kernel.spec import NO_LIMIT
 from conjure.kernel.state import State
 from conjure.projections.chat import approvals
+from conjure.projections.costs import cost_text
 from conjure.projections.describe import NOTABLE, describe
-from conjure.projections.summary import total_cost_text
+from conjure.projections.summary import real_cost, total_cost_text
 from conjure.projections.text import body_text, count, one_line
 
 if TYPE_CHECKING:
@@ -38,8 +40,16 @@ class View:
             account = state.accounts.get(ROOT)
             if account and account.budget is not None:
                 parts += [f"budget {dollars(account.budget)}"]
-            elif not offline:
-                parts += ["no budget" if model.rates else "unpriced, so no budget"]
+            elif model.rates:
+                parts += [] if offline else ["no budget"]
+            else:
+                most = state.settings.limits.max_unpriced_tokens
+                is_bounded = most < NO_LIMIT and model.engine == "api"
+                parts += [
+                    f"unpriced, so it pauses after {most:,} tokens"
+                    if is_bounded
+                    else "unpriced, so no budget"
+                ]
         return " · ".join(parts)
 
     def line(self, event: ev.Event, *, live: bool) -> str | None:
@@ -67,6 +77,11 @@ class View:
             f"{status.capitalize()}: {', '.join((*totals, total_cost_text(state)))}.",
             _STYLES.get(status, "yellow"),
         )
+        if status == "done" and report["failed"]:
+            note(
+                f"{count(report['failed'], 'agent')} failed on the way: conjure tree {as_argument(folder)}",
+                "yellow",
+            )
         if report["reason"]:
             note(report["reason"])
         for line in (*_about_money(state), *next_steps(state, status, as_argument(folder))):
@@ -76,8 +91,11 @@ class View:
 def _about_money(state: State) -> Iterator[str]:
     """Explains the two figures that look wrong: a total that reads high, and a pause with money left."""
     if (account := state.accounts.get(ROOT)) and account.estimated:
-        rule = "a call that is cut off or reports no usage counts at its worst case"
-        yield f"{dollars(account.estimated)} of the cost is an estimate: {rule}."
+        which = "calls that were cut off or reported no usage"
+        yield f"{dollars(account.estimated)} of the cost is an estimate, for {which}."
+    if (real := real_cost(state)) and any(real):
+        amount = cost_text(real[0], unpriced=real[1])
+        yield f"On the real models these calls would cost {amount}. Real replies are longer, so expect more."
     ceilings = (state.accounts[pause.ceiling] for pause in state.pauses.values() if pause.reason == "budget")
     if any(ceiling.total < (ceiling.budget or 0) for ceiling in ceilings):
         yield "A call starts only if the most that it could cost fits in what is left."

@@ -51,7 +51,17 @@ def test_the_answer_goes_to_stdout_and_the_progress_to_stderr(server):
 
 def test_run_and_replay_report_the_same_object_and_the_cost_is_the_server_s(server):
     ran = json.loads(conjure("run", "--task", "-", "--json", input="\ufeffbéa\r\n").stdout)
-    assert list(ran) == ["session", "status", "reason", "result", "cost_usd", "tokens", "agents"]
+    assert list(ran) == [
+        "session",
+        "status",
+        "reason",
+        "result",
+        "cost_usd",
+        "tokens",
+        "agents",
+        "estimated_usd",
+        "failed",
+    ]
     assert (ran["status"], ran["result"], ran["agents"]) == ("done", "test-model did it, for béa", 2)
     assert ran["cost_usd"] == pytest.approx(server.cost)
     assert report("replay", "latest") == report("replay", "latest", "--verify") == ran
