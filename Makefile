@@ -5,7 +5,7 @@ JOBS ?= auto
 SEEDS ?= 10000
 FIRST ?= 0
 
-.PHONY: demo docs test lint test-real wheel soak kills bench
+.PHONY: demo docs test lint test-real wheel soak kills bench probe
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@echo "Installing into $(VENV), which takes a minute or two the first time." >&2
@@ -53,6 +53,9 @@ soak: $(VENV)/.dev
 
 kills: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation.kills 200
+
+probe: $(VENV)/.real
+	$(BIN)/python -m tests.probe $(ARGS)
 
 # Its own environment, without the pins: autogen-core needs an older protobuf than the tests do.
 .venv-bench/.bench: pyproject.toml
