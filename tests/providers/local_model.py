@@ -40,6 +40,7 @@ TEMPLATE = r"""
 
 class Recipe(NamedTuple):
     repo: str
+    shards: tuple[str, ...]  # named, since not every mirror of the hub can list a repository
     architecture: str
     tokenizer: str
     weights: str
@@ -55,6 +56,7 @@ class Recipe(NamedTuple):
 
 TINY = Recipe(
     "HuggingFaceTB/SmolLM2-360M-Instruct",
+    ("model.safetensors",),
     "llama",
     "smollm",
     "Q8_0",
@@ -68,6 +70,7 @@ TINY = Recipe(
 # In the format that it was trained on, with thinking off: that is too slow on two cores.
 SMOLLM3 = Recipe(
     "HuggingFaceTB/SmolLM3-3B",
+    ("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
     "smollm3",
     "smaug-bpe",
     "Q4_0",
@@ -89,11 +92,11 @@ def gguf_path(recipe=TINY):
     version = hashlib.sha256(recipe.template.encode()).hexdigest()[:8]
     path = CACHE / "models" / f"{recipe.repo.partition('/')[2]}-{version}.gguf"
     if not path.exists():
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        wanted = ["config.json", "tokenizer.json", "model*.safetensors"]
-        source = Path(snapshot_download(recipe.repo, allow_patterns=wanted, cache_dir=CACHE / "hub"))
+        wanted = ["config.json", "tokenizer.json", *recipe.shards]
+        source = {name: Path(hf_hub_download(recipe.repo, name, cache_dir=CACHE / "hub")) for name in wanted}
         convert(recipe, source, path.with_suffix(".part"))
         path.with_suffix(".part").rename(path)
     return path
@@ -102,7 +105,7 @@ def gguf_path(recipe=TINY):
 def convert(recipe, source, target):
     import gguf
 
-    config = json.loads((source / "config.json").read_text())
+    config = json.loads(source["config.json"].read_text())
     writer = gguf.GGUFWriter(target, recipe.architecture)
     for add, key in [
         (writer.add_block_count, "num_hidden_layers"),
@@ -119,9 +122,9 @@ def convert(recipe, source, target):
         add(config[key])
     writer.add_chat_template(recipe.template)
     writer.add_sampling_top_k(1)  # greedy, so that a run does not depend on luck
-    add_tokenizer(writer, recipe.tokenizer, json.loads((source / "tokenizer.json").read_text()))
+    add_tokenizer(writer, recipe.tokenizer, json.loads(source["tokenizer.json"].read_text()))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, values in (one for file in sorted(source.glob("model*.safetensors")) for one in tensors(file)):
+    for name, values in (one for shard in recipe.shards for one in tensors(source[shard])):
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # Each head's rotary halves lie one after the other here, and interleaved in llama.cpp.
             half = config["hidden_size"] // config["num_attention_heads"] // 2
