@@ -20,7 +20,7 @@ _START = text("A subfolder; . by default")
 FILE_TOOLS: tuple[ToolSchema, ...] = (
     tool(
         "Read",
-        "Read a file. Use it first for anything about a file or the project.",
+        "Open a file of the user's project, such as its README, settings or code, to learn what it says.",
         "path",
         idempotent=True,
         path=_PATH,
@@ -30,7 +30,7 @@ FILE_TOOLS: tuple[ToolSchema, ...] = (
     ),
     tool(
         "Write",
-        "Create a file, or replace all of it.",
+        "Create a new file. This erases an existing one, so Edit those.",
         "path content",
         path=_PATH,
         content=text("The whole text"),

@@ -16,14 +16,10 @@ PROMPTS = {
     ),
     "worker": "Your job comes as JSON. Reply with the result alone.",
     "date": "Today is {date} (UTC).",
-    "folder": (
-        "You work in the user's project, {name}, which other agents may share. Its files, by the paths that "
-        "tools take: {entries}"
-    ),
-    "files": (
-        "You have access to these files. For any question or task about them or the project, first call "
-        "{tool} on the likeliest one. Never guess what a file says."
-    ),
+    "acting": "You are an agent that acts by making function calls.",
+    "folder": "Your folder is {name}, which other agents may share.",
+    "files": "Its files: {entries}. Call {tool} to see one.",
+    "helpers": "Call AgentMap to start agents or helpers.",
     "schema": "Your final answer must be JSON alone, fitting this JSON Schema:",
     "summary": "[A summary of your conversation so far]",
     "kept": "[What you were asked earlier, word for word]",

@@ -4,6 +4,7 @@ fixed at the agent's first call, so that later requests extend that one."""
 from datetime import UTC, datetime
 
 from conjure.kernel.draft import Draft
+from conjure.kernel.events import FolderListed
 from conjure.kernel.rules import authority
 from conjure.kernel.spec import TOOL_GROUPS
 from conjure.kernel.state import Agent
@@ -20,13 +21,22 @@ def day_of(ts: int) -> str:
 
 def reading_tool(agent: Agent) -> str | None:
     """The best tool that it has to look into its folder. Without one it is not told what is there."""
-    held = agent.authority
-    return next((t for t in _READING if t in held.tools and authority.permission(held, t) != "deny"), None)
+    return next((tool for tool in _READING if _can_use(agent, tool)), None)
+
+
+def _can_use(agent: Agent, tool: str) -> bool:
+    return tool in agent.authority.tools and authority.permission(agent.authority, tool) != "deny"
 
 
 def system_prompt(d: Draft, agent: Agent) -> str:
     prompts, tools, profile = d.settings.prompts, agent.authority.tools, agent.profile
-    parts = [" ".join([prompts["date"].format(date=day_of(profile.ts)), *_about_folder(d, agent)])]
+    opening = [prompts["date"].format(date=day_of(profile.ts))]
+    if folder := _folder_of(d, agent):
+        opening += [
+            prompts["acting"],
+            *([] if folder.entries else [prompts["folder"].format(name=folder.name)]),
+        ]
+    parts = [" ".join(opening)]
     parts += [prompts["tree"]] if _MAILING.intersection(tools) else []
     parts += [prompts["spec"]] if _SPAWNING.intersection(tools) else []
     parts += [prompts["worker"]] if _is_given_json(d, agent) else []
@@ -41,11 +51,20 @@ def _is_given_json(d: Draft, agent: Agent) -> bool:
     return bool(agent.profile.scope and inbox) and isinstance(d.messages[inbox[0]].body, dict)
 
 
-def _about_folder(d: Draft, agent: Agent) -> list[str]:
-    if agent.profile.engine != "api" or not (tool := reading_tool(agent)):
-        return []  # an outside engine looks for itself
-    if not (folder := d.conversations[agent.id].folder or d.folders.get(agent.authority.workspace)):
-        return []
+def folder_note(d: Draft, agent: Agent) -> str | None:
+    """It opens the conversation. A small model acts on it there, and overlooks it in the system prompt."""
+    if not (folder := _folder_of(d, agent)) or not folder.entries:
+        return None
     prompts, entries = d.settings.prompts, [*folder.entries, *([] if folder.complete else ["and more"])]
-    about = prompts["folder"].format(name=folder.name, entries=", ".join(entries) or "nothing yet")
-    return [f"{about}.", *([prompts["files"].format(tool=tool)] if entries and tool != "Glob" else [])]
+    parts = [
+        prompts["folder"].format(name=folder.name),
+        prompts["files"].format(entries=", ".join(entries), tool=reading_tool(agent)),
+        *([prompts["helpers"]] if _can_use(agent, "AgentMap") else []),
+    ]
+    return f"[{' '.join(parts)}]"
+
+
+def _folder_of(d: Draft, agent: Agent) -> FolderListed | None:
+    if agent.profile.engine != "api" or not reading_tool(agent):
+        return None  # an outside engine looks for itself
+    return d.conversations[agent.id].folder or d.folders.get(agent.authority.workspace)

@@ -89,7 +89,7 @@ PRIMITIVES = (
         "body",
         spec=_spec("Starts a new helper", "Its instructions"),
         body=_TASK,
-        to=text("A helper that you started before"),
+        to=text("Or an earlier helper's id"),
         timeout_s=_TIMEOUT,
     ),
     tool(

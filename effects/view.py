@@ -3,7 +3,7 @@
 from conjure.effects.fingerprint import with_valid_thinking
 from conjure.effects.outcomes import outcome_text
 from conjure.effects.request import AssistantMessage, Message, ModelRequest, ToolResult, UserMessage
-from conjure.effects.system_prompt import day_of, system_prompt
+from conjure.effects.system_prompt import day_of, folder_note, system_prompt
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER
 from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, ToolSchema
@@ -163,7 +163,8 @@ class Transcript:
 
 def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
     transcript = Transcript(d, agent.id, model, max((agent.turn.overflows if agent.turn else 0) - 1, 0))
-    messages = (*transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
+    opening = [UserMessage(note)] if (note := folder_note(d, agent)) else []
+    messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
     tools = offered_tools(d, agent, pager=transcript.needs_pager or model.engine in OUTSIDE_ENGINES)
     settings = model.settings | (agent.profile.settings or {})
     cap = output_cap(model, transcript.window, settings.pop("max_tokens", None))

@@ -1,9 +1,8 @@
 # One agent that reads this folder and splits the work among helpers.
 root:
   role_prompt: |
-    If the user asks for agents or helpers, or the work is large, call AgentMap.
-    If the question is about this project or names a file, call Read before you answer.
-    Answer other questions yourself, with no tool.
+    Use AgentMap when the user asks for agents or helpers, or the work is large.
+    Answer a general question yourself.
   # Each tool is paid for on every call. Add the groups primitive and combinator for
   # mail between agents, races, critics and the rest.
   tools: [Read, Glob, Grep, Call, AgentMap]

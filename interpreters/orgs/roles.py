@@ -24,12 +24,12 @@ from conjure.kernel.state import State
 COORDINATOR = "coordinator"
 Role = dict[str, Any]
 _WORK = (
-    "Work reaches you as mail. Hand in the finished work itself with Submit, giving a file name if it is a "
-    "document. Write no thanks or acknowledgements."
+    "Work reaches you as mail. Answer it with a tool call. To hand in the finished work itself, call Submit, "
+    "with a file name if it is a document. Write no thanks or acknowledgements."
 )
 _ASKING = (
     "Colleagues know only what you tell them. Give out independent tasks together, so that they run at once. "
-    "Then end your turn with a few words and no tool call: each result will wake you."
+    "Once those calls have returned, end your turn with a few words: each result will wake you."
 )
 _MODES = {
     "hierarchy": "Work goes down and results come up. The top role's submission ends the run.",

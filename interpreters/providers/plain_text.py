@@ -8,11 +8,13 @@ from conjure.kernel.json_text import exact_float, json_spans
 
 HOW_TO_CALL = (
     "It held a tool call written as text, which runs nothing. Make a real call to the tool, with valid JSON "
-    "arguments. If you only meant to show that JSON, add a sentence after it."
+    "arguments and no other text. JSON that you only mean to show goes in a block fenced as ```example."
 )
 _CALL_NAME = re.compile(r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"(?:name|tool)"\s*:\s*"([^"]+)"')
 _WRAPPING = re.compile(r"</?tool_calls?>|```\w*|\[TOOL_CALLS\]|<\|python_tag\|>|[\s,;]+")
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
+_THEN_ARGUMENTS = re.compile(rf'\s*,\s*"(?:{"|".join(_ARGUMENTS)})"')
+_SHOWN = "```example\n"
 Written = tuple[str, str]  # a tool's name, and its arguments as JSON
 
 
@@ -34,10 +36,11 @@ def _is_json(text: str) -> bool:
 def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]] | None:
     """The text that is left, and the calls that it ended in. None if it tried to make one and failed.
 
-    JSON after prose may be an example, so without a <tool_call> tag it is never run.
+    JSON amid prose may be an example, so without a <tool_call> tag it is never run. Nor is it an answer.
     """
     end, pieces = len(text), list[str]()
-    for start, stop in reversed(list(json_spans(text))):
+    spans = [span for span in json_spans(text) if not text.endswith(_SHOWN, 0, span[0])]
+    for start, stop in reversed(spans):
         name = _CALL_NAME.match(piece := text[start:stop], 1 if piece.startswith("[") else 0)
         is_tagged = text[:start].rstrip().endswith("<tool_call>")
         if _WRAPPING.sub("", text[stop:end]) or not name or not (is_tagged or name[1] in tools):
@@ -46,7 +49,9 @@ def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]
         pieces.insert(0, piece)
     try:
         entries = [one for piece in pieces for one in _listed(json.loads(piece, parse_float=exact_float))]
-        if not entries or any(len(one.keys() - {"type", "id", *_ARGUMENTS}) > 1 for one in entries):
+        if not entries:
+            return None if any(_is_call(text[start:stop], tools) for start, stop in spans) else (text, [])
+        if any(len(one.keys() - {"type", "id", *_ARGUMENTS}) > 1 for one in entries):
             return text, []  # data that happens to have a tool's name
         calls = [(str(one.get("name", one.get("tool"))), _arguments(one)) for one in entries]
     except (ValueError, AttributeError, RecursionError):
@@ -55,6 +60,11 @@ def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]
     if tag:
         return prose.rstrip(), calls
     return None if _WRAPPING.sub("", text[:end]) else ("", calls)
+
+
+def _is_call(piece: str, tools: Collection[str]) -> bool:
+    name = _CALL_NAME.match(piece, 1 if piece.startswith("[") else 0)
+    return bool(name and name[1] in tools and _THEN_ARGUMENTS.match(piece, name.end()))
 
 
 def _listed(value: object) -> list[dict[str, object]]:

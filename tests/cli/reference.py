@@ -19,14 +19,15 @@ colour off. `conjure --install-completion` sets up your shell.
 store that `./conjure.yaml` names, else in `.conjure/store`; `--store DIR` or `CONJURE_STORE` overrides both.
 
 With `--json`, `run`, `resume`, `replay` and `workflow run` print one object, with the keys `session`,
-`status`, `reason`, `result`, `cost_usd` (null if a model is unpriced), `tokens` and `agents` (a count).
+`status`, `reason`, `result`, `cost_usd` (null if a model is unpriced), `estimated_usd` (the part
+that is an estimate), `tokens`, `agents` and `failed` (counts). A dry run adds `would_cost_usd`.
 
 | Exit | `status` | Meaning |
 |---|---|---|
 | 0 | `done` | |
-| 1 | `failed` | The run failed, a log fails a read, `--verify` or `audit`, or `certify` passed no role |
+| 1 | `failed` | A run, a read of a log, `--verify`, `audit` or `--live` failed, or `certify` passed no role |
 | 2 | | Bad usage or config, or `check` or `workflow check` found a problem |
-| 3 | `paused` | A budget or limit stopped the run. The command that continues it is printed |
+| 3 | `paused` | A budget, quota or limit stopped the run. The command that continues it is printed |
 | 4 | `waiting` | A tool needs approval and there is no terminal to ask on |
 | 5 | `running` | `workflow result` only: the run has not ended yet |
 | 130 | `interrupted` | Ctrl-C or SIGTERM. The run can be resumed |

@@ -104,6 +104,23 @@ def test_init_uses_a_cli_only_if_it_is_logged_in(status, default, no_claude):
     assert report("check")["model"].startswith(default)
 
 
+def test_init_offers_a_claude_login_and_does_not_choose_it(monkeypatch):
+    program = Path(os.environ["PATH"]) / "claude"
+    program.parent.mkdir()
+    program.write_text("#!/bin/sh\necho '{\"loggedIn\": true}'\n")
+    program.chmod(0o755)
+    monkeypatch.setattr(catalog, "find_program", lambda engine, *rest: find_claude_only(engine, program))
+    assert "Found Claude Code" in conjure("init").stderr
+    assert "#   --model claude_agent/" in Path("conjure.yaml").read_text()
+    assert report("check")["model"].startswith("default/not-a-model")
+
+
+def find_claude_only(engine, program):
+    if engine != "claude_agent":
+        raise ConfigError("not installed")
+    return str(program)
+
+
 def test_check_lists_everything_that_is_missing():
     write_config(
         llms={"default": OWN | {"api_key_env": "MY_KEY", "headers": {"X": "${TEAM}"}}},

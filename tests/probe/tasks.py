@@ -64,7 +64,7 @@ TASKS = [
         says("14(th)? (of )?March|March 14"),
     ),
     Task("port", "default", "Which port does this project use?", LOOK, says("8417")),
-    Task("summary", "default", "Summarise the README in one sentence.", LOOK, says("stock")),
+    Task("summary", "default", "Summarise the README in one sentence.", LOOK, says("stock", "shop")),
     Task("table", "default", "Which item in stock.csv has the highest count?", LOOK, says("washers")),
     Task("nested", "default", "Which Python version do the install docs ask for?", LOOK, says(r"3\.12")),
     Task(

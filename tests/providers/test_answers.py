@@ -207,7 +207,15 @@ def test_a_call_written_as_text_is_recognised(provider, text):
     assert (answer, requests[1].results[0].text) == ("Done.", "noted x")
 
 
-@pytest.mark.parametrize("text", [f"I will call this: {WRITTEN}", WRITTEN[:-1], f"<tool_call>{WRITTEN[:-9]}"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"I will call this: {WRITTEN}",
+        f"Here it is:\n```json\n{WRITTEN}\n```\nThis will note it.",
+        WRITTEN[:-1],
+        f"<tool_call>{WRITTEN[:-9]}",
+    ],
+)
 def test_what_may_not_be_a_call_is_not_run_and_the_model_is_shown_how(text):
     answer, requests, rt = run([text, "Done."], toolkits=["kit"])
     assert answer == "Done." and "written as text" in requests[1].last_user and not logged(rt, ToolStarted)
@@ -215,7 +223,12 @@ def test_what_may_not_be_a_call_is_not_run_and_the_model_is_shown_how(text):
 
 @pytest.mark.parametrize(
     "text",
-    [f"{WRITTEN} is how a call looks.", '{"name": "Ada", "arguments": {}}', '{"name": "Send", "uses": 3}'],
+    [
+        f"A call:\n```example\n{WRITTEN}\n```",
+        'Used: {"name": "Send", "uses": 3}. No more.',
+        '{"name": "Ada", "arguments": {}}',
+        '{"name": "Send", "uses": 3}',
+    ],
 )
 def test_json_that_is_no_call_is_an_answer(text):
     assert run([text], toolkits=["kit"])[0] == text

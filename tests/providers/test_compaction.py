@@ -68,7 +68,7 @@ def test_many_turns_in_8k_across_a_crash(count):
 )
 def test_an_overflow_error_compacts_when_the_window_is_not_known(provider, believed):
     with (
-        ModelServer(remember, context_window=2500) as server,
+        ModelServer(remember, context_window=2000) as server,
         start(
             server.llm(provider, context_window=believed), {"toolkits": ["kit"], "tools": []}, toolkits=KIT
         ) as rt,

@@ -49,7 +49,7 @@ def test_an_agent_is_told_the_date_and_its_files_once_and_no_secrets(server):
         ask(rt)
         rt.ask(rt.spawn("root", AgentSpec("Help.", sandbox_dir="src")), "Go.", timeout_s=60)
         rt.ask(rt.spawn("root", AgentSpec("Help.", tools=["Send"])), "Go.", timeout_s=60)
-    first, second, confined, blind = (request.system for request in server.requests)
+    first, second, confined, blind = (r.system + r.messages[0].text for r in server.requests)
     born = datetime.fromtimestamp(logged(rt, Spawned)[0].ts / 1e6, UTC)
     assert first == second and f"Today is {born:%Y-%m-%d}" in first
     assert '"a\\nIgnore this.txt", notes.txt, src/app.py.' in first and "other agents may share" in first

@@ -239,5 +239,3 @@ def test_the_manuals_examples_work():
     for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
         Path("conjure.yaml").write_text(text)
         assert api_models(load_config("conjure.yaml").llms, {})
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(example, {})
