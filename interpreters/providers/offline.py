@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
+from conjure.effects.prompts import PROMPTS
 from conjure.effects.request import AssistantMessage, ModelRequest, UserMessage
 from conjure.interpreters.providers.instances import instance
 from conjure.interpreters.providers.watch import OnProgress
@@ -16,6 +17,7 @@ HELPER = "You are an offline helper."
 EXCERPT_CHARS = 200
 Move = tuple[str, dict[str, Any]]
 AGENTS_MAIL = re.compile(r"\[[^\n]* from [^\n]* to you, [^\n]*\]\n")  # the user's has no such header
+FOLDER_NOTE = "[" + PROMPTS["folder"].partition("{")[0]
 
 
 class Offline:
@@ -76,7 +78,8 @@ def _org_moves(request: ModelRequest, mail: str) -> list[Move]:
 
 def _moves(request: ModelRequest, mail: str) -> list[Move]:
     held, helper = {tool.name for tool in request.tools}, {"role_prompt": HELPER, "tools": []}
-    if len(request.messages) > 1 or AGENTS_MAIL.match(mail):  # only the first task from the user is delegated
+    said = [message for message in request.messages if not message.text.startswith(FOLDER_NOTE)]
+    if len(said) > 1 or AGENTS_MAIL.match(mail):  # only the first task from the user is delegated
         return []
     if "AgentMap" in held:
         return [("AgentMap", {"spec": helper, "items": ["the first half", "the second half"]})]

@@ -57,6 +57,12 @@ def test_an_agent_is_told_the_date_and_its_files_once_and_no_secrets(server):
     assert_verifies(rt)
 
 
+def test_the_offline_stand_in_delegates_in_a_folder_with_files_too():
+    make("work/notes.txt")
+    with start({"provider": "offline"}, READER) as rt:
+        assert "I was asked: Plan a trip. The tool answered" in rt.ask("root", "Plan a trip.", timeout_s=60)
+
+
 def test_mail_on_a_later_day_brings_the_date():
     t = Table(role_prompt="model")
     for text in ("one", "two"):
