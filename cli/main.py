@@ -16,7 +16,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     # Set-up
     "demo": ("demo.command:demo", "Watch a whole session. Needs no key or network."),
     "init": ("init:init", "Write a conjure.yaml for the keys and tools found here."),
-    "check": ("check:check", "Check a config and what it needs. Calls no model."),
+    "check": ("check:check", "Check a config and what it needs, or try its models."),
     "config": ("keys:app", "Save, remove and list API keys."),
     "models": ("check:models", "List the models that agents can use, with their prices."),
     # Running
