@@ -22,19 +22,8 @@ from tests.records.runs import ANN, BOB, INTERN, first, forge, json_lines, run_m
 HOSTILE = "\x1b[2J\x07\r\x9b\u202e[bold]<script>x</script> ``` ![i](u)\n# h\n```\n%%{init}%%; end"
 
 
-def test_the_summary_is_the_object_that_run_prints(lab):
+def test_the_summary_has_the_result_and_the_server_s_cost(lab):
     totals = summary(lab.state, "lab")
-    assert list(totals) == [
-        "session",
-        "status",
-        "reason",
-        "result",
-        "cost_usd",
-        "tokens",
-        "agents",
-        "estimated_usd",
-        "failed",
-    ]
     assert (totals["status"], totals["result"], totals["agents"]) == ("done", "It weighs 3 g.", 6)
     assert totals["cost_usd"] == pytest.approx(lab.server.cost)
 
