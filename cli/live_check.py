@@ -15,6 +15,7 @@ from conjure.interpreters.providers.wire_settings import not_taken
 from conjure.kernel import events as ev
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
+from conjure.kernel.model_settings import thinking_tokens
 from conjure.kernel.models import NANO, ModelInfo, Reply, Usage, price
 from conjure.kernel.spec import Limits, Settings
 from conjure.kernel.state import Account
@@ -68,7 +69,8 @@ def models_to_try(config: Config, settings: Settings) -> list[ModelInfo]:
 
 
 def most_cost(model: ModelInfo) -> int:
-    return price(model.rates, ALLOWANCE) * (100 + model.markup) // 100
+    thinking = Usage(output=2 * thinking_tokens(model.settings))
+    return price(model.rates, ALLOWANCE + thinking) * (100 + model.markup) // 100
 
 
 def versions() -> str:
@@ -132,7 +134,7 @@ def _checks(rt: Runtime, model: ModelInfo) -> Iterator[tuple[bool, str]]:
     shaped = _ask(rt, model, "Name the three primary colours.", output_schema=COLOURS)
     yield not shaped.error, shaped.error or f"fitted the schema in {count(len(shaped.replies), 'call')}"
 
-    cut = _ask(rt, model, "Count from 1 to 500 in words.", {"max_tokens": SHORT_CAP})
+    cut = _ask(rt, model, "Count from 1 to 500 in words.", {"max_tokens": SHORT_CAP} | _thinking_off(model))
     if cut.replies and cut.replies[0].stop == "length":
         yield True, f"reported as cut at {SHORT_CAP} tokens"
     else:
@@ -152,11 +154,21 @@ def _thinking_on(model: ModelInfo) -> dict[str, Any]:
     )
 
 
+def _thinking_off(model: ModelInfo) -> dict[str, Any]:
+    """A budget for thinking would not fit under the short cap."""
+    wanted = {"thinking": False}
+    can_stop = not any(not_taken(model, model.settings | wanted))
+    return wanted if thinking_tokens(model.settings) and can_stop else {}
+
+
 def _ask(
     rt: Runtime, model: ModelInfo, task: str, settings: dict[str, Any] | None = None, **spec: Any
 ) -> Exchange:
     start, answer, error = rt.state.seq, None, None
-    settings = {"max_tokens": min(CAP, model.max_tokens), **(settings or {})}
+    settings = {
+        "max_tokens": min(CAP + thinking_tokens(model.settings), model.max_tokens),
+        **(settings or {}),
+    }
     try:
         agent = rt.spawn(
             ROOT, AgentSpec("Answer briefly.", model=model.id, tools=[], settings=settings, **spec)

@@ -3,8 +3,8 @@
 import orjson
 
 from conjure.effects.fingerprint import wire_form
-from conjure.effects.request import ModelRequest, UserMessage
-from conjure.effects.view import Transcript, as_prose, output_cap, window_of
+from conjure.effects.request import ModelRequest
+from conjure.effects.view import Transcript, as_prose, output_cap, side_request, window_of
 from conjure.kernel.commands import CallModel
 from conjure.kernel.draft import Draft
 from conjure.kernel.models import ModelInfo
@@ -49,4 +49,4 @@ def compaction_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> M
         prose = prose[: room // 4] + b"\n[...]\n" + prose[len(prose) - room * 3 // 4 :]
     text = (f"EARLIER: {summary}\n" if summary else "") + prose.decode(errors="ignore")
     system = d.settings.prompts["compact"].format(words=words)
-    return ModelRequest(model, system, (UserMessage(text or "(nothing)"),), (), cap, None, model.settings)
+    return side_request(d, agent, model, system, text or "(nothing)", cap)

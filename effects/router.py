@@ -11,10 +11,10 @@ from typing import Any
 from attrs import frozen
 
 from conjure.effects.outcomes import outcome_text
-from conjure.effects.request import ModelRequest, UserMessage
+from conjure.effects.request import ModelRequest
 from conjure.effects.turn import attempts, calls_of, turn_start
 from conjure.effects.verdicts import notes_of, verdict
-from conjure.effects.view import Transcript, as_prose, output_cap, window_of
+from conjure.effects.view import Transcript, as_prose, output_cap, side_request, window_of
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
@@ -194,9 +194,7 @@ def _side_request(purpose: str) -> Callable[[Draft, Agent, ModelInfo, int], Mode
         prose = task + as_prose(transcript.messages(start, upto))
         text = f"ROLE: {clip(agent.profile.role_prompt, room // 12)}\n{shortened(prose, room)}"
         cap = output_cap(model, window)  # a verdict is short, but the thinking before it may not be
-        return ModelRequest(
-            model, d.settings.prompts[purpose], (UserMessage(text),), (), cap, None, model.settings
-        )
+        return side_request(d, agent, model, d.settings.prompts[purpose], text, cap)
 
     return request
 

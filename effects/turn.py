@@ -1,9 +1,7 @@
 """What an agent has said and done in the turn that it is taking."""
 
-from functools import reduce
-
 from conjure.kernel.draft import Draft
-from conjure.kernel.rules.answers import continued
+from conjure.kernel.rules.answers import text_of
 from conjure.kernel.state import Agent, Heard, Said, Told, ToolCall
 
 
@@ -37,9 +35,4 @@ def calls_of(d: Draft, agent: Agent, said: Said) -> list[ToolCall]:
 
 
 def final_text(d: Draft, agent: Agent) -> str:
-    """The last reply's text, joined to those before it that were cut off."""
-    *earlier, last = (said.reply for said in latest_attempt(d, agent))
-    pieces = [last.text]
-    while last.text.strip() and earlier and earlier[-1].stop == "length" and not earlier[-1].tool_uses:
-        pieces.insert(0, earlier.pop().text)
-    return reduce(continued, pieces)
+    return text_of([said.reply for said in latest_attempt(d, agent)])

@@ -12,6 +12,11 @@ _ALONE = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE)
 _LEADING = re.compile(
     r"\W*(?:(no|false)[*_`\"']*\s*[.,:;!\n—–-]|(yes|true)[*_`\"']*[.!]?[ \t]*\n)", re.IGNORECASE
 )
+_SECOND_THOUGHT = re.compile(
+    r"(?:^|[.!?] )\W*(?:wait|actually|correction|hold on|on second thought|(?:yes|no)[*_]*(?:[.,:;!]|$))"
+    r'|"(?:ok|keep|verdict|answer|same)"\s*:',
+    re.IGNORECASE | re.MULTILINE,
+)
 REVIEW = {  # an output_schema whose replies `verdict` and `notes_of` can read
     "type": "object",
     "properties": {"ok": {"type": "boolean"}, "notes": {"type": "string"}},
@@ -25,7 +30,8 @@ def verdict(reply: Any) -> bool | None:
     if isinstance(reply, bool):
         return reply
     if isinstance(reply, str):
-        if match := _ALONE.fullmatch(reply) or _LEADING.match(reply):
+        match = _ALONE.fullmatch(reply) or _LEADING.match(reply)
+        if match and not _SECOND_THOUGHT.search(reply[match.end() :]):
             return _WORDS[match[match.lastindex or 1].lower()]
         reply = object_in(reply)
     given = (

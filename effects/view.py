@@ -6,6 +6,7 @@ from conjure.effects.request import AssistantMessage, Message, ModelRequest, Too
 from conjure.effects.system_prompt import day_of, folder_note, system_prompt
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER
+from conjure.kernel.model_settings import overridden, thinking_tokens
 from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, ToolSchema
 from conjure.kernel.records import span
 from conjure.kernel.rules import authority
@@ -86,14 +87,13 @@ class Transcript:
         prompts, mail = self.d.settings.prompts, [self.d.messages[key] for key in self.talk.kept]
         room, shown, left_out = (self.window * 3 // 4) >> self.squeeze, dict[int, str](), []
         for index in (0, *range(len(mail) - 1, 0, -1)) if mail else ():
-            if mail[index].from_ != USER:
-                shown[index] = self._mail(mail[index], 2)
-            elif index and room < min(len(as_text(mail[index].body)), SMALLEST_EXCERPT):
+            m, text = mail[index], as_text(mail[index].body)
+            if m.from_ == USER and index and room < min(len(text), SMALLEST_EXCERPT):
                 room, self.needs_pager = 0, True
                 left_out.append(index)
             else:
-                text, most = as_text(mail[index].body), room if index or len(mail) == 1 else room * 2 // 3
-                shown[index] = self._excerpt(text, mail[index].msg_id, max(most, SMALLEST_EXCERPT))
+                most = max(room if index or len(mail) == 1 else room * 2 // 3, SMALLEST_EXCERPT)
+                shown[index] = self._header(m) + self._excerpt(text, m.msg_id, most)
                 room -= len(shown[index]) + 2
         if left_out:
             shown[left_out[-1]] = prompts["more_kept"].format(count=len(left_out))
@@ -140,16 +140,20 @@ class Transcript:
 
     def _mail(self, m: Envelope, sharing: int) -> str:
         text = m.body["error"] if m.kind in ("failure", "paused") else as_text(m.body)
-        if m.from_ == USER:  # the user's words are cut only if they cannot fit
+        if m.from_ == USER or m.kind == "request":  # a task is cut only if it cannot fit
             is_assumed = self.model.context_window is None and self.window == ASSUMED_WINDOW
             if not self.squeeze and (is_assumed or len(text) <= self.window * 2):
-                return text if text.strip() else "(an empty message)"
-            return self._fit(text, m.msg_id, 1)
+                return self._header(m) + (text if text.strip() else "(an empty message)")
+            sharing = 1
+        return self._header(m) + self._fit(text, m.msg_id, sharing)
+
+    def _header(self, m: Envelope) -> str:
+        if m.from_ == USER:
+            return ""
         about = f", in reply to {m.in_reply_to}" if m.in_reply_to else ""
         if not m.in_reply_to and m.thread_id != m.msg_id:
             about = f", in thread {m.thread_id}"
-        header = f"[{m.tag or m.kind} {m.msg_id} from {self._name(m.from_)} to you, {m.to}{about}]"
-        return f"{header}\n{self._fit(text, m.msg_id, sharing)}"
+        return f"[{m.tag or m.kind} {m.msg_id} from {self._name(m.from_)} to you, {m.to}{about}]\n"
 
     def _grant(self, item: Given) -> Message | None:
         if item.capability.startswith(authority.GIVE):
@@ -166,12 +170,20 @@ def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRe
     opening = [UserMessage(note)] if (note := folder_note(d, agent)) else []
     messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
     tools = offered_tools(d, agent, pager=transcript.needs_pager or model.engine in OUTSIDE_ENGINES)
-    settings = model.settings | (agent.profile.settings or {})
+    settings = overridden(model.settings, agent.profile.settings)
     cap = output_cap(model, transcript.window, settings.pop("max_tokens", None))
     schema = agent.profile.output_schema
     return with_valid_thinking(
         ModelRequest(model, system_prompt(d, agent), messages, tools, cap, schema, settings)
     )
+
+
+def side_request(d: Draft, agent: Agent, model: ModelInfo, system: str, text: str, cap: int) -> ModelRequest:
+    """A call about the conversation, under the same settings as the conversation itself."""
+    settings = overridden(model.settings, agent.profile.settings)
+    steps_cap = output_cap(model, window_of(d, agent.id, model), settings.pop("max_tokens", None))
+    cap = max(cap, min(cap + thinking_tokens(settings), steps_cap))
+    return ModelRequest(model, system, (UserMessage(text),), (), cap, None, settings)
 
 
 def as_prose(messages: tuple[Message, ...] | list[Message]) -> str:

@@ -12,6 +12,8 @@ from conjure.kernel.values import admit, clip, mismatch, repair
 
 _OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|\Z)|\[\s*(?:[\[\]{"\d-]|true|false|null)|```\w*\s""")
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
+_LAST_LINE = re.compile(r"^ *(-?\d[\d.eE+-]*|true|false|null)\s*\Z", re.MULTILINE)
+_ALSO_PROSE = re.compile(r"\[\d*\]|\{\}")  # such as a footnote's mark
 _OPENERS = {"object": "{", "array": "["}
 
 
@@ -76,16 +78,33 @@ def json_spans(text: str) -> Iterator[tuple[int, int]]:
 def final_value(text: str, kind: Any = None) -> Any:
     """The whole text as JSON, or else the last value in it of this JSON Schema `type`, or ValueError.
 
-    An earlier value is a draft, and is never taken, even when the last is broken.
+    An earlier value is a draft, and is never taken, even when the last is broken or may be only a remark.
     """
     try:
         return exact_json(text)
     except json.JSONDecodeError as error:
-        spans = [text[start:end] for start, end in json_spans(text)]
+        spans = list(json_spans(text))
+        if spans and (bare := _LAST_LINE.search(text, spans[-1][1])):
+            spans.append(bare.span(1))
         opener = _OPENERS.get(kind, "") if isinstance(kind, str) else ""
-        if not (candidates := [span for span in spans if span.startswith(opener)] or spans):
+        if not (spans := [span for span in spans if text.startswith(opener, span[0])] or spans):
             raise error
-    return exact_json(candidates[-1])
+    start, end = spans[-1]
+    value, has_rival = exact_json(text[start:end]), len({text[a:b] for a, b in spans}) > 1
+    if not _is_meant(text[:start], text[start:end], text[end:], has_rival=has_rival):
+        raise ValueError("the text around it leaves unclear which value is meant")
+    return value
+
+
+def _is_meant(before: str, value: str, after: str, *, has_rival: bool) -> bool:
+    lead, rest = before.rpartition("\n")[2].strip(" *"), after.partition("\n")[0]
+    begins_line = not lead or lead.startswith("```")
+    if _ALSO_PROSE.fullmatch(value):
+        return begins_line and not rest.strip(" `*.\r")
+    if not value.startswith(("{", "[")):  # a word of the prose that follows could be its correction
+        return not after.strip(" `\r\n")
+    ends_reply = value.startswith("{") and not after.strip(" `*.\r\n")
+    return not has_rival or begins_line or lead.rstrip("` ").endswith(":") or ends_reply
 
 
 def object_in(answer: Any) -> Any:

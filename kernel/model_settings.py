@@ -17,7 +17,7 @@ MODEL_SETTINGS: dict[str, dict[str, Any]] = {
         "anyOf": [
             {"type": "boolean"},
             {"type": "integer", "minimum": 1, "maximum": 10**7},
-            {"type": "object"},
+            {"type": "object", "properties": {"budget_tokens": {"type": "integer", "minimum": 1}}},
             {"enum": ["adaptive", "between_tools", "disabled"]},
         ],
         "description": "true, false, a budget in tokens, or the vendor's own value.",
@@ -30,6 +30,7 @@ MODEL_SETTINGS: dict[str, dict[str, Any]] = {
         "description": "The most tokens in one reply.",
     },
 }
+LEAST_THINKING = 1024  # Anthropic's smallest budget
 # Through these, a request could cost more than was held for it, or differ from what the log says.
 OUR_FIELDS = frozenset(
     (
@@ -49,3 +50,23 @@ def settings_problem(settings: Mapping[str, Any]) -> str | None:
     if ours := sorted(OUR_FIELDS.intersection(settings.get("extra_body", ()))):
         return f"extra_body cannot set {ours[0]}, which conjure writes itself. Remove it."
     return None
+
+
+def merged(base: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    nested = [key for key in more if isinstance(more[key], dict) and isinstance(base.get(key), dict)]
+    return {**base, **more, **{key: merged(base[key], more[key]) for key in nested}}
+
+
+def overridden(entry: Mapping[str, Any], agent: Mapping[str, Any] | None) -> dict[str, Any]:
+    """An agent's `extra_body` adds to the entry's, which may say where data is allowed to go."""
+    settings = {**entry, **(agent or {})}
+    if "extra_body" in entry:
+        settings["extra_body"] = merged(entry["extra_body"], settings["extra_body"])
+    return settings
+
+
+def thinking_tokens(settings: Mapping[str, Any]) -> int:
+    """How much of the output cap these settings set aside for thinking."""
+    thinking = settings.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else thinking
+    return LEAST_THINKING if budget is True else budget if isinstance(budget, int) else 0

@@ -67,6 +67,7 @@ class ModelInfo:
     fallback: str | None = None  # the id to use once retries are spent
     note: str = ""
     settings: dict[str, Any] = Factory(dict)  # see `model_settings`
+    list_priced: bool = False  # `rates` are the vendor's standard ones, and not the user's
     markup: int = 0  # percent by which a bill may pass `rates`, where a broker chooses who serves a call
     real_rates: tuple[Rates, ...] | None = None  # in a dry run, those of the model that this stands in for
 
@@ -102,6 +103,7 @@ class Reply:
     served_by: str | None = None  # the model that the server named
     detail: str = ""  # why it was refused or is invalid
     billed: int | None = None  # nano-dollars, where the vendor says
+    closed_thought: bool = False  # its text began inside reasoning, with no opening tag, which was removed
 
 
 @frozen

@@ -194,6 +194,7 @@ class Account:
     estimated: int = 0  # the part of `total` that is an estimate
     unpriced: int = 0  # calls whose price is unknown
     unpriced_tokens: int = 0  # theirs, other than cache reads, since max_unpriced_tokens last stopped them
+    longest_reply: int = 0  # in tokens
     held: int = 0
     sliced: int = 0  # the part of `held` that outside turns hold
     queue: tuple[str, ...] = ()

@@ -133,7 +133,8 @@ def hand_in(d: Draft, agent: Agent) -> cmd.EndTurn | None:
     steps = latest_attempt(d, agent)
     calls = [[call for call in calls_of(d, agent, said) if call.name in HAND_INS] for said in steps]
     good = [call for step in calls for call in step if call.outcome and call.outcome["ok"]]
-    if not (turn.final or (calls and calls[-1] and all(call in good for call in calls[-1]))):
+    is_whole = bool(steps) and steps[-1].reply.stop != "length"  # else more parts may be coming
+    if not (turn.final or (is_whole and calls[-1] and all(call in good for call in calls[-1]))):
         return None
     votes = [accepted_arguments(d, call) for call in good if call.name == "Vote"]
     if votes and (ballot := _ballot(d, agent)):
@@ -141,7 +142,10 @@ def hand_in(d: Draft, agent: Agent) -> cmd.EndTurn | None:
     task = _task(d, agent)
     given = [accepted_arguments(d, call) for call in good if call.name == "Submit"]
     if task and given:
-        by_name = {args.get("name"): as_text(args["content"]) for args in given}
+        by_name = {args.get("name") or None: as_text(args["content"]) for args in given}
+        if None in by_name:
+            unnamed = dict.fromkeys(as_text(args["content"]) for args in given if not args.get("name"))
+            by_name[None] = "\n\n".join(unnamed)
         parts = [{"name": name, "content": text} if name else text for name, text in by_name.items()]
         why = given[-1].get("why") or steps[-1].reply.text.strip() or None
         body = parts if len(parts) > 1 else parts[0]

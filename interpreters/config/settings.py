@@ -11,6 +11,7 @@ from conjure.interpreters.config.model import Config, RoleConfig, Where
 from conjure.interpreters.engines.catalog import engine_models
 from conjure.interpreters.providers.catalog import FREE, api_models
 from conjure.interpreters.providers.wire_settings import not_taken
+from conjure.kernel.model_settings import overridden
 from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, is_allowed, model_named
 from conjure.kernel.spec import AgentSpec, Settings
 
@@ -63,7 +64,7 @@ def rejected_settings(config: Config, settings: Settings) -> Iterator[str]:
             model_named(settings.models, name) for name in (own.fallback, *(routing or {}).values()) if name
         )
         for info in {info.id: info for info in (own, *others) if info}.values():
-            for setting, advice in not_taken(info, info.settings | dict(spec.settings)):
+            for setting, advice in not_taken(info, overridden(info.settings, spec.settings)):
                 yield str(
                     config.error((*where, "settings", setting), f"{info.model} does not take this. {advice}")
                 )

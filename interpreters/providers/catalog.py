@@ -92,6 +92,7 @@ def _describe(name: str, llm: LlmConfig, model: str, window: int | None, env: Ma
         max_retries=llm.max_retries,
         note=note,
         settings=llm.settings,
+        list_priced=bool(rates) and rates not in (own_rates, FREE),
         markup=BROKER_MARKUP if llm.provider == "openrouter" else 0,
     )
 

@@ -130,14 +130,19 @@ class ChatReader(Reader):
         self.refused = False
 
     def feed(self, event: Event) -> None:
+        choices, is_error = (
+            (event.get("choices") or ())[:1],
+            event.get("error") or event.get("object") == "error",
+        )
+        for choice in () if is_error else choices:
+            self._extend(choice.get("delta") or choice.get("message") or {})
         self.count_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
-        if event.get("error") or event.get("object") == "error":
+        if is_error:
             if self.stop == "length":  # OpenRouter reports the cap twice
                 return
             raise StreamError(event.get("error") or event)
         self.served_by = event.get("model") or self.served_by
-        for choice in (event.get("choices") or ())[:1]:
-            self._extend(choice.get("delta") or choice.get("message") or {})
+        for choice in choices:
             self.count_usage(choice.get("usage"))
             if (reason := choice.get("finish_reason")) in FAILED:
                 raise StreamError(choice.get("error") or f"The reply ended with '{reason}'.")

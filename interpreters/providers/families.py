@@ -31,6 +31,11 @@ def is_gemini(model: str) -> bool:
     return "gemini" in model.lower()
 
 
+def thinks_apart(model: str) -> bool:
+    """Its vendor never leaves reasoning in the text, so a <think> tag there is part of the answer."""
+    return bool(claude(model) or gpt(model) or is_gemini(model))
+
+
 def usual_cap(provider: str, model: str) -> int:
     if provider == "groq":  # its free tier refuses a prompt and cap that together pass 8,000
         return 4096

@@ -14,6 +14,14 @@ _CALL_NAME = re.compile(r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"(?:name|tool)
 _WRAPPING = re.compile(r"</?tool_calls?>|```\w*|\[TOOL_CALLS\]|<\|python_tag\|>|[\s,;]+")
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
 _THEN_ARGUMENTS = re.compile(rf'\s*,\s*"(?:{"|".join(_ARGUMENTS)})"')
+_NAME_LAST = re.compile(
+    rf'\[?\s*\{{\s*"(?:{"|".join(_ARGUMENTS)})"\s*:.*"name"\s*:\s*"([^"]+)"\s*\}}\s*\]?\Z', re.DOTALL
+)
+# How chat templates begin a call that is not plain JSON.
+_MARKUP = re.compile(
+    r"<[\w:]*tool_calls?>|<function[= ]|<invoke |\[TOOL_CALLS\]|<[|｜](?:tool|python_tag)|to=functions\."
+)
+_QUOTED = re.compile(r"```example\n.*?(?:```|\Z)|(?<!`)`[^`\n]+`(?!`)", re.DOTALL)
 _SHOWN = "```example\n"
 Written = tuple[str, str]  # a tool's name, and its arguments as JSON
 
@@ -41,16 +49,17 @@ def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]
     end, pieces = len(text), list[str]()
     spans = [span for span in json_spans(text) if not text.endswith(_SHOWN, 0, span[0])]
     for start, stop in reversed(spans):
-        name = _CALL_NAME.match(piece := text[start:stop], 1 if piece.startswith("[") else 0)
+        name = _name_in(piece := text[start:stop])
         is_tagged = text[:start].rstrip().endswith("<tool_call>")
-        if _WRAPPING.sub("", text[stop:end]) or not name or not (is_tagged or name[1] in tools):
+        if _WRAPPING.sub("", text[stop:end]) or not name or not (is_tagged or name in tools):
             break
         end = start
         pieces.insert(0, piece)
     try:
         entries = [one for piece in pieces for one in _listed(json.loads(piece, parse_float=exact_float))]
         if not entries:
-            return None if any(_is_call(text[start:stop], tools) for start, stop in spans) else (text, [])
+            tried = _has_markup(text, tools) or any(_is_call(text[a:b], tools) for a, b in spans)
+            return None if tried else (text, [])
         if any(len(one.keys() - {"type", "id", *_ARGUMENTS}) > 1 for one in entries):
             return text, []  # data that happens to have a tool's name
         calls = [(str(one.get("name", one.get("tool"))), _arguments(one)) for one in entries]
@@ -62,9 +71,25 @@ def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]
     return None if _WRAPPING.sub("", text[:end]) else ("", calls)
 
 
+def _name_in(piece: str) -> str | None:
+    found = _CALL_NAME.match(piece, piece.startswith("[")) or _NAME_LAST.match(piece)
+    return found and found[1]
+
+
 def _is_call(piece: str, tools: Collection[str]) -> bool:
-    name = _CALL_NAME.match(piece, 1 if piece.startswith("[") else 0)
-    return bool(name and name[1] in tools and _THEN_ARGUMENTS.match(piece, name.end()))
+    name = _CALL_NAME.match(piece, piece.startswith("["))
+    has_arguments = _THEN_ARGUMENTS.match(piece, name.end()) if name else _NAME_LAST.match(piece)
+    return bool(has_arguments) and _name_in(piece) in tools
+
+
+def _has_markup(text: str, tools: Collection[str]) -> bool:
+    """Whether a tool's name follows such markup, before any prose does."""
+    plain = _QUOTED.sub("", text)
+    for mark in _MARKUP.finditer(plain):
+        following = re.split(r"[a-z] [a-z]", plain[mark.end() : mark.end() + 160])[0]
+        if any(word in tools for word in re.findall(r"[\w-]+", following)):
+            return True
+    return False
 
 
 def _listed(value: object) -> list[dict[str, object]]:

@@ -12,6 +12,7 @@ import orjson
 from attrs import Factory, define
 
 from conjure.effects.request import AssistantMessage, ModelRequest
+from conjure.interpreters.providers.families import thinks_apart
 from conjure.interpreters.providers.legal import alias
 from conjure.interpreters.providers.plain_text import HOW_TO_CALL, without_reasoning, written_calls
 from conjure.kernel.json_text import Inexact, conform, exact_float, exact_json
@@ -68,6 +69,7 @@ class Reader(ABC):
         self.served_by: str | None = None
         self.detail = ""  # why it is refused or invalid
         self.billed: int | None = None
+        self.counted_at: list[int] = []  # `size` at the first report of usage, and at the latest
         self.came_whole = False  # in one body, which cannot have lost its end
         # What a call that is cut off is charged by:
         self.prompt: Usage | None = None
@@ -101,7 +103,8 @@ class Reader(ABC):
 
     def count_usage(self, usage: Any) -> None:
         """In OpenAI's form."""
-        self.usage = openai_usage(usage) or self.usage
+        if counted := openai_usage(usage):
+            self.usage, self.counted_at = counted, [*(self.counted_at[:1] or [self.size]), self.size]
         if isinstance(usage, dict) and isinstance(usage.get("cost"), int | float):  # OpenRouter's bill
             own_key = usage.get("is_byok") and (usage.get("cost_details") or {}).get(
                 "upstream_inference_cost"
@@ -109,34 +112,41 @@ class Reader(ABC):
             usd = usage["cost"] + (own_key or 0)
             self.billed = round(usd * NANO) if 0 <= usd < 1e6 else None
 
+    @property
+    def final_usage(self) -> Usage | None:
+        """Some servers count as they go. A count that more output has followed is not the bill."""
+        return None if self.counted_at and self.counted_at[-1] < self.size else self.usage
+
     def reply(self, request: ModelRequest) -> Reply:
-        text, calls, raw = self.content()
-        text, stop = without_reasoning(text), self.stop or self._unstated_stop(request)
+        written, calls, raw = self.content()
+        text = written if thinks_apart(request.model.model) else without_reasoning(written)
+        closed_thought = text != written and not written.lstrip().startswith("<think>")
+        stop = self.stop or self._unstated_stop(request)
         detail = self.detail
-        if (
-            stop in ("end", "tools")
-            and not calls
-            and request.tools
-            and '"' in text
-            and not _fits(text, request)
-        ):
+        if stop in ("end", "tools") and not calls and request.tools and not _fits(text, request):
             if (found := written_calls(text, [alias(tool.name) for tool in request.tools])) is None:
                 stop, detail = "invalid", HOW_TO_CALL
             elif found[1]:
                 text, calls = found[0], [PartialCall("", name, [args]) for name, args in found[1]]
-        if stop in ("end", "tools"):  # servers often give the wrong one of these two
+        if stop == "tools" and not calls and request.tools:
+            stop, detail = "invalid", "The server said that it ended in a tool call, but sent none."
+        elif stop in ("end", "tools"):  # servers often give the wrong one of these two
             stop = "tools" if calls else "end"
         uses = _tool_uses(calls, stop, request) if calls else ()
         served_by = repaired(self.served_by) if isinstance(self.served_by, str) else None
+        # A gateway that knows no price for a model reports zero.
+        billed = self.billed if request.model.provider == "openrouter" else self.billed or None
         return Reply(
-            repaired(text), uses, stop, self.usage, repaired(raw), served_by, repair(detail), self.billed
+            *(repaired(text), uses, stop, self.final_usage, repaired(raw), served_by, repair(detail)),
+            billed=billed,
+            closed_thought=closed_thought,
         )
 
     def _unstated_stop(self, request: ModelRequest) -> Stop:
-        """Snowflake gives no reason. But a stream that ends with its usage has ended as its server meant."""
+        """Snowflake gives no reason. But a stream whose only usage is at its end has ended as meant."""
         if self.usage and self.usage.output >= request.max_tokens:
             return "length"
-        if self.usage or self.came_whole:
+        if self.came_whole or (self.usage and min(self.counted_at, default=self.size) == self.size):
             return "end"
         self.detail = "The server did not say that it was complete."
         return "invalid"

@@ -17,6 +17,7 @@ from conjure.interpreters.providers.faults import Failure, classify, retry_after
 from conjure.interpreters.providers.gate import Gate
 from conjure.interpreters.providers.reading import Reader, StreamError, parse, repaired
 from conjure.interpreters.providers.watch import OnProgress, Overrun, Watch
+from conjure.kernel.model_settings import merged
 from conjure.kernel.models import Fault, Reply
 
 SILENCE_TIMEOUT_S = 300.0
@@ -129,7 +130,7 @@ class Remote:
 
     def _payload(self, request: ModelRequest) -> bytes:
         body = self._wire(request).write(request, self.lessons.avoid)
-        body = wire_settings.merged(body, wire_settings.fields_for(request))
+        body = merged(body, wire_settings.fields_for(request))
         try:
             return orjson.dumps(body)
         except orjson.JSONEncodeError:
@@ -191,7 +192,7 @@ class Remote:
     ) -> Reply | Fault:
         import httpx2
 
-        entry, cause, usage = f"llms.{self.name}", error.__cause__ or error, watch.reader.usage
+        entry, cause, usage = f"llms.{self.name}", error.__cause__ or error, watch.reader.final_usage
         if isinstance(error, StreamError):
             outcome = self._refused(Failure.read(None, error.error), {}, request, payload)
             if isinstance(outcome, Fault):
@@ -225,6 +226,8 @@ class Remote:
             message = f"{entry} sent nothing for {watch.silence_s:g} s ({entry}.timeout_s)."
             return Fault("transient", message, billable=True)
         reason = self._masked(str(cause) or type(cause).__name__)[:200]
+        if isinstance(cause, TypeError | LookupError | AttributeError):
+            reason = f"an event is not in the format of {self.llm.provider}. Check {entry}.provider."
         return Fault("transient", f"The reply from {entry} broke off: {reason}", billable=True)
 
     def _not_worth_waiting(self, request: ModelRequest, fault: Fault) -> Fault:

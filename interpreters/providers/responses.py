@@ -119,20 +119,24 @@ class ResponsesReader(Reader):
             self.items = response["output"]
         reason = (response.get("incomplete_details") or {}).get("reason")
         self.finish(str(reason or response.get("status") or "completed"), STOPS)
-        if any(part["type"] == "refusal" for part in self._parts()):
+        if any(part["type"] == "refusal" for item in self._messages() for part in item["content"]):
             self.stop = "refusal"
         self.served_by, self.over = response.get("model"), True
 
-    def _parts(self) -> list[Event]:
-        return [part for item in self.items if item["type"] == "message" for part in item["content"]]
+    def _messages(self) -> list[Event]:
+        return [item for item in self.items if item["type"] == "message"]
 
     def content(self) -> tuple[str, list[PartialCall], Any]:
-        text = "".join(part.get("text") or part.get("refusal") or "" for part in self._parts())
         calls = [
             PartialCall(item.get("call_id") or "", item["name"], [arguments_text(item.get("arguments"))])
             for item in self.items
             if item["type"] == "function_call"
         ]
+        # Commentary may stand beside a call, but is never the answer.
+        shown = [item for item in self._messages() if calls or item.get("phase") != "commentary"]
+        text = "".join(
+            part.get("text") or part.get("refusal") or "" for item in shown for part in item["content"]
+        )
         plain = all(
             item["type"] in ("message", "function_call") and not item.get("phase") for item in self.items
         )

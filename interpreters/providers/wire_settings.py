@@ -1,15 +1,21 @@
 """Model settings in each vendor's own fields, and the ones that a model is known not to take."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import orjson
 
 from conjure.effects.request import ModelRequest
 from conjure.interpreters.providers.families import claude, gpt, is_gemini
 from conjure.interpreters.providers.presets import wire_of
+from conjure.kernel.model_settings import LEAST_THINKING, merged, thinking_tokens
 from conjure.kernel.models import ModelInfo
 
 Fields = dict[str, Any]
-LEAST_BUDGET = 1024  # Anthropic's
+DEARER = re.compile(
+    r'"(service_tier)":"(?!default|auto|flex|standard)|"(speed)":"fast|"(ttl)":"1h|"(inference_geo)":"us'
+)
 
 
 def fields_for(request: ModelRequest) -> Fields:
@@ -24,11 +30,6 @@ def fields_for(request: ModelRequest) -> Fields:
     return merged(own, settings.get("extra_body", {}))
 
 
-def merged(base: Mapping[str, Any], more: Mapping[str, Any]) -> Fields:
-    nested = [key for key in more if isinstance(more[key], dict) and isinstance(base.get(key), dict)]
-    return {**base, **more, **{key: merged(base[key], more[key]) for key in nested}}
-
-
 def _thinking(settings: Mapping[str, Any]) -> Any:
     """True, False, a budget, a mapping to send as it is, or None."""
     given = settings.get("thinking")
@@ -41,15 +42,11 @@ def _messages(request: ModelRequest, effort: str | None, thinking: Any) -> Field
     fields: Fields = {"output_config": {"effort": effort}} if effort else {}
     family, version = claude(request.model.model) or ("", (9, 9))
     if thinking is True:
-        thinking = {"type": "adaptive"} if version >= (4, 6) else max(request.max_tokens // 2, LEAST_BUDGET)
+        thinking = {"type": "adaptive"} if version >= (4, 6) else max(request.max_tokens // 2, LEAST_THINKING)
     elif thinking is False:
         thinking = {"type": "between_tools" if family == "sonnet" and version >= (5, 5) else "disabled"}
     if isinstance(thinking, int):
         thinking = {"type": "enabled", "budget_tokens": thinking}
-    if thinking and isinstance(budget := thinking.get("budget_tokens"), int) and budget >= request.max_tokens:
-        # A budget in dollars has lowered the cap, which the vendor wants to be the larger of the two.
-        fits = request.max_tokens > LEAST_BUDGET
-        thinking = thinking | {"budget_tokens": max(request.max_tokens // 2, LEAST_BUDGET)} if fits else None
     return fields | ({"thinking": thinking} if thinking else {})
 
 
@@ -90,6 +87,18 @@ def not_taken(model: ModelInfo, settings: Mapping[str, Any]) -> Iterator[tuple[s
     has_budgets = wire == "messages" or model.provider == "openrouter" or is_gemini(model.model)
     if type(thinking) is int and not has_budgets:
         yield "thinking", "It takes no budget in tokens. Set effort, or thinking to true or false."
+    elif thinking is not True and (budget := thinking_tokens(settings)) and wire == "messages":
+        cap = settings.get("max_tokens", model.max_tokens)
+        if budget >= (cap := min(cap, model.context_window // 4) if model.context_window else cap):
+            yield "thinking", f"It must be below max_tokens, which is {cap:,}. Lower it, or raise that."
+    if thinking is False and effort not in (None, "none") and wire != "messages":
+        yield "thinking", f"It cannot be off while effort is {effort}. Set `effort: none`."
+    if model.list_priced and (dear := DEARER.search(orjson.dumps(settings.get("extra_body")).decode())):
+        field = dear[dear.lastindex or 1]
+        yield (
+            "extra_body",
+            f"Its {field} raises the price. Give the prices that apply in llms.{model.llm}.pricing.",
+        )
     if settings.get("thinking") == "between_tools" and wire != "messages":
         yield "thinking", "between_tools is Anthropic's. Set thinking to true or false."
     if (named := claude(model.model)) and (wire == "messages" or model.provider == "openrouter"):
@@ -118,8 +127,8 @@ def _not_for_claude(
             yield "thinking", "It takes no budget in tokens. Set effort."
     elif "temperature" in sampling and thinking:
         yield "temperature", "It takes that only with thinking off."
-    elif type(thinking) is int and thinking < LEAST_BUDGET:
-        yield "thinking", f"The least budget is {LEAST_BUDGET:,}."
+    elif type(thinking) is int and thinking < LEAST_THINKING:
+        yield "thinking", f"The least budget is {LEAST_THINKING:,}."
     always = family in ("fable", "mythos") or (family == "opus" and version >= (5, 5))
     if always and (thinking is False or kind == "disabled"):
         yield "thinking", "It always thinks. Set `effort: low`."

@@ -106,6 +106,7 @@ def _settle(d: Draft, e: ev.CallFinished | ev.CallFailed, usage: Usage | None) -
             estimated=account.estimated + e.charge * e.estimated,
             unpriced=account.unpriced + e.unpriced,
             unpriced_tokens=account.unpriced_tokens + tokens * (e.unpriced and not call.outside),
+            longest_reply=max(account.longest_reply, 0 if call.outside else usage.output),
             held=account.held - call.hold,
             sliced=account.sliced - call.hold * call.outside,
         )
@@ -175,10 +176,10 @@ def _compacted(d: Draft, e: ev.Compacted) -> None:
     box, serving = d.mailboxes[e.agent], d.agents[e.agent].serving
     rest = span(d.conversations[e.agent].items, e.upto)
     shown = {key for item in rest if isinstance(item, Heard) for key in item.mail}
-    read = (key for index, key in enumerate(box.inbox) if index < box.cursor or key in box.taken)
-    kept = tuple(
-        key for key in read if key not in shown and (d.messages[key].from_ == USER or key in serving)
-    )
+    read = [key for index, key in enumerate(box.inbox) if index < box.cursor or key in box.taken]
+    # Later requests, such as a critic's notes, build on the first.
+    tasks = {next((key for key in read if d.messages[key].kind == "request"), None), *serving}
+    kept = tuple(key for key in read if key not in shown and (d.messages[key].from_ == USER or key in tasks))
     _change_talk(d, e.agent, first=e.upto, summary=_turn(d, e.agent).asides[-1].text, kept=kept)
 
 

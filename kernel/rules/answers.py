@@ -11,12 +11,14 @@
 """
 
 import re
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from conjure.kernel import events as ev
 from conjure.kernel.json_text import conform
 from conjure.kernel.models import Reply
-from conjure.kernel.state import Agent, Turn
+from conjure.kernel.state import Agent, Conversation, Heard, Said, Told, Turn
 from conjure.kernel.values import clip
 
 MAX_REPAIRS = 2  # tries after the first
@@ -29,8 +31,10 @@ _FLAWS: dict[str, ev.Flaw] = {
 }
 
 
-def flaw_of(call: ev.CallStarted, reply: Reply) -> ev.Flaw | None:
+def flaw_of(call: ev.CallStarted, reply: Reply, cut: str) -> ev.Flaw | None:
     """A step may end with no text, since the agent may be waiting for others. `judge_final` sees to that."""
+    if _loses(cut, reply):
+        return "max_tokens"
     if reply.stop == "length" and call.lowered:
         return "budget"
     return _FLAWS.get(reply.stop) or (None if call.purpose == "step" or reply.text.strip() else "empty")
@@ -40,9 +44,9 @@ def is_last_try(turn: Turn, flaw: ev.Flaw | None) -> bool:
     return flaw == "refusal" or (flaw not in (None, "budget") and turn.flaws >= MAX_REPAIRS)
 
 
-def is_kept(agent: Agent, call: ev.CallStarted, reply: Reply) -> bool:
+def is_kept(agent: Agent, call: ev.CallStarted, reply: Reply, cut: str) -> bool:
     """Whether a flawed reply joins the conversation: only what can be built on does."""
-    if reply.stop != "length" or call.purpose != "step":
+    if reply.stop != "length" or call.purpose != "step" or _loses(cut, reply):
         return False
     if reply.tool_uses:  # the whole calls run, and the result of the cut one says what happened
         return not call.lowered
@@ -50,12 +54,14 @@ def is_kept(agent: Agent, call: ev.CallStarted, reply: Reply) -> bool:
     return can_go_on and bool(reply.text.strip()) and agent.profile.output_schema is None
 
 
-def correction(flaw: ev.Flaw, reply: Reply, *, kept: bool) -> str | None:
+def correction(flaw: ev.Flaw, reply: Reply, cut: str, *, kept: bool) -> str | None:
     """What the model is told before its next step."""
     if flaw == "malformed":
         return f"[Your last reply could not be used. {clip(reply.detail, 1000)} Try again.]"
-    if kept and not reply.tool_uses:
-        anchor = _anchor(reply.text)
+    if kept and reply.tool_uses and not reply.tool_uses[-1].problem:
+        return "[Your reply was cut off at the output limit, after the calls above. Go on from there.]"
+    if _loses(cut, reply) or (kept and not reply.tool_uses):
+        anchor = _anchor(_add(cut, reply) if kept else cut)
         where = (
             f"starting with these last words again:]\n{anchor}" if anchor else "from its very next letter.]"
         )
@@ -75,7 +81,7 @@ def failure(flaw: ev.Flaw, call: ev.CallStarted, reply: Reply) -> str:
     if flaw == "max_tokens":
         return (
             f"{call.model} did not finish its {what} within max_tokens ({call.max_tokens:,}), {tries}. "
-            "Raise max_tokens, lower effort, or ask for less at once."
+            "Raise max_tokens (up to a quarter of context_window), lower effort, or ask for less at once."
         )
     return clip(f"{call.model} gave no usable {what}, {tries}. {reply.detail or 'It was empty.'}", 600)
 
@@ -102,11 +108,52 @@ def _anchor(text: str) -> str:
     return words if text.find(words) == text.rfind(words) else ""
 
 
-def continued(cut: str, more: str) -> str:
-    """A cut text and its continuation as one."""
+def _continued(cut: str, more: str) -> str | None:
+    """A cut text and its continuation as one. None if it repeats the opening, and then skips or rewords."""
     anchor, opening = _anchor(cut), cut.strip()[:ANCHOR_CHARS]
+    found = more.find(anchor) if anchor else -1
     if more.lstrip().startswith(opening) and cut.find(opening) == cut.rfind(opening):
-        return more  # it began again
-    if anchor and 0 <= (found := more.find(anchor)) <= (ANCHOR_CHARS if len(anchor) >= 20 else 1):
+        if more.lstrip().startswith(cut.strip()):
+            return more
+        return cut[: cut.rindex(anchor)] + more[found:] if found >= 0 else None
+    if 0 <= found <= (ANCHOR_CHARS if len(anchor) >= 20 else 1):
         return cut[: cut.rindex(anchor)] + more[found:]
     return cut + more
+
+
+def _loses(cut: str, reply: Reply) -> bool:
+    is_text = reply.stop in ("end", "length") and not reply.tool_uses
+    return bool(cut) and is_text and _continued(cut, reply.text) is None
+
+
+def _add(cut: str, reply: Reply) -> str:
+    return (cut and _continued(cut, reply.text)) or reply.text
+
+
+def text_of(replies: Sequence[Reply]) -> str:
+    """The last reply's text, joined to those before it that were cut off."""
+    if not replies[-1].text.strip():
+        return replies[-1].text
+    first = len(replies) - 1
+    while first and _is_cut_text(replies[first - 1]):
+        first -= 1
+    pieces = replies[first:]
+    # Where a template opens the reasoning, what was cut before any closing tag was reasoning.
+    closed = next((index for index, reply in enumerate(pieces) if reply.closed_thought), 0)
+    return reduce(_add, pieces[closed:], "")
+
+
+def _is_cut_text(reply: Reply) -> bool:
+    return reply.stop == "length" and not reply.tool_uses
+
+
+def cut_text(talk: Conversation) -> str:
+    """The text that the agent's next reply is to go on with, if any."""
+    replies: list[Reply] = []
+    for index in range(len(talk.items) - 1, -1, -1):
+        item = talk.items[index]
+        if isinstance(item, Said) and _is_cut_text(item.reply):
+            replies.insert(0, item.reply)
+        elif isinstance(item, Heard | Said) or (isinstance(item, Told) and item.rejects):
+            break
+    return text_of(replies) if replies else ""

@@ -69,9 +69,10 @@ def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
     if call.outside:
         turns.abort_tools(tx, call.agent, "The engine's turn ended first.")
     agent, turn = turns.turn_of(d, call.agent)
-    flaw = answers.flaw_of(call, reply)
+    so_far = answers.cut_text(d.conversations[agent.id]) if call.purpose == "step" else ""
+    flaw = answers.flaw_of(call, reply, so_far)
     last_try = answers.is_last_try(turn, flaw)
-    kept = not flaw or (not last_try and answers.is_kept(agent, call, reply))
+    kept = not flaw or (not last_try and answers.is_kept(agent, call, reply, so_far))
     bill = charges.bill(d, call, reply.usage, reply.billed if c.cost is None else c.cost, reply)
     tx.emit(ev.CallFinished(c.call, agent.id, reply, *bill, not kept, flaw))
     money.release(tx, call)
@@ -85,7 +86,7 @@ def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
         why = answers.failure(flaw, call, reply)
         if not (reply.stop == "declined" and _fall_back(tx, call, why)):
             turns.fail(tx, agent.id, flaw, f"{agent.id} failed: {why}")
-    elif call.purpose == "step" and (text := answers.correction(flaw, reply, kept=kept)):
+    elif call.purpose == "step" and (text := answers.correction(flaw, reply, so_far, kept=kept)):
         tx.emit(ev.Corrected(agent.id, text, flaw=flaw))
 
 

@@ -8,6 +8,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_within, lineage, owner_of
+from conjure.kernel.model_settings import overridden, thinking_tokens
 from conjure.kernel.models import NANO, OUTSIDE_ENGINES, ModelInfo, dollars, to_nano
 from conjure.kernel.rules import authority, pauses, placement
 from conjure.kernel.rules.transaction import Transaction, refuse, rule
@@ -16,8 +17,8 @@ from conjure.kernel.status import is_blocked
 
 USEFUL_REPLY = 256  # tokens; a cap is not lowered past this
 AMPLE_REPLY = 4096  # nor past this only to make room for others
-MOST_SHARES = 16  # about as many calls as an endpoint takes at once
-FRAMING = 512  # tokens that a provider may add around what it is sent
+MOST_SHARES = 8  # thinking that outgrows its share is paid for twice, so shares stay large
+FRAMING = 768  # tokens that a provider may add around what it is sent. Grok adds nearly 700
 SLICES = 4  # an outside turn holds this fraction of what is left
 MOST_USD = 1e9
 
@@ -88,15 +89,19 @@ def reserve(tx: Transaction, agent: Agent, c: cmd.CallModel, model: ModelInfo) -
     outgrown = agent.turn.outgrown if agent.turn else 0
     room, tightest = min((room, ceiling) for ceiling, (room, _) in rooms.items())
     free, busiest = min((free, ceiling) for ceiling, (_, free) in rooms.items())
-    if room < (least := hold_for(max(USEFUL_REPLY, outgrown + 1))):
-        _out_of_money(tx, agent.id, tightest)
+    thinking = thinking_tokens(overridden(model.settings, agent.profile.settings))
+    if room < (least := hold_for(max(thinking + USEFUL_REPLY, outgrown + 1))):
+        _out_of_money(tx, agent.id, tightest, least)
         return None
     if outside:
         hold = Hold(max(room // SLICES, least), c.max_tokens, capped=True)
     else:
         # Few replies come near the cap. So a call gets a share, and all that is left if it outgrows that.
-        share = min(free, *(left // _sharers(d, ceiling) for ceiling, (left, _) in rooms.items()))
-        usable = room if outgrown else min(room, max(share, hold_for(AMPLE_REPLY)))
+        share = min(left // _sharers(d, ceiling) for ceiling, (left, _) in rooms.items())
+        if d.alive < MOST_SHARES:  # those that began first, when they were fewer, took larger shares
+            share = min(share, free)
+        ample = max(thinking + AMPLE_REPLY, d.accounts[tightest].longest_reply * 5 // 4)
+        usable = room if outgrown else min(room, max(share, hold_for(ample)))
         if usable < hold.amount:
             cap = (usable - prompt) * 1_000_000 // per_million
             hold = Hold(hold_for(cap), cap, shared=usable < room)
@@ -183,14 +188,14 @@ def recheck_queues(tx: Transaction, address: str) -> None:
         _empty_queue(tx, ceiling)
 
 
-def _out_of_money(tx: Transaction, address: str, ceiling: str) -> None:
+def _out_of_money(tx: Transaction, address: str, ceiling: str, needed: int) -> None:
     account = tx.d.accounts[ceiling]
     spent = f"{dollars(account.total)} of {dollars(account.budget or 0)} is spent"
     pauses.pause(
         tx,
         address,
         "budget",
-        f"The budget of {ceiling} cannot cover {address}'s next call: {spent}.",
+        f"The budget of {ceiling} cannot cover {address}'s next call: {spent}. It needs {dollars(needed)}.",
         ceiling,
     )
 

@@ -8,7 +8,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
-from conjure.kernel.ids import USER, is_collector, owner_of, parent_of
+from conjure.kernel.ids import ROOT, USER, is_collector, owner_of, parent_of
 from conjure.kernel.rules import answers, authority, calls, mail, pauses, placement, programs, tools, waits
 from conjure.kernel.rules.transaction import Transaction, failed, rule, stale
 from conjure.kernel.state import Agent, Conversation, Envelope, Turn
@@ -86,7 +86,7 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
         admit(answer, d.settings.limits, name="The answer")
     except RefusedError as refusal:
         return fail(tx, c.agent, refusal.code, f"{c.agent} failed: {refusal}")
-    if due:
+    if due or (answer == "" and _heard_back(d, agent, turn)):
         answer, code, problem = answers.judge_final(agent, answer)
         if code and agent.profile.model and turn.repairs < answers.MAX_REPAIRS:
             return tx.emit(ev.Corrected(c.agent, answers.final_correction(code, problem), repair=True))
@@ -102,6 +102,21 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
     for key in d.agents[c.agent].serving:
         tx.later(waits.untangle, key)
     return None
+
+
+def _heard_back(d: Draft, agent: Agent, turn: Turn) -> bool:
+    """Whether the root now has word from one that it wrote to without asking, and waits for nobody else.
+
+    Its latest answer is the run's result, and that one may say no more than that it is waiting.
+    """
+    box = d.mailboxes[agent.id]
+    if agent.id != ROOT or not agent.profile.model or box.asked or box.has_unread or not box.sent:
+        return False
+    notes = [m for key in turn.mail if (m := d.messages[key]).kind == "note" and m.from_ != USER]
+    if not notes or d.messages[f"{ROOT}:{box.sent}"].ts > notes[-1].ts:
+        return False
+    received = (d.messages[key] for note in notes for key in d.mailboxes[note.from_].inbox)
+    return any(m.from_ == ROOT and m.kind == "note" for m in received)
 
 
 @rule(cmd.FailTurn)

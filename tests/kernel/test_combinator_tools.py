@@ -145,6 +145,7 @@ def test_a_verdict_that_stays_unclear_is_an_error(table):
                 "false",
                 "No",
                 "No, it is wrong",
+                'Yes.\nThe total is wrong.\n{"ok": false}',
                 {"ok": "false"},
                 '```json\n{"ok": false}\n```',
             )
@@ -153,6 +154,8 @@ def test_a_verdict_that_stays_unclear_is_an_error(table):
             (text, None)
             for text in (
                 "Okay, this is wrong",
+                "Yes.\nWait, no: 9 = 3 x 3.",
+                "No. Actually, it is fine.",
                 "Yes, but it is wrong",
                 "No doubt it is good",
                 "",

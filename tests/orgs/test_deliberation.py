@@ -12,7 +12,7 @@ from conjure import Runtime
 from conjure.cli.sessions import resolve_session
 from conjure.effects.programs import PROGRAMS
 from conjure.interpreters.verify import verify
-from conjure.testing.server import ModelServer, hang, say
+from conjure.testing.server import ModelServer, calls, hang, say
 from tests.cli.shell import conjure, report, write_config
 from tests.orgs.office import (
     TEAM,
@@ -177,3 +177,31 @@ def test_the_deliberation_in_the_manual_runs_and_resumes_in_a_new_process(monkey
         del PROGRAMS["org:my_modes:majority"]
         assert report("resume", "s", "--budget", "1")["result"] == "v1"
     assert ballots(looked_at("s")) == [{"Tester": False, "Writer": True}]
+
+
+def test_the_goal_outlasts_a_compaction():
+    drafts = []
+
+    def respond(req):
+        if req.system.startswith("Summarise"):
+            return "Some drafting."
+        if role_of(req) != "Lead":
+            return vote(len(drafts) > 3, "More detail.")
+        drafts.append(" ".join(message.text for message in req.messages))
+        return submit(f"Plan {len(drafts)}. " + "some detail here " * 1800)
+
+    with ModelServer(respond, context_window=32_000) as server:
+        write_org(server, TEAM[:2], deliberation="consensus")
+        run("The code is PELICAN.")
+    assert "Some drafting." in drafts[-1] and "The code is PELICAN." in drafts[-1]
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [[calls(submit("One."), submit("Two."))], [submit("One.").stopping("length"), submit("Two.")]],
+    ids=["together", "cut between"],
+)
+def test_no_part_of_a_submission_is_lost(replies):
+    with ModelServer(replies) as server:
+        write_config(llms={"default": server.llm("openai_compatible")}, org={"agents": TEAM[:1]})
+        assert run()[0]["result"] == "One.\n\nTwo."

@@ -1,12 +1,15 @@
 """A cut, filtered, empty or malformed reply is never the answer: it is mended, or the failure is named."""
 
 import json
+import threading
 
 import pytest
 
 from conjure import AgentFailed, AgentSpec, agent_filter, agent_fixed_point, agent_map, tool
 from conjure.kernel.events import CallFinished, Compacted, ToolStarted
-from conjure.testing.server import ModelServer, call, calls, raw_frames, say
+from conjure.kernel.json_text import conform
+from conjure.projections.summary import summary
+from conjure.testing.server import ModelServer, call, calls, raw_frames, raw_items, say
 from tests.config.place import place
 from tests.providers.support import WIRES, ask, assert_verifies, logged, start
 
@@ -76,6 +79,21 @@ def test_the_draft_in_a_cut_reply_is_never_the_value(then):
     assert run([cut, then, '{"safe": false}'], output_schema=SAFE)[0] == {"safe": False}
 
 
+def test_a_continuation_that_repeats_a_heading_loses_no_row():
+    heading = "| Country | Capital | Population | Area in km2 | Currency |\n|---|---|---|---|---|\n"
+    rows = "| France | Paris | 68 | 551695 | EUR |\n| Spain | Madrid | 48 | 505990 | EUR |\n| Italy | Ro"
+    cut, skipping = say(heading + rows).stopping("length"), heading + "| Italy | Rome |"
+    assert run([cut, skipping, "me |"])[0] == heading + rows + "me |"
+    assert run([cut, heading + rows[20:] + "me |"])[0] == heading + rows + "me |"
+    assert run([cut, skipping, skipping])[0].code == "max_tokens"
+
+
+def test_reasoning_that_was_cut_before_its_closing_tag_is_not_joined_to_the_answer():
+    closing = "The input is unescaped.\n</think>\n\nIt is not safe."
+    assert run([say("It looks safe. But let me che").stopping("length"), closing])[0] == "It is not safe."
+    assert run([say("Hm.</think>See this. ").stopping("length"), closing])[0] == "See this. It is not safe."
+
+
 def test_a_cut_text_is_not_completed_by_silence():
     assert run([say("The first ha").stopping("length"), "", "All of it."])[0] == "All of it."
 
@@ -139,6 +157,28 @@ def test_a_stream_with_no_finish_reason_is_no_answer():
     assert run([partial] * 3)[0].code == "malformed"
 
 
+def test_a_count_on_every_chunk_does_not_show_that_a_stream_is_whole():
+    chunks = (
+        {"choices": [{"delta": {"content": text}}], "usage": {"prompt_tokens": 500, "completion_tokens": n}}
+        for n, text in enumerate(["Part of ", "an ans"], 1)
+    )
+    assert run([raw_frames(*chunks, "data: [DONE]\n\n"), "Whole."], "google")[0] == "Whole."
+
+
+def test_a_reply_whose_call_went_missing_is_no_answer():
+    assert run([say("Let me look.").stopping("tool_calls"), "Whole."])[0] == "Whole."
+
+
+def test_commentary_is_no_part_of_the_answer():
+    def message(phase, text):
+        content = [{"type": "output_text", "text": text}]
+        return {"type": "message", "role": "assistant", "phase": phase, "content": content}
+
+    guess = message("commentary", "My first guess is 12")
+    assert run([raw_items(guess, message("final_answer", "42"))], "openai")[0] == "42"
+    assert run([raw_items(guess), "42"], "openai")[0] == "42"
+
+
 @pytest.mark.parametrize("blank", ["", " \n", "<think>Only this.</think>"])
 def test_an_empty_answer_is_asked_for_and_then_named(blank):
     assert run([blank, "Here."])[0] == "Here."
@@ -168,6 +208,47 @@ def test_waiting_for_a_helper_is_not_the_result():
     assert run(respond)[0] == "It is 42."
 
 
+def test_nor_is_waiting_for_a_plain_note():
+    answered = threading.Event()
+
+    def respond(request):
+        if "boss" not in request.system:
+            return "Sent." if request.steps else call("Send", to="parent", body="42").after(answered)
+        if "no text" in request.last_user:
+            return "It is 42."
+        script = [
+            call("Spawn", role_prompt="Help."),
+            call("Send", to="root/1", body="What is it?"),
+            "Waiting.",
+        ]
+        return [*script, ""][request.steps]
+
+    with ModelServer(respond) as server, start(server.llm()) as rt:
+        assert ask(rt) == "Waiting."
+        answered.set()
+        assert rt.wait_settled(timeout_s=120) == "done"
+    assert summary(rt.state, "it")["result"] == "It is 42."
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        ("array", "```json\n[2, 3]\n```\nThese are the primes below 5 [1].", None),
+        ("array", "They are 2 and 3.\n[1] Euclid", None),
+        ("array", '```json\n["a bug"]\n```\nI would have given [] for clean code.', None),
+        ("array", "Found:\n```json\n[]\n```\nAll is well.", []),
+        ("array", "The primes are [2, 3], I think.", [2, 3]),
+        ("object", '{"safe": false}\nI would give {"safe": true} for clean code.', None),
+        ("object", '{"safe": true}\nNo, it should be {"safe": false}.', {"safe": False}),
+        ("boolean", "```json\ntrue\n```\nWait, that is wrong.\nfalse", False),
+        ("integer", "```json\n41\n```\nI miscounted: it is 42.", None),
+    ],
+)
+def test_a_value_amid_prose_counts_only_if_it_is_clearly_meant(kind, text, value):
+    found, problem = conform(text, {"type": kind})
+    assert (found, problem is None) == (value, value is not None)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -194,13 +275,24 @@ def test_reasoning_before_a_lone_closing_tag_is_not_the_answer(text, answer):
     assert run([text])[0] == answer
 
 
+def test_a_model_that_thinks_apart_may_write_about_the_tag():
+    text = "Step 1: back up.\nStep 2: split on the tag, </think>\nStep 3: keep the rest."
+    assert run([text], "anthropic", {"model": "claude-sonnet-5-5"})[0] == text
+
+
 WRITTEN = json.dumps({"name": "kit__note", "arguments": {"text": "x"}})
 
 
 @pytest.mark.parametrize("provider", WIRES)
 @pytest.mark.parametrize(
     "text",
-    [WRITTEN, f"```json\n{WRITTEN}\n```", f"[{WRITTEN}]", f"I will.\n<tool_call>\n{WRITTEN}\n</tool_call>"],
+    [
+        WRITTEN,
+        f"```json\n{WRITTEN}\n```",
+        f"[{WRITTEN}]",
+        f"I will.\n<tool_call>\n{WRITTEN}\n</tool_call>",
+        '{"arguments": {"text": "x"}, "name": "kit__note"}',
+    ],
 )
 def test_a_call_written_as_text_is_recognised(provider, text):
     answer, requests, _ = run([text, "Done."], provider, toolkits=["kit"])
@@ -214,6 +306,10 @@ def test_a_call_written_as_text_is_recognised(provider, text):
         f"Here it is:\n```json\n{WRITTEN}\n```\nThis will note it.",
         WRITTEN[:-1],
         f"<tool_call>{WRITTEN[:-9]}",
+        "<tool_call>\n<function=kit__note>\n<parameter=text>\nx\n</parameter>\n</function>\n</tool_call>",
+        "<tool_call>kit__note\n<arg_key>text</arg_key>\n<arg_value>x</arg_value>\n</tool_call>",
+        '<function=kit__note>{"text": "x"}</function>',
+        '[TOOL_CALLS]kit__note[ARGS]{"text": "x"}',
     ],
 )
 def test_what_may_not_be_a_call_is_not_run_and_the_model_is_shown_how(text):
@@ -227,6 +323,7 @@ def test_what_may_not_be_a_call_is_not_run_and_the_model_is_shown_how(text):
         f"A call:\n```example\n{WRITTEN}\n```",
         'Used: {"name": "Send", "uses": 3}. No more.',
         '{"name": "Ada", "arguments": {}}',
+        "Llama writes `<function=Send>`, and Qwen puts <tool_call> before a name such as Send.",
         '{"name": "Send", "uses": 3}',
     ],
 )
@@ -319,3 +416,10 @@ def test_a_child_keeps_its_task_through_a_compaction():
         worker = AgentSpec("Work.", toolkits=["kit"])
         assert agent_map(rt, "root", lambda item: worker, ["Count the sheep."]) == ["seen"]
     assert logged(rt, Compacted)
+
+
+def test_a_long_task_reaches_a_worker_whole(server):
+    task = "filler " * 5000 + "The deadline is 4 May. " + "filler " * 5000
+    with start(server.llm()) as rt:
+        agent_map(rt, "root", lambda item: AgentSpec("Work."), [task])
+    assert task in server.requests[0].last_user

@@ -201,7 +201,7 @@ def test_the_bound_on_tokens_holds_for_a_real_tokenizer():
     from tokenizers import Tokenizer
 
     gguf_path()
-    tokenizer = Tokenizer.from_file(str(next(CACHE.glob("hub/*360M*/snapshots/*/tokenizer.json"))))
+    tokenizer = Tokenizer.from_file(str(next(CACHE.glob("hub/*360M*/snapshots/*/tokenizer.json")))).compile()
     alphabets = [
         string.ascii_lowercase,
         string.ascii_letters,

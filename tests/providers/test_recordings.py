@@ -136,7 +136,10 @@ def test_no_error_is_retried_unless_it_may_pass(played):
 
 def test_the_bound_on_tokens_holds_for_what_vendors_counted(played):
     """For requests that hold all of their prompt as text."""
-    elsewhere = r"previous_response_id|conversation|item_reference|file_id|https?://|base64|mcp_|web_|_2\d{7}\b|container"
+    elsewhere = (
+        r"previous_response_id|conversation|item_reference|file_id|https?://|base64|mcp_|web_|_2\d{7}\b"
+        r'|container|compound|"mode":"pro"'  # the last two make further calls at the vendor
+    )
     checked = 0
     for record, reply in played:
         sent = json.dumps(record.get("request"), ensure_ascii=False, separators=(",", ":"))

@@ -166,12 +166,49 @@ def test_a_setting_that_a_server_rejects_is_never_dropped_and_can_be_mended(serv
     assert (report("resume", "latest")["result"], len(server.requests)) == ("ok", 2)
 
 
-def test_a_thinking_budget_follows_a_cap_that_money_has_lowered(server):
-    with start(
-        server.llm("anthropic", model="claude-haiku-4-5", thinking=10_000), {"budget": 0.1, "tools": []}
-    ) as rt:
+def test_money_may_lower_the_cap_but_never_a_thinking_budget(server):
+    llm = server.llm("anthropic", model="claude-haiku-4-5", thinking=10_000)
+    with start(llm, {"budget": 0.1, "tools": []}) as rt, pytest.raises(Paused, match=r"It needs \$0.15"):
+        ask(rt)
+    with start(llm, {"budget": 0.2, "tools": []}) as rt:
         assert ask(rt) == "ok"
-    assert server.requests[0].max_tokens < 10_000 and server.rejected == []
+    (request,) = server.requests
+    assert request.body["thinking"]["budget_tokens"] == 10_000 < request.max_tokens < 14_000
+
+
+@pytest.mark.parametrize(
+    ("provider", "entry", "advice"),
+    [
+        (
+            "anthropic",
+            {"model": "claude-sonnet-4-5", "thinking": 40_000},
+            "below max_tokens, which is 32,000",
+        ),
+        ("openai", {"model": "gpt-6.2-sol", "effort": "high", "thinking": False}, "cannot be off"),
+        ("openai", {"model": "gpt-5", "extra_body": {"service_tier": "priority"}}, "service_tier raises"),
+        ("anthropic", {"model": SONNET, "extra_body": {"cache_control": {"ttl": "1h"}}}, "ttl raises"),
+    ],
+)
+def test_a_setting_that_would_be_changed_or_mispriced_is_named(server, provider, entry, advice):
+    llm = {"provider": provider, "base_url": server.url, **entry}
+    write_config(llms={"default": llm})
+    assert advice in conjure("check", code=2).output
+    if "extra_body" in entry:
+        write_config(llms={"default": llm | {"pricing": {"input": 6, "output": 30}}})
+        conjure("check")
+
+
+def test_a_summary_is_made_under_the_agents_settings_and_the_entrys_extra_body():
+    root = {"tools": [], "settings": {"temperature": 0, "extra_body": {"provider": {"sort": "price"}}}}
+    with (
+        ModelServer(lambda request: "ok", context_window=4000) as server,
+        start(server.llm("openai_compatible", extra_body={"provider": {"zdr": True}}), root) as rt,
+    ):
+        for n in range(20):
+            ask(rt, f"{n} " + "chat " * 200)
+    assert any(request.system.startswith("Summarise") for request in server.requests)
+    for request in server.requests:
+        assert (request.body["temperature"], request.body["provider"]) == (0, {"zdr": True, "sort": "price"})
 
 
 @pytest.mark.parametrize(

@@ -172,6 +172,42 @@ def test_a_reply_that_outgrows_its_share_gets_more_room(server, schema):
     assert first.shared and first.max_tokens == 4096 and second.shared == (schema is None)
 
 
+def test_long_thinkers_take_turns_and_are_not_cut_to_run_at_once(server):
+    def respond(request):
+        if "boss" in request.system:
+            spec = {"role_prompt": "Work."}
+            return "Done." if request.steps else call("AgentMap", spec=spec, items=["hard", "easy"] * 8)
+        return say("ok").thinking("hm, " * 12_000 if "hard" in request.last_user else "hm")
+
+    server.respond = respond
+    with start(server.llm("anthropic", model="claude-sonnet-5-5"), {"budget": 2}) as rt:
+        assert ask(rt) == "Done."
+    assert len(server.requests) == 18 and server.cost > 1.4
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [{"error": {"message": "boom", "code": 500}}, {"choices": [{"delta": {}, "finish_reason": "stop"}]}],
+)
+def test_a_count_from_the_start_of_a_stream_is_not_its_bill(server, ending):
+    opening = {"choices": [{"delta": {}}], "usage": {"prompt_tokens": 1500, "completion_tokens": 0}}
+    stream = raw_frames(opening, {"choices": [{"delta": {"content": "word " * 8000}}]}, ending)
+    server.respond = lambda request: stream if len(server.requests) == 1 else "ok"
+    with start(server.llm("openai_compatible")) as rt:
+        ask(rt)
+    bill = (1500 * 3 + 8000 * 15) / 1e6
+    assert bill <= rt.state.accounts["root"].estimated / NANO <= 2.1 * bill
+
+
+def test_a_gateways_zero_is_not_the_price(server):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 1000, "cost": 0}
+    frame = {"choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}], "usage": usage}
+    server.respond = lambda request: raw_frames(frame)
+    with start(server.llm("openai_compatible")) as rt:
+        ask(rt)
+    assert rt.total_cost() == 0.018
+
+
 def test_a_budget_is_nearly_all_used_and_never_passed(server):
     server.respond = mapping(list(range(200)), lambda: PROSE * 20)
     with start(server.llm("anthropic"), {"budget": 0.5}) as rt:

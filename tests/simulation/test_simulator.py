@@ -30,7 +30,7 @@ def test_a_seed_always_gives_the_same_log():
         (charges, "LEAST_LEAD", 1000, "overcharged"),
         (view, "with_valid_thinking", lambda request: request, "bound to another conversation"),
         (view, "system_prompt", lambda d, agent: f"Step {agent.turn.step}", "does not extend"),
-        (answers, "flaw_of", lambda call, reply: None, "no answer"),
+        (answers, "flaw_of", lambda call, reply, cut: None, "no answer"),
     ],
 )
 def test_it_notices_a_broken_promise(monkeypatch, module, name, broken, complaint):
