@@ -60,6 +60,7 @@ def folder_note(d: Draft, agent: Agent) -> str | None:
         prompts["folder"].format(name=folder.name),
         prompts["files"].format(entries=", ".join(entries), tool=reading_tool(agent)),
         *([prompts["helpers"]] if _can_use(agent, "AgentMap") else []),
+        *([prompts["commands"]] if _can_use(agent, "Bash") else []),
     ]
     return f"[{' '.join(parts)}]"
 

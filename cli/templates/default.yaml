@@ -2,7 +2,7 @@
 root:
   role_prompt: |
     Use AgentMap when the user asks for agents or helpers, or the work is large.
-    Answer a general question yourself.
+    Read the files before you answer about this project. Never guess what a file says.
   # Each tool is paid for on every call. Add the groups primitive and combinator for
   # mail between agents, races, critics and the rest.
   tools: [Read, Glob, Grep, Call, AgentMap]
