@@ -17,7 +17,8 @@ PROMPTS = {
     "worker": "Your job comes as JSON. Reply with the result alone.",
     "date": "Today is {date} (UTC).",
     "acting": "You are an agent that acts by making function calls.",
-    "folder": "Your folder is {name}, which other agents may share.",
+    # A bare name would be put before each path.
+    "folder": "Your folder is ./ ({name}), which other agents may share.",
     "files": "Its files: {entries}. Use the {tool} function to find any fact about this project.",
     "helpers": "Use the AgentMap function to start agents or helpers.",
     "commands": "Use the Bash function to run a command.",

@@ -25,6 +25,7 @@ MAX_ENTRIES = 200_000
 MAX_ALTERNATIVES = 256
 MAX_GREP_FILE_BYTES = 16 * 1024 * 1024
 OVERVIEW_CHARS = 400
+MAX_NAMESAKES = 3
 BATCH_CHARS = 1024 * 1024
 
 Pattern = tuple[str, ...]  # the segments of a glob that are still to be matched
@@ -38,7 +39,7 @@ class Walk:
         self.start = workspace.resolve(start)
         self.notes: list[str] = []
         if not self.start.exists():
-            raise ToolError(f"{start} does not exist.")
+            raise not_found(workspace, start)
         pattern = pattern.removeprefix(f"{self.start}/")
         if pattern.startswith("/") or ".." in pattern.split("/"):
             raise ToolError("A pattern is relative to the folder searched, and cannot hold '..'.")
@@ -111,6 +112,15 @@ def _step(patterns: set[Pattern], name: str, bulky: bool) -> set[Pattern]:
 def glob(workspace: Workspace, args: Mapping[str, Any]) -> str:
     walk = Walk(workspace, args.get("path", "."), args["pattern"])
     return _report([workspace.show(path) for path in islice(walk, MAX_MATCHES + 1)], walk)
+
+
+def not_found(workspace: Workspace, written: str) -> ToolError:
+    """Says where to look, since a model that is told only "no such file" gives up."""
+    name = Path(written).name.casefold()
+    namesakes = (path for path in Walk(workspace, ".", "**") if path.name.casefold() == name)
+    if found := " or ".join(map(workspace.show, islice(namesakes, MAX_NAMESAKES))):
+        return ToolError(f"{written} does not exist. If you meant {found}, try again with that path.")
+    return ToolError(f"{written} does not exist. Paths start inside your folder, such as notes.txt.")
 
 
 def overview(workspace: Workspace) -> tuple[tuple[str, ...], bool]:

@@ -106,10 +106,12 @@ class Toolbox:
             return await self._shell.run(workspace, args, ctx.network)
         if name == "Grep":
             return ToolOutput(await search.grep(workspace, args))
-        if name == "Read":
-            return ToolOutput(await asyncio.to_thread(files.read, workspace, args, ctx.max_chars))
-        work = {"Write": files.write, "Edit": files.edit, "Glob": search.glob}[name]
-        return ToolOutput(await asyncio.to_thread(work, workspace, args))
+        read: Callable[[Workspace, Mapping[str, Any]], str] = partial(files.read, max_chars=ctx.max_chars)
+        work = {"Read": read, "Write": files.write, "Edit": files.edit, "Glob": search.glob}[name]
+        try:
+            return ToolOutput(await asyncio.to_thread(work, workspace, args))
+        except FileNotFoundError:
+            raise await asyncio.to_thread(search.not_found, workspace, args.get("path", ".")) from None
 
     def _toolkit(self, name: str, workspace: Path) -> Toolkit:
         if self._closed:

@@ -108,8 +108,21 @@ def test_what_is_not_a_text_file_is_named(box, work):
     assert "not a regular file" in box.error("Read", path="pipe")
     assert "limit" in box.error("Read", path="huge")
     assert "NUL" in box.error("Read", path="a\0")
-    assert box.error("Read", path="no/such") == "no/such: No such file or directory."
+    assert box.error("Read", path="no/such").startswith("no/such does not exist. Paths start inside")
     assert box.ok("Grep", pattern="needle").startswith("No matches.\n[Skipped huge")
+
+
+def test_a_wrong_path_is_answered_with_the_files_of_that_name_that_the_agent_may_read(box, work):
+    for name in ("notes.txt", "docs/Notes.txt", "node_modules/notes.txt", "sub/.env"):
+        (work / name).parent.mkdir(exist_ok=True)
+        (work / name).write_text("text")
+    advice = (
+        "work/notes.txt does not exist. If you meant notes.txt or docs/Notes.txt, try again with that path."
+    )
+    assert box.error("Read", path="work/notes.txt") == advice
+    assert box.error("Edit", path="work/notes.txt", old_string="text", new_string="") == advice
+    assert box.error("Grep", path="work/notes.txt", pattern="text") == advice
+    assert "sub/.env" not in box.error("Read", path=".env")
 
 
 @pytest.mark.parametrize(
