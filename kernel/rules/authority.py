@@ -89,11 +89,10 @@ def unreachable(d: Draft, by: str, name: str) -> str:
         return f"There is no agent {name}. `conjure tree` lists the agents."
     children = (f"{agent.id}/{number}" for number in range(agent.children, max(agent.children - 50, 0), -1))
     granted = sorted(key for key in agent.held if not key.startswith((USE, GIVE)))
-    known = [key for key in (parent_of(agent.id), *granted, *children) if is_live(d, key)][:8]
-    return (
-        f"{agent.id} cannot reach {name}: it was never given that address. It can reach {', '.join(known)}. "
-        f"Ask {parent_of(agent.id)} for an introduction."
-    )
+    parent = parent_of(agent.id)
+    known = ", ".join([key for key in (parent, *granted, *children) if is_live(d, key)][:8])
+    advice = "" if parent == USER else f" Ask {parent} for an introduction."
+    return f"{agent.id} cannot reach {name}: it was never given that address. It can reach {known}.{advice}"
 
 
 def descendant(d: Draft, by: str, name: str, verb: str, *, or_self: bool = False, live: bool = True) -> Agent:

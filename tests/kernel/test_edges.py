@@ -57,6 +57,12 @@ def test_a_wait_for_a_name_that_nobody_has_is_refused_at_once():
     assert t.results()[0]["code"] == "no_capability"
 
 
+def test_only_an_agent_with_an_agent_for_a_parent_is_told_to_ask_for_an_introduction():
+    t = asked_model()
+    assert t.do(cmd.Send(ROOT, "nobody", "hello"))["error"].endswith("It can reach @user.")
+    assert t.do(cmd.Send(t.spawn(), "nobody", "hello"))["error"].endswith("Ask root for an introduction.")
+
+
 def test_a_worker_does_not_take_the_label_of_a_live_child():
     t = asked_model()
     child = t.spawn(label="critic")
