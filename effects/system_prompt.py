@@ -32,10 +32,8 @@ def system_prompt(d: Draft, agent: Agent) -> str:
     prompts, tools, profile = d.settings.prompts, agent.authority.tools, agent.profile
     opening = [prompts["date"].format(date=day_of(profile.ts))]
     if folder := _folder_of(d, agent):
-        opening += [
-            prompts["acting"],
-            *([] if folder.entries else [prompts["folder"].format(name=folder.name)]),
-        ]
+        opening += [] if profile.scope else [prompts["acting"]]
+        opening += [] if _opens_conversation(agent, folder) else [_described(d, agent, folder)]
     parts = [" ".join(opening)]
     parts += [prompts["tree"]] if _MAILING.intersection(tools) else []
     parts += [prompts["spec"]] if _SPAWNING.intersection(tools) else []
@@ -52,17 +50,23 @@ def _is_given_json(d: Draft, agent: Agent) -> bool:
 
 
 def folder_note(d: Draft, agent: Agent) -> str | None:
-    """It opens the conversation. A small model acts on it there, and overlooks it in the system prompt."""
-    if not (folder := _folder_of(d, agent)) or not folder.entries:
-        return None
+    folder = _folder_of(d, agent)
+    return f"[{_described(d, agent, folder)}]" if folder and _opens_conversation(agent, folder) else None
+
+
+def _opens_conversation(agent: Agent, folder: FolderListed) -> bool:
+    """A small model acts on a message, and overlooks the system prompt. A worker should act on its job."""
+    return bool(folder.entries) and not agent.profile.scope
+
+
+def _described(d: Draft, agent: Agent, folder: FolderListed) -> str:
     prompts, entries = d.settings.prompts, [*folder.entries, *([] if folder.complete else ["and more"])]
-    parts = [
-        prompts["folder"].format(name=folder.name),
-        prompts["files"].format(entries=", ".join(entries), tool=reading_tool(agent)),
-        *([prompts["helpers"]] if _can_use(agent, "AgentMap") else []),
-        *([prompts["commands"]] if _can_use(agent, "Bash") else []),
-    ]
-    return f"[{' '.join(parts)}]"
+    parts = [prompts["folder"].format(name=folder.name)]
+    if folder.entries:
+        parts.append(prompts["files"].format(entries=", ".join(entries), tool=reading_tool(agent)))
+        parts += [prompts["helpers"]] if _can_use(agent, "AgentMap") else []
+        parts += [prompts["commands"]] if _can_use(agent, "Bash") else []
+    return " ".join(parts)
 
 
 def _folder_of(d: Draft, agent: Agent) -> FolderListed | None:

@@ -88,6 +88,7 @@ def test_a_worker_gets_its_parents_file_tools_and_no_others(server):
     assert server.requests[0].tools == ["Read", "Glob", "Grep", "ReadOutput"]
     assert server.requests[3].tools == ["Call", "ReadOutput"]
     assert len({request.system for request in server.requests[:3]}) == len(logged(rt, FolderListed)) == 1
+    assert "notes.txt" in server.requests[0].system and len(server.requests[0].messages) == 1
     with start(server.llm()) as rt:
         agent_map(rt, "root", lambda item: AgentSpec("Work."), [1])
     assert int(server.requests[-1].headers["content-length"]) <= 552
