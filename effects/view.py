@@ -166,7 +166,7 @@ class Transcript:
 
 
 def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
-    transcript = Transcript(d, agent.id, model, max((agent.turn.overflows if agent.turn else 0) - 1, 0))
+    transcript = Transcript(d, agent.id, model, d.conversations[agent.id].squeeze)
     opening = [UserMessage(note)] if (note := folder_note(d, agent)) else []
     messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
     tools = offered_tools(d, agent, pager=transcript.needs_pager or model.engine in OUTSIDE_ENGINES)

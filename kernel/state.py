@@ -168,6 +168,7 @@ class Conversation:
     counted: PromptCounted | None = None
     thinking_from: int = 0  # the vendor rejected the thinking of earlier items
     windows: dict[str, int] = Factory(dict)  # by model, as overflows have shown them
+    squeeze: int = 0  # how often overflows have halved its excerpts, which stay so until it is compacted
     folder: FolderListed | None = None  # as it was at the first call
     epoch: int = 0
     turns: int = 0  # since the user last spoke

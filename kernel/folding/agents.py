@@ -34,8 +34,10 @@ def _resumed(d: Draft, e: ev.Resumed) -> None:
     for key in d.programs.ids():
         d.programs.put(key, replace(d.programs[key], floor=len(d.programs[key].workers), calls=0))
     for key in d.conversations.ids():
-        if d.conversations[key].windows:  # the server may have been given more since
-            d.conversations.put(key, replace(d.conversations[key], windows={}))
+        talk, turn = d.conversations[key], d.agents[key].turn
+        if talk.windows or talk.squeeze:  # the server may have been given more since
+            squeeze = talk.squeeze if turn and turn.overflows else 0
+            d.conversations.put(key, replace(talk, windows={}, squeeze=squeeze))
 
 
 @folds(ev.Refused)

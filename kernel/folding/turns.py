@@ -154,6 +154,8 @@ def _call_failed(d: Draft, e: ev.CallFailed) -> None:
         _change_talk(d, e.agent, first=call.upto)
     if kind == "stale_thinking":
         _change_talk(d, e.agent, thinking_from=call.upto)
+    if kind == "overflow" and turn.overflows:  # the first is met by compaction alone
+        _change_talk(d, e.agent, squeeze=d.conversations[e.agent].squeeze + 1)
     if e.fault.window:
         _change_talk(d, e.agent, windows={**d.conversations[e.agent].windows, call.model: e.fault.window})
     faults = turn.faults + (kind in ("transient", "rate_limit"))
@@ -180,7 +182,9 @@ def _compacted(d: Draft, e: ev.Compacted) -> None:
     # Later requests, such as a critic's notes, build on the first.
     tasks = {next((key for key in read if d.messages[key].kind == "request"), None), *serving}
     kept = tuple(key for key in read if key not in shown and (d.messages[key].from_ == USER or key in tasks))
-    _change_talk(d, e.agent, first=e.upto, summary=_turn(d, e.agent).asides[-1].text, kept=kept)
+    turn = _turn(d, e.agent)
+    squeeze = max(turn.overflows - 1, 0)
+    _change_talk(d, e.agent, first=e.upto, summary=turn.asides[-1].text, kept=kept, squeeze=squeeze)
 
 
 @folds(ev.MemoSaved)

@@ -6,9 +6,12 @@ import shutil
 import pytest
 
 from conjure import Runtime, tool
+from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallFailed, Compacted
+from conjure.kernel.models import Fault
 from conjure.testing.server import ModelServer, call, calls, hang
 from tests.config.place import place
+from tests.kernel.table import Table
 from tests.providers.support import ask, assert_verifies, logged, start
 
 __all__ = ["place"]
@@ -97,3 +100,18 @@ def test_two_megabytes_become_an_excerpt_and_a_handle():
         assert "word end" in ask(rt)
     assert server.requests[1].results[0].text.startswith("start word")
     assert server.rejected == []
+
+
+def test_a_text_that_overflows_made_shorter_does_not_grow_back():
+    t = Table(role_prompt="model", tools=["Read"])
+    t.do(cmd.Send("@user", "root", "word " * 40_000))
+    for _ in range(2):
+        began = t.begin_call("root")
+        t.do(cmd.FailCall(began.call, began.attempt, Fault("overflow", "too long")))
+    t.says("root", "ok")
+    accepted = t.loop.planner.last_request.messages
+    t.do(cmd.Send("@user", "root", "more"))
+    t.says("root", "ok")
+    assert "characters left out" in accepted[0].text
+    assert t.loop.planner.last_request.messages[0] == accepted[0]
+    t.check()
