@@ -55,9 +55,7 @@ def serve(source: str, window: int) -> None:
 
     params = xllamacpp.CommonParams()
     params.model.path = path
-    params.model_alias = {
-        os.path.basename(path)
-    }  # replies name it, and a log should not hold the user's path
+    params.model_alias = {os.path.basename(path)}  # replies name it, and the log needs no full path
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [os.environ[KEY_VARIABLE]]
     params.n_ctx, params.n_parallel, params.offline, params.ui = window, 1, True, False
     if threads := os.environ.get("LLAMA_ARG_THREADS"):

@@ -39,7 +39,7 @@ class Walk:
         self.start = workspace.resolve(start)
         self.notes: list[str] = []
         if not self.start.exists():
-            raise not_found(workspace, start)
+            raise FileNotFoundError(start)
         pattern = pattern.removeprefix(f"{self.start}/")
         if pattern.startswith("/") or ".." in pattern.split("/"):
             raise ToolError("A pattern is relative to the folder searched, and cannot hold '..'.")

@@ -104,11 +104,12 @@ class Toolbox:
         workspace = Workspace(ctx.workspace, self._store, ctx.top)
         if name == "Bash":
             return await self._shell.run(workspace, args, ctx.network)
-        if name == "Grep":
-            return ToolOutput(await search.grep(workspace, args))
-        read: Callable[[Workspace, Mapping[str, Any]], str] = partial(files.read, max_chars=ctx.max_chars)
-        work = {"Read": read, "Write": files.write, "Edit": files.edit, "Glob": search.glob}[name]
         try:
+            if name == "Grep":
+                return ToolOutput(await search.grep(workspace, args))
+            if name == "Read":
+                return ToolOutput(await asyncio.to_thread(files.read, workspace, args, ctx.max_chars))
+            work = {"Write": files.write, "Edit": files.edit, "Glob": search.glob}[name]
             return ToolOutput(await asyncio.to_thread(work, workspace, args))
         except FileNotFoundError:
             raise await asyncio.to_thread(search.not_found, workspace, args.get("path", ".")) from None
