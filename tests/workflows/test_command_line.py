@@ -14,12 +14,13 @@ from pathlib import Path
 
 import pytest
 
+from conjure import Runtime
 from conjure.cli.control.daemon import live_sessions
 from conjure.cli.mcp_server import Tools, server_for
 from conjure.cli.skill import skill_text
 from conjure.interpreters.journal.reader import JournalReader
 from conjure.projections.workflow import Workflows
-from conjure.testing.server import call, say
+from conjure.testing.server import call, hang, say
 from tests.cli.shell import conjure, report
 from tests.workflows.fake import example, snippets
 from tests.workflows.rig import prompt_of
@@ -288,3 +289,21 @@ def over_mcp(main, in_process=None):
     finally:
         for client in live_sessions(Path(".conjure/store")):
             client.quit()
+
+
+def test_a_workflow_that_is_killed_three_times_is_charged_about_its_bill(rig):
+    stuck = (5, 11, 17)
+    rig.respond = lambda request: hang() if len(rig.requests) in stuck else "done"
+    write("return [await agent(f'Task {n}.') for n in range(20)]")
+    run = [*RUN, "--budget", "100"]
+    for count in stuck:
+        with subprocess.Popen([*COMMAND, *run], stderr=subprocess.DEVNULL) as child:
+            try:
+                rig.wait_for(lambda count=count: len(rig.requests) == count, timeout_s=120)
+            finally:
+                child.send_signal(signal.SIGKILL)
+        rig.wait_for(lambda: rig.in_flight == 0)
+    done = report(*run)
+    assert done["result"] == ["done"] * 20 and len(rig.requests) == 23
+    billed, charged = rig.cost, Runtime.replay(rig.folder).total_cost()
+    assert 0 < billed <= charged + 1e-9 <= 1.3 * billed
