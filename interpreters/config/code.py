@@ -1,0 +1,116 @@
+"""Finds the Python files that a config names, and those that they import. It runs none of them."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import cache_from_source, find_spec, resolve_name
+from pathlib import Path
+
+from attrs import Factory, define, frozen
+
+from conjure.interpreters.config.model import DELIBERATIONS, Config
+from conjure.kernel.errors import ConfigError
+
+MAX_MODULES = 5000
+INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+@frozen
+class Source:
+    path: Path
+    code: bytes  # empty for a package that is only a folder
+    is_package: bool
+
+
+@define
+class Code:
+    """`sources` holds the modules beside the config. `paths` has every place that decides what would run."""
+
+    sources: dict[str, Source] = Factory(dict)
+    paths: set[Path] = Factory(set)
+
+
+def code_paths(config: Config) -> frozenset[Path]:
+    """Absent ones count too, since a file put there would be imported. So does the running program."""
+    program = getattr(sys.modules.get("__main__"), "__file__", None)
+    return frozenset(read_code(config).paths | ({Path(program).resolve()} if program else set()))
+
+
+def read_code(config: Config) -> Code:
+    named = [path for paths in config.python_tools.values() for path in paths]
+    if config.org and config.org.deliberation not in DELIBERATIONS:
+        named.append(config.org.deliberation)
+    found, seen = Code(), set[str]()
+    names = [path.partition(":")[0] for path in named]
+    while names:
+        for name in _with_parents(names.pop()):
+            if name not in seen:
+                seen.add(name)
+                names += _read_module(found, config.folder.resolve(), name)
+        if len(found.sources) > MAX_MODULES:
+            raise ConfigError(
+                f"The config's code imports over {MAX_MODULES:,} files. Install it as a package."
+            )
+    return found
+
+
+def import_root(name: str) -> Path | None:
+    """The folder from which this process would import a top-level name, if it could."""
+    with suppress(ImportError, ValueError):
+        if spec := find_spec(name):
+            place = next(iter(spec.submodule_search_locations or ()), spec.origin)
+            return Path(place).parent.resolve() if place else None
+    return None
+
+
+def _with_parents(name: str) -> Iterator[str]:
+    parts = name.split(".")
+    if all(part and "/" not in part for part in parts):
+        yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
+
+
+def _read_module(found: Code, folder: Path, name: str) -> list[str]:
+    """Returns the names that the module imports."""
+    top = name.partition(".")[0]
+    root = import_root(top)
+    if top in sys.stdlib_module_names or top == "conjure" or (root and INSTALL_FOLDERS & set(root.parts)):
+        return []
+    for base in dict.fromkeys((folder, root or folder)):
+        stem = base.joinpath(*name.split("."))
+        if stem.parent.is_dir():
+            files = [stem / "__init__.py", stem.with_name(f"{stem.name}.py")]
+            found.paths.update(files)
+            if base == root:  # the ordinary import also trusts compiled copies
+                found.paths.update(Path(cache_from_source(file)) for file in files if file.is_file())
+            if source := _source(files, is_elsewhere=root not in (None, base)):
+                found.sources |= {name: source} if base == folder else {}
+                return _imports(source, name)
+    return []
+
+
+def _source(files: list[Path], *, is_elsewhere: bool) -> Source | None:
+    package, module = files
+    for path in files:
+        try:
+            return Source(path, path.read_bytes(), path is package)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            continue
+        except OSError as error:
+            raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    return Source(package, b"", True) if module.with_suffix("").is_dir() and not is_elsewhere else None
+
+
+def _imports(source: Source, name: str) -> list[str]:
+    """Those inside functions too, which would otherwise be read after agents have been at work."""
+    names: list[str] = []
+    package = name if source.is_package else name.rpartition(".")[0]
+    with suppress(SyntaxError, ValueError):  # the import itself will report it
+        for node in ast.walk(ast.parse(source.code)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                with suppress(ImportError):
+                    base = resolve_name("." * node.level + (node.module or ""), package)
+                    names += [base, *(f"{base}.{alias.name}" for alias in node.names if alias.name != "*")]
+    return names
