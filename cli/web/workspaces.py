@@ -14,6 +14,7 @@ from conjure.interpreters.config.secrets import load_env, secret_values
 from conjure.interpreters.runtime.opening import stored_config
 from conjure.interpreters.runtime.setup import MASK
 from conjure.interpreters.runtime.store import read_manifest
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.text import decode
 from conjure.interpreters.tools.workspace import Workspace, is_env_file
 from conjure.kernel.errors import ConfigError, ConjureError
@@ -80,7 +81,7 @@ def _locate(q: Query, written: str) -> tuple[Workspace, Path]:
     name, _, below = written.partition("/")
     if (root := _roots(q).get(name)) is None:
         raise ConfigError("There is no such workspace.")
-    workspace = Workspace(root, q.store)
+    workspace = Workspace(root, Protection.of(None, q.store))
     return workspace, workspace.resolve(below)
 
 

@@ -22,7 +22,7 @@ from conjure.kernel.spec import AgentSpec, Limits
 DEFAULT_NAMES = ("conjure.yaml", "conjure.yml")
 WITHHELD = "[withheld]"
 
-_PATH_KEYS = ("store_dir", "sandbox_dir", "cwd")
+_PATH_KEYS = ("store_dir", "sandbox_dir", "cwd", "mcp_config")
 
 
 def default_path(folder: Path = Path()) -> Path | None:
@@ -143,6 +143,8 @@ def _build(data: dict[str, Any], path: Path | None, folder: Path) -> Config:
         },
         models=make(model.ModelsPolicy, data.get("models", {})),
         runtime=make(model.RuntimeConfig, runtime, limits=make(Limits, runtime)),
+        sandbox=make(model.SandboxConfig, data.get("sandbox", {})),
+        mcp_config=data.get("mcp_config"),
         mcp_servers={
             name: make(model.McpServerConfig, mcp) for name, mcp in data.get("mcp_servers", {}).items()
         },

@@ -137,13 +137,23 @@ class RuntimeConfig:
 
 
 @frozen
+class SandboxConfig:
+    unprotect: tuple[str, ...] = ()  # patterns exempt from the built-in protection
+    memory_mb: int = 4096
+    max_processes: int = 512
+    tmp_mb: int = 1024
+
+
+@frozen
 class Config:
     path: Path | None = None  # None when it came from a mapping
     folder: Path = Factory(Path.cwd)
     llms: Mapping[str, LlmConfig] = Factory(dict)  # from the keys found, if the file has none
     models: ModelsPolicy = ModelsPolicy()
     runtime: RuntimeConfig = RuntimeConfig()
+    sandbox: SandboxConfig = SandboxConfig()
     mcp_servers: Mapping[str, McpServerConfig] = Factory(dict)  # with those of `mcp_config`
+    mcp_config: str | None = None
     python_tools: Mapping[str, tuple[str, ...]] = Factory(dict)  # toolkit -> `module` or `module:function`
     toolbase: ToolbaseConfig | None = None
     engines: Mapping[str, Mapping[str, Any]] = Factory(dict)

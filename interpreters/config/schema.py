@@ -193,6 +193,13 @@ CONFIG = _section(
             for limit in fields(Limits)
         },
     ),
+    sandbox=_section(
+        "What file tools and the shell may touch and use.",
+        unprotect=_names("Patterns, as in .gitignore, of protected files that agents may read and change."),
+        memory_mb=_count("The most memory that one command may use; 4,096 by default.", 16),
+        max_processes=_count("The most processes and threads of one command; 512 by default.", 8),
+        tmp_mb=_count("The size of a command's /tmp, and of its /dev/shm; 1,024 by default."),
+    ),
     mcp_servers=_map("MCP servers by toolkit name, in the shape of .mcp.json.", MCP_SERVER, **_NAMED),
     mcp_config=_text("An .mcp.json file whose servers are added."),
     python_tools=_map("Python tools by toolkit name.", _names("module or module:function."), **_NAMED),

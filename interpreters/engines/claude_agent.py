@@ -44,7 +44,7 @@ class ClaudeAgent:
         self._env = _SWITCHES | {"CLAUDE_CODE_MAX_RETRIES": str(options.max_retries)}
         self._env |= program_env("claude_agent", options, env)
         self._priced_here = set(options.pricing)
-        self._shell = Shell(env, config.runtime.shell_timeout_s)
+        self._shell = Shell(env, config)
         self._scratch = scratch
 
     async def end(self, memo: dict[str, Any]) -> None:

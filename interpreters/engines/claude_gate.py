@@ -15,7 +15,7 @@ from conjure.kernel.spec import TOOL_GROUPS
 
 class Gate:
     def __init__(self, turn: OutsideTurn, host: TurnHost, shell: Shell) -> None:
-        self.workspace = Workspace(turn.workspace, turn.store)
+        self.workspace = Workspace(turn.workspace, turn.protection, turn.top)
         self.tools = [name for name in TOOL_GROUPS["filesystem"] if name in turn.native]
         self.passed: set[str] = set()
         self._turn, self._host, self._shell = turn, host, shell

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from attrs import Factory, frozen
 
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.kernel.models import Fault, ModelInfo, Reply, ToolSchema, Usage
 
 
@@ -21,7 +22,7 @@ class OutsideTurn:
     output_schema: Any = None
     cap_nano: int | None = None  # this turn's slice of the budget
     memo: dict[str, Any] = Factory(dict)  # what the engine last saved; it is logged: no secrets or paths
-    store: Path | None = None  # kept out of the agent's reach, if it lies in the workspace
+    protection: Protection = Factory(Protection)
     top: Path | None = None  # the root agent's workspace
 
 

@@ -60,7 +60,7 @@ class OutsideEngines:
         watch = _Watch(host, turn.memo)
         try:
             engine = await self._engine(name)
-            Workspace(turn.workspace, turn.store, turn.top)  # creates it, or refuses one out of bounds
+            Workspace(turn.workspace, turn.protection, turn.top)  # creates it, or refuses one out of bounds
             watch.patience_s = options_of(self._config, name).timeout_s
             async with watch.deadline:
                 watch.renew()

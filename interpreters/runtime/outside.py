@@ -79,7 +79,7 @@ class OutsideTurns:
             request.output_schema,
             call.hold if call.capped else None,
             memo,
-            core.setup.store_dir,
+            core.workers.tools.toolbox.protection,
             core.setup.workspace,
         )
 

@@ -20,7 +20,7 @@ def read(workspace: Workspace, args: Mapping[str, Any], max_chars: int) -> str:
 
 
 def write(workspace: Workspace, args: Mapping[str, Any]) -> str:
-    path, content = workspace.resolve(args["path"]), args["content"]
+    path, content = workspace.resolve(args["path"], write=True), args["content"]
     data = content.encode()
     with _CHANGING:
         # Read hides the encoding and the line ends, so a rewrite keeps them where it can.
@@ -33,7 +33,7 @@ def write(workspace: Workspace, args: Mapping[str, Any]) -> str:
 
 
 def edit(workspace: Workspace, args: Mapping[str, Any]) -> str:
-    path = workspace.resolve(args["path"])
+    path = workspace.resolve(args["path"], write=True)
     name = workspace.show(path)
     if not args["old_string"]:
         raise ToolError("old_string is empty. Give the text to replace, or use Write.")

@@ -18,7 +18,7 @@ from conjure.interpreters.tools import line_matcher
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError
 from conjure.interpreters.tools.line_matcher import MAX_MATCHES
 from conjure.interpreters.tools.text import decode, with_lf
-from conjure.interpreters.tools.workspace import BULKY_FOLDERS, Workspace, is_env_file
+from conjure.interpreters.tools.workspace import BULKY_FOLDERS, Workspace
 
 GREP_TIMEOUT_S = 30.0
 MAX_ENTRIES = 200_000
@@ -78,7 +78,7 @@ class Walk:
         try:
             if entry.is_symlink():
                 return self.workspace.resolve(entry.path).is_file()
-            return entry.is_file() and not is_env_file(entry.name)
+            return entry.is_file() and not self.workspace.hides(Path(entry.path))
         except (ToolError, OSError):
             return False
 
@@ -152,7 +152,8 @@ def shown_name(name: str) -> str:
 
 async def grep(workspace: Workspace, args: Mapping[str, Any]) -> str:
     names = args.get("glob") or "*"
-    walk = Walk(workspace, args.get("path", "."), names if "/" in names else f"**/{names}")
+    pattern = names if "/" in names else f"**/{names}"
+    walk = await asyncio.to_thread(Walk, workspace, args.get("path", "."), pattern)
     batches = _batches(walk)
     found: list[str] = []
     argv = [sys.executable, "-I", "-S", line_matcher.__file__]

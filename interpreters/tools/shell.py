@@ -13,6 +13,7 @@ from typing import Any
 
 from attrs import frozen
 
+from conjure.interpreters.config.model import Config
 from conjure.interpreters.processes import child_process
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError, ToolOutput, inherited_env
 from conjure.interpreters.tools.workspace import BULKY_FOLDERS, Workspace, is_env_file
@@ -53,9 +54,9 @@ def probe(search_path: str) -> Bubblewrap | None:
 
 
 class Shell:
-    def __init__(self, env: Mapping[str, str], timeout_s: float) -> None:
+    def __init__(self, env: Mapping[str, str], config: Config) -> None:
         self._env = inherited_env(env)
-        self._timeout_s = timeout_s
+        self._timeout_s = config.runtime.shell_timeout_s
 
     def bubblewrap(self) -> Bubblewrap | None:
         return probe(self._env["PATH"])

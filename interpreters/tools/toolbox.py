@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from conjure.interpreters.tools.base import (
 )
 from conjure.interpreters.tools.functions import FunctionToolkit
 from conjure.interpreters.tools.mcp_toolkit import Connect, McpToolkit
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.shell import Shell
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.errors import ConfigError, missing_extra
@@ -50,8 +52,8 @@ class Toolbox:
     ) -> None:
         self._config = config or Config()
         self._env, self._functions = env, functions
-        self._store = store_dir or (config.store_dir if config else None)  # it may hold other sessions
-        self._shell = Shell(env, self._config.runtime.shell_timeout_s)
+        self.protection = Protection.of(config, store_dir, chain.from_iterable(functions.values()))
+        self._shell = Shell(env, self._config)
         self._toolkits: dict[str, dict[Path | None, Toolkit]] = {}  # toolbase has one for each workspace
         self._closing: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -63,7 +65,7 @@ class Toolbox:
         """A workspace's name, its first entries and whether those are all. None if it is out of reach."""
         try:
             entries, complete = (
-                search.overview(Workspace(folder, self._store, top)) if folder.exists() else ((), True)
+                search.overview(Workspace(folder, self.protection, top)) if folder.exists() else ((), True)
             )
         except (ToolError, OSError):
             return None
@@ -101,7 +103,7 @@ class Toolbox:
         await asyncio.gather(*map(self.release, list(self._toolkits)), *self._closing)
 
     async def _run_built_in(self, name: str, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
-        workspace = Workspace(ctx.workspace, self._store, ctx.top)
+        workspace = Workspace(ctx.workspace, self.protection, ctx.top)
         if name == "Bash":
             return await self._shell.run(workspace, args, ctx.network)
         try:
@@ -157,7 +159,7 @@ class Toolbox:
         return asked.stderr.decode(errors="replace").strip()[-1000:] if asked.returncode else None
 
     def _toolbase(self, name: str, workspace: Path) -> Connect:
-        argv, env = self._toolbase_host(name, str(Workspace(workspace, self._store).root))
+        argv, env = self._toolbase_host(name, str(Workspace(workspace, self.protection).root))
         return partial(mcp_transports.stdio, argv, env, self._config.folder)
 
     def _toolbase_host(self, name: str, root: str) -> tuple[list[str], dict[str, str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from conjure.interpreters.journal.disk import sync_file
 from conjure.interpreters.tools.base import ToolError
+from conjure.interpreters.tools.protection.policy import Protection
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 BULKY_FOLDERS = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__"})
@@ -27,7 +28,8 @@ def _within(path: Path, folder: Path) -> bool:
 
 
 class Workspace:
-    def __init__(self, root: Path, store: Path | None, top: Path | None = None) -> None:
+    def __init__(self, root: Path, protection: Protection, top: Path | None = None) -> None:
+        store = protection.store
         self.root = Path(os.path.abspath(root))
         self.store = Path(os.path.realpath(store)) if store else None
         if Path(os.path.realpath(self.root)) != self.root:
@@ -42,20 +44,22 @@ class Workspace:
         with self.folder(self.root, create=True):
             pass
 
-    def resolve(self, written: str) -> Path:
+    def resolve(self, written: str, *, write: bool = False) -> Path:
         """The real path, if the agent may touch it."""
         if "\0" in written:
             raise ToolError("A path cannot hold a NUL character.")
         path = Path(os.path.realpath(self.root / written))
         if not path.is_relative_to(self.root):
             raise ToolError(f"{written} is outside your workspace. Use a path inside it, such as notes.txt.")
-        if self.hides(path):
+        if self.store and _within(path, self.store):
             raise ToolError(f"{written} is in conjure's store, which is out of reach.")
         if (is_env_file(path.name) or is_env_file(Path(written).name)) and not path.is_dir():
             raise ToolError(f"{written} is out of reach: .env files hold secrets.")
         return path
 
     def hides(self, path: Path) -> bool:
+        if is_env_file(path.name) and not path.is_dir():
+            return True
         return self.store is not None and _within(path, self.store)
 
     def show(self, path: Path) -> str:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.kernel.models import Usage
 from conjure.testing.server import ModelServer, call, calls, hang, http_error, raw_items, say
 from tests.engines.clis import KEY, both, env_for, options_for, ours, processes_in, said, shell
@@ -115,7 +116,8 @@ async def test_claude_asks_about_every_tool_and_keeps_to_the_workspace(tmp_path)
             (rig.workspace / name).write_text(f"needle in {name}")
         (rig.workspace / "link.txt").symlink_to(outside)
         host = Host(refuse={"Bash"})
-        await rig.turn(host=host, store=store, native=dict.fromkeys(("Read", "Glob", "Grep", "Bash"), "ask"))
+        native = dict.fromkeys(("Read", "Glob", "Grep", "Bash"), "ask")
+        await rig.turn(host=host, protection=Protection.of(None, store), native=native)
     assert [result.is_error for result in server.requests[1].results] == [True] * len(refused)
     assert "The user said no." in said(server.requests[1]) and "Write" not in server.requests[0].tools
     assert [name for name, _ in host.asked] == ["Bash", "Grep"]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from conjure.effects.file_tools import describe, page
 from conjure.interpreters.tools import search
 from conjure.interpreters.tools.text import decode
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
 
 
@@ -57,7 +58,7 @@ def test_searches_follow_only_links_that_stay_inside(box, work, tmp_path):
 
 def test_a_link_swapped_in_after_the_check_is_not_followed(work, tmp_path):
     plant(tmp_path, {"out/f": "private"})
-    workspace = Workspace(work, None)
+    workspace = Workspace(work, Protection())
     checked = workspace.resolve("sub/f")
     (work / "sub").symlink_to(tmp_path / "out")
     with pytest.raises(OSError):

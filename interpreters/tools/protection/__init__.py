@@ -1,0 +1,1 @@
+"""What agents may not read or change in their own workspace, and what keeps them to it."""
