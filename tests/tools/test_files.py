@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from conjure.effects.file_tools import describe, page
 from conjure.interpreters.tools import search
-from conjure.interpreters.tools.text import decode
 from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.text import decode
 from conjure.interpreters.tools.workspace import Workspace
 
 
