@@ -53,13 +53,18 @@ async def start_process(
     )
 
 
+def kill_process(process: Process, number: int = process_guard.KILL_NOW) -> None:
+    """Has the guard end the command and its descendants, without waiting for that."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            # Not send_signal: it polls, and would steal the exit status from asyncio's watcher.
+            os.kill(process.pid, number)
+
+
 async def stop_process(process: Process, *, gently: bool = False) -> None:
     """Returns once every descendant has gone. `gently` gives the command SIGTERM and two seconds first."""
     try:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                # Not send_signal: it polls, and would steal the exit status from asyncio's watcher.
-                os.kill(process.pid, signal.SIGTERM if gently else process_guard.KILL_NOW)
+        kill_process(process, signal.SIGTERM if gently else process_guard.KILL_NOW)
         # Not wait(): it also waits for the pipes, and a full one that nobody reads never closes.
         with suppress(TimeoutError):
             async with asyncio.timeout(STOP_LIMIT_S):

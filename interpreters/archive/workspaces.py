@@ -4,43 +4,21 @@ import codecs
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatch
 from pathlib import Path
 
 from attrs import Factory, define
 
 from conjure.interpreters.archive.scrub import Scrubber
+from conjure.interpreters.tools.protection.names import Rule, is_env_file, rule_by_name
+from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.protection.rules import Rules
+from conjure.interpreters.tools.protection.survey import survey
 
 MAX_FILES = 50_000
 MAX_TOTAL_MB = 1000
 MAX_DEPTH = 50
 MB = 1024 * 1024
 
-ENV_FILES = (".env", ".env.*", "*.env", ".envrc")
-KEY_FILES = (
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk", "*.kdbx", "*.tfstate"),
-    *(
-        "id_rsa*",
-        "id_dsa*",
-        "id_ecdsa*",
-        "id_ed25519*",
-        ".netrc",
-        ".npmrc",
-        ".pypirc",
-        ".pgpass",
-        ".htpasswd",
-    ),
-    *(
-        ".git-credentials",
-        "credentials",
-        "credentials.json",
-        ".credentials.json",
-        "auth.json",
-        "control.json",
-    ),
-    *("secrets.json", "secrets.y*ml", "secrets.toml", "service-account*.json", "client_secret*.json"),
-    *(".ssh", ".aws", ".gnupg", ".kube", ".docker"),
-)
 NOT_WORK = (".git", ".hg", ".conjure", ".venv", "node_modules", "__pycache__", ".codex", ".claude")
 
 
@@ -62,14 +40,14 @@ def walk(folder: Path, depth: int = 0) -> Iterator[Path]:
         yield folder
         return
     for path in children:
-        if _is_folder(path) and depth < MAX_DEPTH and not _by_name(path.name):
+        if _is_folder(path) and depth < MAX_DEPTH and not _left_out(path, rule_by_name(str(path))):
             yield from walk(path, depth + 1)
         else:
             yield path
 
 
 def may_hold_variables(path: Path) -> bool:
-    return _matches(path.name, ENV_FILES) and not path.is_symlink()
+    return is_env_file(path.name) and not path.is_symlink()
 
 
 class Copier:
@@ -78,12 +56,14 @@ class Copier:
         self.files = Files()
 
     def copy(self, base: Path, paths: Iterable[Path], under: str) -> None:
+        # Without the config: `sandbox.unprotect` trusts the agents, and an export is for someone else.
+        rules = survey(Protection().rules(base)).rules
         for path in paths:
             relative = path.relative_to(base)
             name = os.fsencode(under / relative).decode(errors="replace")
             name = self.scrubber.text(name) if self.scrubber else name
             try:
-                reason = self._refusal(base, relative) or self._write(path, name)
+                reason = self._refusal(rules, relative) or self._write(path, name)
             except OSError as error:
                 if error.filename is None or Path(error.filename).is_relative_to(self.target):
                     raise  # the export itself cannot be written
@@ -97,9 +77,10 @@ class Copier:
     def omit(self, name: str, reason: str) -> None:
         self.files.omitted.append({"path": name, "reason": reason})
 
-    def _refusal(self, base: Path, relative: Path) -> str | None:
+    def _refusal(self, rules: Rules, relative: Path) -> str | None:
+        base = rules.top
         for part in (relative, *relative.parents[:-1]):
-            if reason := _by_name(part.name):
+            if reason := _left_out(base / part, rules.rule(base / part)):
                 return reason
             if (base / part).is_symlink():
                 return "a symbolic link, which is not followed"
@@ -151,11 +132,8 @@ def _is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatch(name.lower(), pattern) for pattern in patterns)
-
-
-def _by_name(name: str) -> str | None:
-    if _matches(name, ENV_FILES + KEY_FILES):
-        return "it may hold keys"
-    return "history, packages or a tool's own data" if name in NOT_WORK else None
+def _left_out(path: Path, rule: Rule) -> str | None:
+    # Nobody here will look at an example's values before they leave.
+    if (Rule.HIDDEN in rule and path.name not in NOT_WORK) or is_env_file(path.name):
+        return "a folder that cannot be read" if Rule.UNLISTED in rule else "it may hold keys"
+    return "history, packages or a tool's own data" if path.name in NOT_WORK else None

@@ -5,7 +5,7 @@ import json
 import logging
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +54,15 @@ class ClaudeAgent:
         """No process outlives its turn."""
 
     async def run_turn(self, turn: OutsideTurn, host: TurnHost) -> TurnResult:
-        gate, seat = Gate(turn, host, self._shell), Seat(turn.tools, host)
+        seat = Seat(turn.tools, host)
         async with AsyncExitStack() as stack:
             stack.callback(seat.close)
-            role_file = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)), "role")
-            role_file.write_text(turn.system, encoding="utf-8")
-            argv = [self._program, *_arguments(turn, gate, role_file)]
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
+            gate = await stack.enter_async_context(aclosing(Gate(turn, host, self._shell, folder)))
+            settings = {"permissions": {"deny": await asyncio.to_thread(gate.deny_rules)}}
+            (folder / "settings.json").write_text(json.dumps(settings))
+            (folder / "role").write_text(turn.system, encoding="utf-8")
+            argv = [self._program, *_arguments(turn, gate, folder)]
             cli = await stack.enter_async_context(cli_process(argv, self._env, turn.workspace))
             client = sdk.ClaudeSDKClient(_sdk_options(gate, seat), _Pipes(cli))
             run = _Run(turn, host, gate)
@@ -80,10 +83,7 @@ class ClaudeAgent:
         return evolve(result, cost_nano=None) if turn.model.model in self._priced_here else result
 
 
-def _arguments(turn: OutsideTurn, gate: Gate, role_file: Path) -> list[str]:
-    # The gate checks a search's folder; these rules keep its results from showing what is hidden there.
-    hidden = ["**/.env", "**/.env.*", *([f"/{gate.workspace.store}/**"] if gate.workspace.store else [])]
-    settings = {"permissions": {"deny": [f"Read({pattern})" for pattern in hidden]}}
+def _arguments(turn: OutsideTurn, gate: Gate, folder: Path) -> list[str]:
     servers = {"mcpServers": {SERVER_NAME: {"type": "sdk", "name": SERVER_NAME}}}
     args = [
         *(
@@ -92,10 +92,13 @@ def _arguments(turn: OutsideTurn, gate: Gate, role_file: Path) -> list[str]:
             "--verbose",
             "--include-partial-messages",
         ),
-        *(f"--model={turn.model.model}", f"--append-system-prompt-file={role_file}"),
+        *(f"--model={turn.model.model}", f"--append-system-prompt-file={folder / 'role'}"),
         f"--tools={','.join(gate.tools)}",  # so none of its own for spawning and messaging
         *("--permission-mode=default", "--permission-prompt-tool=stdio"),
-        *("--setting-sources=", "--settings", json.dumps(settings)),  # a workspace's settings could run hooks
+        *(
+            "--setting-sources=",
+            f"--settings={folder / 'settings.json'}",
+        ),  # a workspace's settings could run hooks
         *("--strict-mcp-config", "--mcp-config", json.dumps(servers)),
     ]
     if "session" in turn.memo:

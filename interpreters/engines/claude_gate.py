@@ -1,25 +1,42 @@
 """Stands before each of Claude Code's own tools: the kernel decides, and the workspace bounds it."""
 
 import asyncio
+import os
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from conjure.interpreters.engines.bridge import SERVER_NAME
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost
-from conjure.interpreters.tools.base import ToolError
+from conjure.interpreters.tools.base import ToolError, ToolOutput
+from conjure.interpreters.tools.protection.names import Rule
+from conjure.interpreters.tools.protection.survey import survey
 from conjure.interpreters.tools.shell import Shell
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.spec import TOOL_GROUPS
 
 
 class Gate:
-    def __init__(self, turn: OutsideTurn, host: TurnHost, shell: Shell) -> None:
-        self.workspace = Workspace(turn.workspace, turn.protection, turn.top)
+    def __init__(self, turn: OutsideTurn, host: TurnHost, shell: Shell, scratch: Path) -> None:
         self.tools = [name for name in TOOL_GROUPS["filesystem"] if name in turn.native]
         self.passed: set[str] = set()
-        self._turn, self._host, self._shell = turn, host, shell
+        self._turn, self._host, self._shell, self._scratch = turn, host, shell, scratch
+        self._denied: set[Path] = set()
+        self._commands: set[asyncio.Task[ToolOutput]] = set()
         self._calls: dict[str, str | None] = {}  # Claude's id for a call: ours, or None if it was refused
+
+    def deny_rules(self) -> list[str]:
+        """The gate checks a search's folder. These keep its results from showing what is hidden there."""
+        self._denied = self._hidden()
+        return [f"Read(/{_as_glob(path)}{below})" for path in sorted(self._denied) for below in ("", "/**")]
+
+    async def aclose(self) -> None:
+        for command in self._commands:
+            if not command.cancelling():  # a second cancellation would cut its clean-up short
+                command.cancel()
+        if self._commands:
+            await asyncio.wait(self._commands)
 
     async def before_tool(self, event: Any, use: str | None, context: Any) -> Any:
         """A PreToolUse hook. The permission callback would not do: it never sees a command such as `ls`."""
@@ -46,34 +63,63 @@ class Gate:
             return {}  # the kernel sees the call itself
         if name not in self.tools:
             raise ToolError(f"You have no tool named {name}.")
-        self._check_paths(name, args)
+        await asyncio.to_thread(self._check_paths, name, args)
         self._calls[use] = None
         permit = await self._host.permit(name, self._in_our_terms(args))
         if not permit.allowed:
             raise ToolError(permit.reason)
         self._calls[use] = permit.call
-        self._check_paths(name, args)  # again: an approval can take hours
-        if name != "Bash":
-            return {}
-        # Claude Code's own shell would see the key, the network and every file of the user's.
+        await asyncio.to_thread(self._check_paths, name, args)  # again: an approval can take hours
+        if name == "Bash":
+            return {"updatedInput": {"command": await self._run(args)}}
+        if name == "Grep" and (newer := await asyncio.to_thread(self._hidden) - self._denied):
+            globs = [args.get("glob") or "", *(f"!**/{_as_glob(path.name)}" for path in sorted(newer))]
+            return {"updatedInput": {**args, "glob": " ".join(globs).strip()}}
+        return {}
+
+    async def _run(self, args: dict[str, Any]) -> str:
+        """Runs the command in conjure's shell, and returns one that only repeats the result.
+
+        Claude Code's own shell would see the key, the network and every file of the user's.
+        """
+        ours = {"command": args["command"], "timeout_s": max(args.get("timeout") or 0, 0) / 1000}
         network = self._turn.native.get("Network") == "allow"
-        argv = await asyncio.to_thread(self._shell.command_line, self.workspace, args["command"], network)
-        return {"updatedInput": {**args, "command": shlex.join(argv), "run_in_background": False}}
+        command = asyncio.create_task(self._shell.run(self._workspace(), ours, network))
+        self._commands.add(command)
+        command.add_done_callback(self._commands.discard)
+        output = await command
+        result = self._scratch / os.urandom(8).hex()
+        result.write_text(output.text, encoding="utf-8", errors="backslashreplace")
+        script = f'command -p cat "$0"; command -p rm "$0"; exit {int(output.is_error)}'
+        return shlex.join(["/bin/sh", "-c", script, str(result)])
+
+    def _workspace(self) -> Workspace:
+        return Workspace(self._turn.workspace, self._turn.protection, self._turn.top)
+
+    def _hidden(self) -> set[Path]:
+        present = survey(self._workspace().rules, with_packages=True).present
+        return {path for path, rule in present.items() if Rule.HIDDEN in rule}
 
     def _check_paths(self, name: str, args: dict[str, Any]) -> None:
+        workspace = self._workspace()
         for key in ("file_path", "path"):
             if path := args.get(key):
                 if path != path.strip() or path.startswith("~"):  # Claude Code would read these differently
                     raise ToolError(f"{path!r} is outside your workspace. Use a path inside it.")
-                self.workspace.resolve(path)
+                workspace.resolve(path, write=name in ("Write", "Edit"))
         if name == "Glob":
             pattern = args.get("pattern", "")
             if ".." in pattern or pattern.startswith("~"):
                 raise ToolError(f"{pattern} reaches outside your workspace.")
-            self.workspace.resolve(re.split(r"[*?\[{]", pattern)[0])
+            workspace.resolve(re.split(r"[*?\[{]", pattern)[0])
 
     def _in_our_terms(self, args: dict[str, Any]) -> dict[str, Any]:
         ours = {"path" if key == "file_path" else key: value for key, value in args.items()}
         if isinstance(ours.get("path"), str):
-            ours["path"] = ours["path"].removeprefix(f"{self.workspace.root}/")
+            ours["path"] = ours["path"].removeprefix(f"{self._turn.workspace}/")
         return ours
+
+
+def _as_glob(path: str | Path) -> str:
+    """A wildcard stands for whatever Claude Code or ripgrep might read as syntax."""
+    return re.sub(r"[^A-Za-z0-9_./-]+", "*", str(path))

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import signal
 import tempfile
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
@@ -16,11 +14,15 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.bridge import Bridge
 from conjure.interpreters.engines.cli_process import GRACE_S, CliProcess, cli_process
 from conjure.interpreters.engines.codex_command import TOKEN_VARIABLE, Access, command_for, takes_schema
+from conjure.interpreters.engines.codex_sandbox import confine, interrupt, outer_sandbox
 from conjure.interpreters.engines.common import digest, fault_from, lost_conversation, usage_since
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost, TurnResult
 from conjure.interpreters.engines.mount_points import held_mount_points
 from conjure.interpreters.engines.options import base_url, find_program, options_of, program_env
-from conjure.kernel.models import Reply, Usage
+from conjure.interpreters.tools.limits import watching
+from conjure.interpreters.tools.protection.guard import Guard
+from conjure.interpreters.tools.workspace import Workspace
+from conjure.kernel.models import Fault, Reply, Usage
 
 _TOOL_ITEMS = ("command_execution", "file_change")
 
@@ -31,7 +33,7 @@ class Codex:
         self._program = find_program("codex", options, config, env)
         self._options = evolve(options, base_url=base_url(options, env))
         self._env = program_env("codex", options, env)
-        self._scratch = scratch
+        self._config, self._scratch = config, scratch
         self._bridge: Bridge | None = None
 
     async def end(self, memo: dict[str, Any]) -> None:
@@ -42,6 +44,7 @@ class Codex:
             await self._bridge.aclose()
 
     async def run_turn(self, turn: OutsideTurn, host: TurnHost) -> TurnResult:
+        bubblewrap = await asyncio.to_thread(outer_sandbox, self._config, self._env)
         access = await _ask_for_access(turn, host)
         async with AsyncExitStack() as stack:
             env, bridge_url, schema_file = dict(self._env), None, None
@@ -58,9 +61,32 @@ class Codex:
                 schema_file.write_text(json.dumps(turn.output_schema))
             if access.write:
                 await stack.enter_async_context(held_mount_points(turn.workspace))
-            args, prompt = command_for(turn, access, self._options, env, bridge_url, schema_file)
-            cli = await stack.enter_async_context(cli_process([self._program, *args], env, turn.workspace))
-            return await _Run(turn, host, cli).finish(prompt)
+            confined, sandbox = bubblewrap is not None, self._config.sandbox
+            args, prompt = command_for(
+                turn, access, self._options, env, bridge_url, schema_file, confined=confined
+            )
+            argv, workspace = [self._program, *args], Workspace(turn.workspace, turn.protection, turn.top)
+            guard = Guard(workspace.rules, workspace.root)
+            stack.callback(_report, guard, host)  # after its last sweep
+            await stack.enter_async_context(guard)
+            if bubblewrap:
+                inputs = [schema_file] if schema_file else []
+                argv = await asyncio.to_thread(
+                    confine, argv, bubblewrap, workspace, guard, env, sandbox.tmp_mb, inputs
+                )
+            cli = await stack.enter_async_context(cli_process(argv, env, turn.workspace))
+            watch = await stack.enter_async_context(watching(cli.process, sandbox))
+            result = await _Run(turn, host, cli, guard, confined).finish(prompt)
+        if watch.excess:
+            return evolve(
+                result, outcome=Fault("rejected", f"Codex was killed: {watch.excess}.", billable=True)
+            )
+        return result
+
+
+def _report(guard: Guard, host: TurnHost) -> None:
+    if report := guard.report():
+        host.observe("Bash", {"command": "(conjure's check of protected files)"}, report, True)
 
 
 async def _ask_for_access(turn: OutsideTurn, host: TurnHost) -> Access:
@@ -85,8 +111,11 @@ async def _ask_for_access(turn: OutsideTurn, host: TurnHost) -> Access:
 class _Run:
     """Follows the output of one `codex exec`."""
 
-    def __init__(self, turn: OutsideTurn, host: TurnHost, cli: CliProcess) -> None:
+    def __init__(
+        self, turn: OutsideTurn, host: TurnHost, cli: CliProcess, guard: Guard, confined: bool
+    ) -> None:
         self._turn, self._host, self._cli = turn, host, cli
+        self._guard, self._confined = guard, confined
         self._memo = dict(turn.memo)
         self._unfinished: dict[str, dict[str, Any]] = {}
         self._text = ""
@@ -99,8 +128,8 @@ class _Run:
             return await self._follow()
         except asyncio.CancelledError:
             if self._began and self._cli.process.returncode is None:
-                with suppress(ProcessLookupError, TimeoutError):
-                    os.kill(self._cli.process.pid, signal.SIGINT)  # so that it saves the thread
+                with suppress(TimeoutError):
+                    interrupt(self._cli.process.pid, confined=self._confined)  # so that it saves the thread
                     async with asyncio.timeout(GRACE_S):
                         async for _ in self._cli.messages():
                             pass
@@ -125,6 +154,8 @@ class _Run:
                 case {"type": "item.completed", "item": item} if item.get("type") in _TOOL_ITEMS:
                     self._unfinished.pop(item["id"], None)
                     self._observe(item)
+                    await asyncio.to_thread(self._guard.sweep)  # a turn can last an hour
+                    _report(self._guard, self._host)
                 case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
                     self._host.delta(f"\n{text}" if self._text else text)
                     self._text = text

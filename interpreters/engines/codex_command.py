@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from conjure.interpreters.engines.common import digest, prompt_with_role
 from conjure.interpreters.engines.contract import OutsideTurn
 from conjure.interpreters.engines.options import KEY_VARIABLE, Options
 from conjure.interpreters.providers.legal import is_strict
+from conjure.interpreters.tools.protection.mounts import GIT_ENV
 
 TOKEN_VARIABLE = "CONJURE_BRIDGE_TOKEN"
 _MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one argument
+_LOGIN_STORE = "cli_auth_credentials_store"
 _FEATURES_OFF = (
     *("plugins", "remote_plugin", "apps", "hooks", "browser_use", "computer_use", "image_generation"),
     *("view_image", "goals", "multi_agent", "daemon_auto_start", "daemon_updates"),
@@ -32,8 +35,7 @@ _FIXED: dict[str, Any] = {
     "agents.enabled": False,  # its own sub-agents would be outside the tree
     "allow_login_shell": False,  # a profile may export secrets
     "shell_environment_policy.inherit": "core",  # hides the key and the token from commands
-    "sandbox_workspace_write.exclude_slash_tmp": True,  # other agents' workspaces may be there
-    "sandbox_workspace_write.exclude_tmpdir_env_var": True,
+    "default_permissions": "conjure",
     **{f"features.{feature}": False for feature in _FEATURES_OFF},
 }
 
@@ -52,11 +54,16 @@ def command_for(
     env: Mapping[str, str],
     bridge_url: str | None,
     schema_file: Path | None,
+    *,
+    confined: bool,
 ) -> tuple[list[str], str]:
     """The arguments, and the text for its standard input."""
-    settings = _FIXED | _login_store(env)
+    settings = _FIXED | {"permissions.conjure": _permissions(access, env)}
+    if store := login_store(env):
+        settings[_LOGIN_STORE] = store
+    if confined:
+        settings["shell_environment_policy.set"] = GIT_ENV
     settings["features.shell_tool"] = access.shell
-    settings["sandbox_workspace_write.network_access"] = access.network
     role = turn.memo.get("role")
     if len(_toml(turn.system).encode()) <= _MAX_ARGUMENT_BYTES:
         settings["developer_instructions"] = turn.system
@@ -85,7 +92,6 @@ def command_for(
     args = [
         # The user's MCP servers and command rules would be authority that no parent granted.
         *("exec", "--json", "--skip-git-repo-check", "--ignore-user-config", "--ignore-rules"),
-        *("-s", "workspace-write" if access.write else "read-only"),  # resume forgets it
         f"--model={turn.model.model}",
         *(part for key, value in settings.items() for part in ("-c", f"{key}={_toml(value)}")),
         *(("--output-schema", str(schema_file)) if schema_file else ()),
@@ -100,15 +106,32 @@ def takes_schema(schema: Any) -> bool:
     return isinstance(schema, dict) and schema.get("type") == "object" and is_strict(schema)
 
 
-def _toml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def codex_home(env: Mapping[str, str]) -> Path | None:
+    """Where its login and its threads are."""
+    home = env.get("CODEX_HOME") or (env.get("HOME") and f"{env['HOME']}/.codex")
+    return Path(home).resolve() if home else None
 
 
-def _login_store(env: Mapping[str, str]) -> dict[str, Any]:
+def login_store(env: Mapping[str, str]) -> str | None:
     """The one setting of the user's that the login depends on: whether it is in a file or the keyring."""
-    key = "cli_auth_credentials_store"
-    try:
-        home = env.get("CODEX_HOME") or Path(env["HOME"], ".codex")
-        return {key: tomllib.loads(Path(home, "config.toml").read_text())[key]}
-    except (OSError, KeyError, ValueError):
-        return {}
+    with suppress(OSError, KeyError, ValueError):
+        if home := codex_home(env):
+            return str(tomllib.loads((home / "config.toml").read_text())[_LOGIN_STORE])
+    return None
+
+
+def _permissions(access: Access, env: Mapping[str, str]) -> dict[str, Any]:
+    """For Codex's own sandbox. Only that can keep commands from the login, which Codex must read."""
+    files: dict[str, Any] = {":root": "read"}
+    if access.write:  # not the temp folder, where other agents' workspaces may be
+        files[":workspace_roots"] = {".": "write"}
+    if home := codex_home(env):
+        programs = [home / "tmp", *filter(Path.exists, [home / "packages"])]  # they start each command
+        files |= {str(home): "deny", **dict.fromkeys(map(str, programs), "read")}
+    return {"filesystem": files, "network": {"enabled": access.network}}
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

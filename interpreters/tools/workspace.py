@@ -2,91 +2,104 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from conjure.interpreters.journal.disk import sync_file
 from conjure.interpreters.tools.base import ToolError
+from conjure.interpreters.tools.protection import git
+from conjure.interpreters.tools.protection.disk import open_folder
+from conjure.interpreters.tools.protection.names import Rule, fold
 from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.protection.survey import Survey, survey
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 BULKY_FOLDERS = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__"})
-ENV_EXAMPLES = (".example", ".sample", ".template", ".dist")
-# O_PATH passes through a folder that we may enter but not list.
-_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-
-
-def is_env_file(name: str) -> bool:
-    name = name.lower()
-    return name == ".env" or (name.startswith(".env.") and not name.endswith(ENV_EXAMPLES))
+_CREATING = threading.Lock()  # two writes that are each harmless could make a git directory between them
 
 
 def _within(path: Path, folder: Path) -> bool:
-    """Ignores case, as the default file system of macOS does."""
-    return Path(str(path).lower()).is_relative_to(str(folder).lower())
+    return Path(fold(str(path))).is_relative_to(fold(str(folder)))
 
 
 class Workspace:
+    """Made for one call: it looks at the folder once, when it first has to."""
+
     def __init__(self, root: Path, protection: Protection, top: Path | None = None) -> None:
-        store = protection.store
         self.root = Path(os.path.abspath(root))
-        self.store = Path(os.path.realpath(store)) if store else None
+        top = top if top and self.root.is_relative_to(top) else self.root
+        self.rules, self._protection = protection.rules(top), protection
         if Path(os.path.realpath(self.root)) != self.root:
             raise ToolError("Your workspace is reached through a symlink. It must be a real folder.")
-        if self.store and _within(self.root, self.store):
+        if protection.store and _within(self.root, store := Path(os.path.realpath(protection.store))):
             # Only a tree that began in a session's workspaces may be there. No child can move in.
-            parts = (top or self.root).parts[len(self.store.parts) :]
+            parts = top.parts[len(store.parts) :]
             in_session = parts[2:] if parts[:1] == ("sessions",) else parts
-            if in_session[:1] != ("workspaces",) or not _within(top or self.root, self.store):
+            if in_session[:1] != ("workspaces",) or not _within(top, store):
                 raise ToolError("Your workspace lies in conjure's store, which is out of reach.")
-            self.store = None  # the rest of it is outside the workspace anyway
-        with self.folder(self.root, create=True):
-            pass
+        is_new = not self.root.is_dir()
+        self._refuse("Your workspace", self.root, self.rules.rule(self.root), write=is_new)
+        if is_new:
+            with _CREATING:
+                self._refuse_git_dirs("Your workspace", self.root)
+                with open_folder(self.root, create=True):
+                    pass
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.rules)
+
+    def private_folders(self) -> list[Path]:
+        return [self.rules.top, *self._protection.private_folders()]
 
     def resolve(self, written: str, *, write: bool = False) -> Path:
-        """The real path, if the agent may touch it."""
+        """The real path, if the agent may read it, or change it."""
         if "\0" in written:
             raise ToolError("A path cannot hold a NUL character.")
         path = Path(os.path.realpath(self.root / written))
         if not path.is_relative_to(self.root):
             raise ToolError(f"{written} is outside your workspace. Use a path inside it, such as notes.txt.")
-        if self.store and _within(path, self.store):
-            raise ToolError(f"{written} is in conjure's store, which is out of reach.")
-        if (is_env_file(path.name) or is_env_file(Path(written).name)) and not path.is_dir():
-            raise ToolError(f"{written} is out of reach: .env files hold secrets.")
+        if write or path != self.rules.top:
+            self._refuse(written, path, self.survey.rules.rule(path), write=write)
+        if (named := Path(os.path.normpath(self.root / written))) != path:  # in packages, no link is surveyed
+            self._refuse(written, named, self.rules.rule(named), write=write)
+        if write:
+            self._refuse_git_dirs(written, path)
         return path
 
     def hides(self, path: Path) -> bool:
-        if is_env_file(path.name) and not path.is_dir():
-            return True
-        return self.store is not None and _within(path, self.store)
+        """Whether listings leave it out."""
+        return Rule.HIDDEN in self.survey.rules.rule(path)
 
     def show(self, path: Path) -> str:
         return str(path.relative_to(self.root))
 
-    @contextmanager
-    def folder(self, path: Path, *, create: bool = False) -> Iterator[int]:
-        """A descriptor of a real path, reached one step at a time without following any link."""
-        current = os.open("/", _FOLDER)
-        try:
-            for part in path.parts[1:]:
-                try:
-                    below = os.open(part, _FOLDER, dir_fd=current)
-                except FileNotFoundError:
-                    if not create:
-                        raise
-                    with suppress(FileExistsError):
-                        os.mkdir(part, dir_fd=current)
-                    below = os.open(part, _FOLDER, dir_fd=current)
-                os.close(current)
-                current = below
-            yield current
-        finally:
-            os.close(current)
+    def _refuse(self, name: str, path: Path, rule: Rule, *, write: bool) -> None:
+        if Rule.STORE in rule:
+            raise ToolError(f"{name} is in conjure's store, which is out of reach.")
+        if Rule.UNLISTED in rule:
+            raise ToolError(f"{name} is out of reach: conjure may not list its folder, so cannot check it.")
+        if Rule.HIDDEN in rule:
+            raise ToolError(f"{name} is out of reach: it may hold secrets. {self._way_out(path)}")
+        if rule and write:
+            why = "conjure, git or another program runs it or obeys it"
+            raise ToolError(f"{name} is read-only: {why}. {self._way_out(path)}")
+
+    def _refuse_git_dirs(self, name: str, path: Path) -> None:
+        """Git's other files are for git to write, and a new git directory would be obeyed like any."""
+        for part in (path, *path.parents):
+            if not self.rules.holds(part) or self.rules.exempts(path):
+                return
+            if git.is_git_dir(part.parent, adding=fold(part.name)):
+                raise ToolError(f"{name} would be part of a git directory. Use git. {self._way_out(path)}")
+
+    def _way_out(self, path: Path) -> str:
+        return f"The user can allow it with sandbox.unprotect: [{path.relative_to(self.rules.top)}]."
 
     def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-        with self.folder(path.parent) as folder:
+        with open_folder(path.parent) as folder:
             self._require_file(path, os.stat(path.name, dir_fd=folder, follow_symlinks=False))
             descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         with open(descriptor, "rb") as file:
@@ -97,7 +110,12 @@ class Workspace:
 
     def write(self, path: Path, data: bytes) -> None:
         """Replaces the file in one step, so a crash or a full disk leaves the old one whole."""
-        with self.folder(path.parent, create=True) as folder:
+        with _CREATING:
+            self._refuse_git_dirs(self.show(path), path)
+            self._replace(path, data)
+
+    def _replace(self, path: Path, data: bytes) -> None:
+        with open_folder(path.parent, create=True) as folder:
             try:
                 old = os.stat(path.name, dir_fd=folder, follow_symlinks=False)
             except FileNotFoundError:

@@ -50,8 +50,8 @@ class Host:
 
 
 class Rig:
-    def __init__(self, folder, engine, options, env):
-        config = Config(folder=folder, engines={engine: options})
+    def __init__(self, folder, engine, options, env, **more):
+        config = Config(folder=folder, engines={engine: options}, **more)
         self.workspace = folder / "work"
         self.workspace.mkdir(exist_ok=True)
         self.model = engine_models(config, env)[0]
@@ -76,8 +76,8 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(folder, engine, options, env):
-    rig = Rig(folder, engine, options, env)
+async def rigged(folder, engine, options, env, **more):
+    rig = Rig(folder, engine, options, env, **more)
     try:
         yield rig
     finally:
