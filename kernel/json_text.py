@@ -3,15 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.spec import Limits
-from conjure.kernel.values import admit, clip, mismatch, repair
+from conjure.kernel.values import TOO_COSTLY, admit, clip, mismatch, repair
 
 _OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|\Z)|\[\s*(?:[\[\]{"\d-]|true|false|null)|```\w*\s""")
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
+# A string with stray quotes counts too, so that a draft before it is not taken. It ends at the next fence.
+_FENCED_SCALAR = re.compile(
+    r'\s*+("(?:[^"\\\n]|\\.)*+"|"(?:(?!```).)*"|-?\d[\d.eE+-]*|true|false|null)\s*+```'
+)
 _LAST_LINE = re.compile(r"^ *(-?\d[\d.eE+-]*|true|false|null)\s*\Z", re.MULTILINE)
 _ALSO_PROSE = re.compile(r"\[\d*\]|\{\}")  # such as a footnote's mark
 _OPENERS = {"object": "{", "array": "["}
@@ -23,9 +28,10 @@ class Inexact(ValueError):
 
 def exact_float(written: str) -> float:
     value = float(written)
-    if len(written) > 400 or Decimal(written) not in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
-        raise Inexact(f"the number {clip(written, 40)} cannot be held exactly. Round it, or send it as text")
-    return value
+    with suppress(InvalidOperation):  # an exponent too large even for Decimal
+        if len(written) <= 400 and Decimal(written) in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+            return value
+    raise Inexact(f"the number {clip(written, 40)} cannot be held exactly. Round it, or send it as text")
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,9 +66,7 @@ def json_spans(text: str) -> Iterator[tuple[int, int]]:
     while opening := _OPENING.search(text, position):
         start, position = opening.span()
         if text[start] == "`":
-            if scalar := re.compile(r'\s*("[^\n]*"|-?\d[\d.eE+-]*|true|false|null)\s*```').match(
-                text, position
-            ):
+            if scalar := _FENCED_SCALAR.match(text, position):
                 yield scalar.span(1)
                 position = scalar.end()
             continue
@@ -128,7 +132,9 @@ def conform(answer: Any, schema: dict[str, Any] | None) -> tuple[Any, str | None
         except ValueError as error:
             problem = str(error) if isinstance(error, Inexact) else f"it is not valid JSON ({error})"
     as_it_is = mismatch(answer, schema)
-    return (answer, None) if as_it_is is None else (None, problem or as_it_is)
+    if as_it_is is None:
+        return answer, None
+    return None, as_it_is if as_it_is.startswith(TOO_COSTLY) else problem or as_it_is
 
 
 def _stands_alone(value: Any, text: str) -> bool:

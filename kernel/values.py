@@ -11,10 +11,11 @@ import attrs
 import orjson
 
 from conjure.kernel.errors import RefusedError
-from conjure.kernel.patterns import with_linear_patterns
 from conjure.kernel.spec import Limits
+from conjure.kernel.steps import TOO_DEEP, TooCostly
 
 DIGEST_CHARS = 16
+TOO_COSTLY = "the schema is too costly to check"
 _PLAIN = frozenset((str, int, float, bool, dict, list))
 _CONTAINERS = (dict, list, tuple)
 _DEEPEST = 200  # what the log's encoder can nest, less room for the line around a body
@@ -50,7 +51,7 @@ def _dumped(model: Any) -> Any:
 class _Copier:
     def __init__(self, limits: Limits, clean: Callable[[str], str], records: bool) -> None:
         self.limits, self.clean, self.records = limits, clean, records
-        self.room = limits.max_body_bytes
+        self.room = limits.max_body_bytes + 1  # each value pays for a comma after it, which the last lacks
 
     def spend(self, size: int) -> None:
         self.room -= size
@@ -68,21 +69,22 @@ class _Copier:
             elif hasattr(type(value), "model_dump"):
                 value = _dumped(value)
         if isinstance(value, str):
-            self.spend(len(value) + 2)
+            self.spend(len(value) + 2)  # first, so that a vast text is never copied
             text = self.clean(str.__str__(value))
-            if not text.isascii():
-                self.spend(len(text.encode()) - len(text))
+            self.spend(len(orjson.dumps(text)) - len(value) - 1)  # as in the log, where a NUL takes six bytes
             return text
-        self.spend(2)
         if value is None or isinstance(value, bool):
+            self.spend(6 if value is False else 5)
             return value
         if isinstance(value, int):
             if not -(2**63) <= value < 2**64:
                 raise _Unfit("is an integer past 64 bits. Send it as text")
+            self.spend(len(int.__repr__(value)) + 1)
             return int(value)
         if isinstance(value, float):
             if not math.isfinite(value):
                 raise _Unfit(f"is {value}, which JSON cannot hold. Send null or text")
+            self.spend(len(orjson.dumps(float(value))) + 1)
             return float(value)
         members = value if isinstance(value, _CONTAINERS) else self.records and _members(value)
         if members is False:
@@ -93,6 +95,7 @@ class _Copier:
             raise _Unfit("contains itself")
         if len(above) >= (deepest := min(self.limits.max_body_depth, _DEEPEST)):
             raise _Unfit(f"is nested deeper than max_body_depth ({deepest})", "max_body_depth")
+        self.spend(2 if members else 3)
         return self.copy_members(members, (*above, id(value)))
 
     def copy_members(self, value: Any, above: tuple[int, ...]) -> Any:
@@ -151,34 +154,38 @@ def clip(text: str, size: int) -> str:
 
 def schema_problem(schema: Any) -> str | None:
     """Why this is not a JSON Schema, if it is not."""
-    from jsonschema import Draft202012Validator, SchemaError, validators
+    from conjure.kernel.schema_check import first_fault  # jsonschema is slow to import
 
     if not isinstance(schema, dict):
         return "it must be an object"
     try:
-        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        return clip(f"{error.json_path}: {error.message}", 300)
+        error = first_fault(schema)
+    except (TooCostly, RecursionError):
+        return "it is too large or too deeply nested to check. Simplify it"
     except Exception as broken:  # an outside schema can break the validator in many ways
         return clip(f"it cannot be checked ({type(broken).__name__}: {broken})", 300)
-    return None
+    return None if error is None else clip(f"{error.json_path}: {error.message}", 300)
 
 
 def departures(value: Any, schema: dict[str, Any]) -> list[Any]:
-    """jsonschema's errors for a value."""
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
+    """jsonschema's errors for a value. Raises TooCostly if it cannot tell whether there are any."""
+    from conjure.kernel.schema_check import errors_in
 
-    kind = with_linear_patterns(validators.validator_for(schema, Draft202012Validator))
-    return list(kind(schema, registry=Registry()).iter_errors(value))  # with no registry, a $ref is fetched
+    return errors_in(value, schema)
 
 
 def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
-    """How a value departs from a schema, if it does."""
+    """How a value departs from a schema, if it does. One that could not be checked does not fit."""
     from jsonschema import exceptions
+    from referencing.exceptions import Unresolvable
 
     try:
         error = exceptions.best_match(departures(value, schema))
+    except (TooCostly, RecursionError) as stop:
+        reason = stop if isinstance(stop, TooCostly) else TOO_DEEP
+        return f"{TOO_COSTLY}: {reason}. Simplify the schema, or send a smaller value"
+    except Unresolvable as missing:
+        return clip(f"the schema cannot be applied: its reference {missing.ref!r} leads nowhere", 300)
     except Exception as broken:  # an outside schema can break the validator in many ways
         return clip(f"the schema cannot be applied ({type(broken).__name__})", 300)
     return None if error is None else clip(f"{error.json_path}: {error.message}", 300)

@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
+from conjure.kernel.steps import Steps, TooCostly
+
 MAX_DEPTH = 12
 MAX_LENGTH = 10_000
+MAX_STEPS = 500_000
 FULL_DEPTH = 4  # below this only what is required, so that a recursive schema ends
 FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
@@ -17,10 +20,18 @@ FORMATS = {
 
 
 def instance(root: dict[str, Any], text: str) -> Any:
+    """If the smallest such value is vast, it is just `text`, which the schema's check then refuses."""
+    steps = Steps(MAX_STEPS)
+
     def build(schema: Any, depth: int, nth: int = 0) -> Any:
+        value = fitting(schema, depth, nth)
+        steps.spend(2 + len(repr(value)) // 20)
+        return value
+
+    def fitting(schema: Any, depth: int, nth: int) -> Any:
         if not isinstance(schema, dict) or depth > MAX_DEPTH:
             return text
-        schema = _flattened(schema, root, last=depth > FULL_DEPTH)
+        schema = _flattened(schema, root, steps, last=depth > FULL_DEPTH)
         if "const" in schema:
             return schema["const"]
         if choices := schema.get("enum"):
@@ -53,10 +64,15 @@ def instance(root: dict[str, Any], text: str) -> Any:
         words = FORMATS.get(schema.get("format", "")) or (f"{nth + 1} {text}" if nth else text)
         return words.ljust(min(schema.get("minLength", 0), MAX_LENGTH), ".")[: schema.get("maxLength")]
 
-    return build(root, 0)
+    try:
+        return build(root, 0)
+    except TooCostly:
+        return text
 
 
-def _flattened(schema: dict[str, Any], root: dict[str, Any], *, last: bool, depth: int = 0) -> dict[str, Any]:
+def _flattened(
+    schema: dict[str, Any], root: dict[str, Any], steps: Steps, *, last: bool, depth: int = 0
+) -> dict[str, Any]:
     """Folds in `$ref`, `allOf` and one alternative: when deep the last, which tends to be a leaf."""
     parts = list(schema.get("allOf", ()))
     if alternatives := schema.get("anyOf") or schema.get("oneOf"):
@@ -66,14 +82,16 @@ def _flattened(schema: dict[str, Any], root: dict[str, Any], *, last: bool, dept
         for step in reference.split("/")[1:]:
             target = target.get(step, {}) if isinstance(target, dict) else {}
         parts.append(target)
+    steps.spend(2 + len(parts) + len(str(reference)) // 10)
     for part in parts:
         if isinstance(part, dict) and depth < MAX_DEPTH:
-            part = _flattened(part, root, last=last, depth=depth + 1)
+            part = _flattened(part, root, steps, last=last, depth=depth + 1)
             joined = {
                 "properties": part.get("properties", {}) | schema.get("properties", {}),
                 "required": [*part.get("required", ()), *schema.get("required", ())],
             }
             schema = part | schema | {key: value for key, value in joined.items() if value}
+            steps.spend(sum(map(len, (schema, *joined.values()))) // 10)
     return schema
 
 

@@ -7,8 +7,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from conjure.kernel.steps import Steps, TooCostly
+from conjure.kernel.values import schema_problem
+
 MAX_NAME = 64
 MAX_DEPTH = 8
+MAX_NESTING = 100  # of a schema as JSON; the log holds little more
+TOO_COMPLEX = "Its schema is too complex to show in full. The tool checks its arguments itself."
 UNIONS = ("anyOf", "oneOf")
 KEPT_AT_ROOT = ("$defs", "definitions", "additionalProperties", "patternProperties")
 
@@ -29,8 +34,14 @@ def aliases(toolkit: str, names: Iterable[str]) -> dict[str, str]:
 def adapt(schema: Any) -> dict[str, Any]:
     """A plain object schema that accepts at least what `schema` does. The tool checks the rest itself."""
     root = schema if isinstance(schema, dict) else {}
-    properties, required = _flatten(root, root, MAX_DEPTH)
-    adapted: dict[str, Any] = {"type": "object", "properties": properties}
+    if _is_deeper(root, MAX_NESTING):
+        return {"type": "object", "properties": {}, "description": TOO_COMPLEX}
+    note = {}
+    try:  # a few references can stand for billions of branches
+        properties, required = _flatten(root, root, MAX_DEPTH, Steps(20_000 + 2 * len(json.dumps(root))))
+    except TooCostly:
+        (properties, required), note = _own_fields(root), {"description": TOO_COMPLEX}
+    adapted: dict[str, Any] = {"type": "object", "properties": properties, **note}
     adapted |= {key: root[key] for key in KEPT_AT_ROOT if key in root}
     if required:
         adapted["required"] = required
@@ -47,22 +58,42 @@ def adapt(schema: Any) -> dict[str, Any]:
     return adapted
 
 
-def _flatten(part: Any, root: dict[str, Any], depth: int) -> tuple[dict[str, Any], list[str]]:
+def _is_deeper(value: Any, room: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    members = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(_is_deeper(member, room - 1) for member in members)
+
+
+def _own_fields(part: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    properties = dict(part["properties"]) if isinstance(part.get("properties"), dict) else {}
+    return properties, list(dict.fromkeys(name for name in _items(part, "required") if isinstance(name, str)))
+
+
+def _flatten(part: Any, root: dict[str, Any], depth: int, steps: Steps) -> tuple[dict[str, Any], list[str]]:
+    steps.spend(2)
     if not isinstance(part, dict) or depth == 0:
         return {}, []
-    properties = dict(part["properties"]) if isinstance(part.get("properties"), dict) else {}
-    required = [name for name in _items(part, "required") if isinstance(name, str)]
+    properties, required = _own_fields(part)
+    steps.spend(len(properties) + len(_items(part, "required")) + len(str(part.get("$ref"))) // 10)
     for member in [_follow(part.get("$ref"), root), *_items(part, "allOf")]:
-        more, also = _flatten(member, root, depth - 1)
+        more, also = _flatten(member, root, depth - 1, steps)
         properties, required = more | properties, required + also
+        steps.spend((len(properties) + len(required)) // 10)
     for union in UNIONS:
-        branches = [_flatten(member, root, depth - 1) for member in _items(part, union)]
-        for name in dict.fromkeys(name for more, _ in branches for name in more):
-            forms = {json.dumps(more[name]): more[name] for more, _ in branches if name in more}
-            first, *others = forms.values()
+        branches = [_flatten(member, root, depth - 1, steps) for member in _items(part, union)]
+        forms: dict[str, dict[str, Any]] = {}
+        for more, _ in branches:
+            for name, form in more.items():
+                written = json.dumps(form)
+                steps.spend(3 + len(written) // 10)
+                forms.setdefault(name, {})[written] = form
+        for name, known in forms.items():
+            first, *others = known.values()
             properties.setdefault(name, {"anyOf": [first, *others]} if others else first)
         if branches:
-            required += [name for name in branches[0][1] if all(name in also for _, also in branches)]
+            common = set(branches[0][1]).intersection(*(also for _, also in branches))
+            required += [name for name in branches[0][1] if name in common]
     return properties, list(dict.fromkeys(required))
 
 
@@ -94,10 +125,5 @@ def _without_dangling(value: Any, root: dict[str, Any]) -> Any:
 
 
 def _valid(schema: Any) -> bool:
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError:
-        return False
-    return True
+    """By the newest draft, whichever one its own `$schema` names."""
+    return schema_problem({"not": schema}) is None
