@@ -12,8 +12,10 @@ _ALONE = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE)
 _LEADING = re.compile(
     r"\W*(?:(no|false)[*_`\"']*\s*[.,:;!\n—–-]|(yes|true)[*_`\"']*[.!]?[ \t]*\n)", re.IGNORECASE
 )
+# The marks before the word stop at the next sentence or line, or a long run of them would be quadratic.
 _SECOND_THOUGHT = re.compile(
-    r"(?:^|[.!?] )\W*(?:wait|actually|correction|hold on|on second thought|(?:yes|no)[*_]*(?:[.,:;!]|$))"
+    r"(?:^|[.!?] )(?:(?![.!?] )[^\w\n])*+"
+    r"(?:wait|actually|correction|hold on|on second thought|(?:yes|no)[*_]*(?:[.,:;!]|$))"
     r'|"(?:ok|keep|verdict|answer|same)"\s*:',
     re.IGNORECASE | re.MULTILINE,
 )

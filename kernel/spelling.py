@@ -1,12 +1,21 @@
 """What a mistyped name was probably meant to be."""
 
 from collections.abc import Callable, Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+from heapq import nlargest
+
+MAX_COMPARED = 50  # a full comparison can take milliseconds, and a server may list thousands of names
 
 
 def nearest(word: str, known: Iterable[str], fold: Callable[[str], str] = str.lower) -> str | None:
     names = {fold(name): name for name in sorted(known)}
-    close = get_close_matches(fold(word)[:100], names, n=1)
+    matcher = SequenceMatcher(b=(word := fold(word)[:100]))
+
+    def shared_letters(name: str) -> float:
+        matcher.set_seq1(name[:300])
+        return matcher.quick_ratio()
+
+    close = get_close_matches(word, nlargest(MAX_COMPARED, names, shared_letters), n=1)
     return names[close[0]] if close else None
 
 

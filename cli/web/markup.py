@@ -8,24 +8,17 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
-from pygments import highlight
-from pygments.formatters.html import HtmlFormatter
-from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
-from pygments.util import ClassNotFound
+
+from conjure.cli.web.colour import Colourer
 
 MAX_SHOWN = 200_000  # characters of one body
 MAX_MARKED = 50_000  # longer text is shown plain, since parsers can be slow on odd input
 
-_FORMATTER = HtmlFormatter(nowrap=True, classprefix="t-")
+_COLOURER = Colourer()
 
 
 def _colour(text: str, language: str, _: str = "") -> str:
-    try:
-        by_name = get_lexer_for_filename if "." in language else get_lexer_by_name
-        lexer = by_name(language, stripnl=False)
-    except ClassNotFound:
-        return escape(text)
-    return str(highlight(text, lexer, _FORMATTER))
+    return _COLOURER.html(text, language) if language else escape(text)
 
 
 class _Markdown(MarkdownIt):

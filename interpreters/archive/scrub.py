@@ -23,10 +23,12 @@ FRAGMENT_CHARS = 16  # of a long secret that was cut short
 _SHAPES = tuple(
     re.compile(pattern)
     for pattern in (
-        r"()-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[\w\s+/=:,\\]|-(?!-))*(?:-----END [A-Z ]*-----)?",
+        r"()-----BEGIN (?>[A-Z ]*?PRIVATE KEY)[A-Z ]*-----(?:[\w\s+/=:,\\]|-(?!-))*+"
+        r"(?:-----END [A-Z ]*-----)?",
         r"((?<![A-Za-z0-9])|(?<=\\[nrt]))"
         r"(?:sk-(?=[\w-]{0,60}[\dA-Z])|gsk_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|[sr]k_live_)[\w-]{16,}",
-        r"()\b(?:hf_[A-Za-z0-9]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)",
+        r"()\b(?:hf_[A-Za-z0-9]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b"
+        r"|eyJ(?:(?!-eyJ)[\w-]){10,}+\.eyJ[\w-]{10,}+\.[\w-]+)",  # each scan ends where the next could start
         r"(\b[Bb]earer )(?=[\w.~+/=-]{0,60}\d)[\w.~+/=-]{16,}",
         r"(://[^/\s:@\[]{0,100}:)[^/\s@\[$]{1,200}(?=@)",
         r"((?:KEY|TOKEN|SECRET|PASSWORD|api_?[kK]ey|password)\\?[\"']? ?[=:] ?\\?[\"']?)"
@@ -112,11 +114,12 @@ class Scrubber:
             return [self.value(item) for item in value]
         if not isinstance(value, dict):
             return value
-        scrubbed = {}
+        scrubbed, clashes = {}, 0
         for key, item in value.items():
-            name = self.text(key)
+            name = plain = self.text(key)
             while name != key and (name in scrubbed or name in value):  # two secrets must stay two keys
-                name += "'"
+                clashes += 1
+                name = f"{plain}'{clashes if clashes > 1 else ''}"
             scrubbed[name] = self.value(item)
         return scrubbed
 

@@ -1,6 +1,5 @@
 """Chat Completions, read liberally: every server that calls itself compatible bends it somewhere."""
 
-import json
 import re
 from collections.abc import Callable, Set
 from typing import Any
@@ -125,6 +124,7 @@ class ChatReader(Reader):
         self.text: list[str] = []
         self.calls: list[PartialCall] = []
         self.latest: dict[Any, PartialCall] = {}  # by index
+        self.by_id: dict[str, PartialCall] = {}
         self.extras: dict[str, Any] = {}
         self.details: list[dict[str, Any]] = []
         self.refused = False
@@ -199,13 +199,15 @@ class ChatReader(Reader):
         arguments = self.wrote(arguments_text(function.get("arguments")))
         call = self.latest.get(piece.get("index"))
         if call_id and not name:
-            call = next((one for one in reversed(self.calls) if one.id == call_id), call)
+            call = self.by_id.get(call_id, call)
         if call is None or _begins_another(call, call_id, name, arguments):
             self.calls.append(call := PartialCall())
         self.latest[piece.get("index")] = self.latest[None] = call
-        call.id, call.name = call.id or call_id, call.name or name
+        if call_id and not call.id:
+            call.id, self.by_id[call_id] = call_id, call
+        call.name = call.name or name
         if call.pieces == ["{}"] and arguments.strip():
-            call.pieces.clear()
+            call.restart()
         call.pieces += [arguments] if arguments else []
         if piece.get("extra_content"):  # Gemini's thought signature
             call.extras["extra_content"] = piece["extra_content"]
@@ -231,10 +233,4 @@ def _begins_another(call: PartialCall, call_id: str, name: str, arguments: str) 
         return False
     if name != call.name or (call_id and call.id and call_id != call.id):
         return True
-    if not "".join(call.pieces[-3:]).rstrip().endswith("}") or (call_id and not arguments.strip()):
-        return False
-    try:
-        json.loads(call.arguments)
-    except ValueError:
-        return False
-    return True
+    return not (call_id and not arguments.strip()) and call.is_whole()

@@ -3,13 +3,16 @@
 import re
 import ssl
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from conjure.interpreters.config.model import LlmConfig
+from conjure.interpreters.http_bodies import cut_body
 from conjure.interpreters.providers import presets
 from conjure.kernel.errors import ConfigError, missing_extra
 
+MAX_ERROR_BYTES = 1024 * 1024
 CONNECT_TIMEOUT_S = 5.0
 AWS_KEYS = {
     "aws_access_key": "AWS_ACCESS_KEY_ID",
@@ -54,17 +57,30 @@ def open_client(name: str, llm: LlmConfig, env: Mapping[str, str], model: str) -
         )
     options: dict[str, Any] = {"default_headers": headers, "max_retries": 0}
     options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S)
+    is_anthropic = presets.wire_of(llm.provider, model) == "messages"
+    hooks = {"response": [_cut_error_body]}
     if url.startswith("http:") and presets.is_loopback(url):
         # No proxy, and no certificates to load: this context trusts nobody.
         options["http_client"] = httpx2.AsyncClient(
-            trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=httpx2.Limits()
+            trust_env=False,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            limits=httpx2.Limits(),
+            event_hooks=hooks,
         )
-    if presets.wire_of(llm.provider, model) == "messages":
+    else:
+        sdk = import_module("anthropic" if is_anthropic else "openai")
+        options["http_client"] = sdk.DefaultAsyncHttpxClient(event_hooks=hooks)
+    if is_anthropic:
         return _anthropic(llm, env, model, key, options | {"base_url": url or None})
     client = _openai(llm, env, url, key, options)
     if llm.provider != "openai":  # read from the environment, and no other vendor's business
         client.organization = client.project = None
     return client
+
+
+async def _cut_error_body(response: Any) -> None:
+    if not response.is_success:
+        cut_body(response, MAX_ERROR_BYTES)
 
 
 def _is_mantle(model: str) -> bool:

@@ -95,7 +95,7 @@ class Failure:
         # OpenRouter's own message says only that a provider failed. Groq adds the call that it rejected.
         for more in (_field(fields.get("metadata"), "raw"), fields.get("failed_generation")):
             message += f": {str(more)[:600]}" if more else ""
-        codes = [str(fields[key]) for key in ("code", "type") if fields.get(key)]
+        codes = [str(fields[key])[:200] for key in ("code", "type") if fields.get(key)]
         implied = (int(code) if code.isdecimal() else FRAME_STATUSES.get(code) for code in codes)
         details = fields.get("details")
         delays = (str(_field(one, "retryDelay")) for one in (details if isinstance(details, list) else ()))

@@ -142,7 +142,8 @@ class MessagesReader(Reader):
         elif delta["type"] == "input_json_delta":
             self.arguments.setdefault(position, []).append(self.wrote(delta["partial_json"]))
         elif delta["type"] == "citations_delta":
-            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+            block["citations"] = block.get("citations") or []
+            block["citations"].append(delta["citation"])
 
     def _count(self, usage: Event | None) -> None:
         counts = {field: count(n) for field in USAGE_FIELDS if (n := (usage or {}).get(field)) is not None}

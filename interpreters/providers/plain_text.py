@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from itertools import pairwise
 
 from conjure.kernel.json_text import exact_float, json_spans
 
@@ -48,15 +49,17 @@ def written_calls(text: str, tools: Collection[str]) -> tuple[str, list[Written]
     """
     end, pieces = len(text), list[str]()
     spans = [span for span in json_spans(text) if not text.endswith(_SHOWN, 0, span[0])]
-    for start, stop in reversed(spans):
+    for (_, after), (start, stop) in reversed(list(pairwise([(0, 0), *spans]))):
         name = _name_in(piece := text[start:stop])
-        is_tagged = text[:start].rstrip().endswith("<tool_call>")
+        is_tagged = text[after:start].rstrip().endswith("<tool_call>")
         if _WRAPPING.sub("", text[stop:end]) or not name or not (is_tagged or name in tools):
             break
         end = start
-        pieces.insert(0, piece)
+        pieces.append(piece)
     try:
-        entries = [one for piece in pieces for one in _listed(json.loads(piece, parse_float=exact_float))]
+        entries = [
+            one for piece in pieces[::-1] for one in _listed(json.loads(piece, parse_float=exact_float))
+        ]
         if not entries:
             tried = _has_markup(text, tools) or any(_is_call(text[a:b], tools) for a, b in spans)
             return None if tried else (text, [])

@@ -51,11 +51,39 @@ class PartialCall:
     name: str = ""
     pieces: list[str] = Factory(list)  # of its arguments
     extras: dict[str, Any] = Factory(dict)
+    # How far `is_whole` has read, since to parse it all at each delta would be quadratic.
+    _scanned: int = 0
+    _depth: int = 0
+    _in_string: bool = False
+    _is_escaped: bool = False
+    _is_whole: bool | None = None  # known once the outermost brace has closed
 
     @property
     def arguments(self) -> str:
-        self.pieces[:] = ["".join(self.pieces)]
-        return self.pieces[0]
+        return "".join(self.pieces)
+
+    def restart(self) -> None:
+        self.pieces, self._scanned, self._is_whole = [], 0, None
+
+    def is_whole(self) -> bool:
+        """Whether the arguments so far are one JSON object."""
+        fresh, self._scanned = "".join(self.pieces[self._scanned :]), len(self.pieces)
+        if self._is_whole is not None:
+            self._is_whole &= not fresh.strip()
+            return self._is_whole
+        for char in fresh:
+            if self._in_string:
+                self._in_string = self._is_escaped or char != '"'
+                self._is_escaped = char == "\\" and not self._is_escaped
+                continue
+            self._in_string = char == '"'
+            self._depth += (char == "{") - (char == "}")
+            if char == "}" and not self._depth:
+                self._is_whole = False
+                with suppress(ValueError, RecursionError):
+                    self._is_whole = isinstance(json.loads(self.arguments), dict)
+                break
+        return bool(self._is_whole)
 
 
 class Reader(ABC):
@@ -99,7 +127,7 @@ class Reader(ABC):
         """A reason that is not known to mean a whole reply does not."""
         self.stop, self.thinking = stops.get(reason.lower(), "invalid"), False
         if self.stop in ("invalid", "refusal"):
-            self.detail = f"The server ended it with '{reason}'."
+            self.detail = f"The server ended it with '{reason[:200]}'."
 
     def count_usage(self, usage: Any) -> None:
         """In OpenAI's form."""

@@ -4,12 +4,14 @@ The SDKs' own decoders drop frames that lack an `event:` line and build a pydant
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from conjure.interpreters.providers.reading import parse
 
 DONE: dict[str, Any] = {"type": "[DONE]"}
 MAX_LINES = 2000  # of one event
+MAX_REREAD_BYTES = 1024 * 1024  # past this, an event of many lines is parsed only at its end
 MAX_BYTES = 256 * 1024 * 1024
 
 
@@ -19,7 +21,7 @@ class Decoder:
         self.other = bytearray()  # whatever is not an event, such as a whole JSON or HTML body
         self._line = bytearray()
         self._data = bytearray()
-        self._size = self._pieces = 0
+        self._size = self._pieces = self._reread = 0
 
     def feed(self, chunk: bytes) -> Iterator[dict[str, Any]]:
         self._size += len(chunk)
@@ -36,18 +38,25 @@ class Decoder:
 
     def _read(self, line: bytes) -> dict[str, Any] | None:
         if line.startswith(b"data:"):
+            self._reread += len(self._data)
             self._data += line[5:].strip()
-            try:  # at once, since some servers leave out the blank line
-                event = DONE if self._data == b"[DONE]" else parse(bytes(self._data))
-            except ValueError:
-                self._pieces += 1
-                if self._pieces > MAX_LINES:
-                    raise
-                return None
-            self._data, self._pieces = bytearray(), 0
-            return event if isinstance(event, dict) else None
+            if self._reread <= MAX_REREAD_BYTES:
+                with suppress(ValueError):  # at once, since some servers leave out the blank line
+                    return self._event()
+            self._pieces += 1
+            if self._pieces > MAX_LINES:
+                raise ValueError("an event is not JSON")
+            return None
         if not line and self._data:
-            raise ValueError("an event is not JSON")  # to skip it would lose part of the reply
+            try:
+                return self._event()
+            except ValueError:
+                raise ValueError("an event is not JSON") from None  # to skip it would lose part of the reply
         if not line.startswith((b":", b"event:", b"id:", b"retry:")):
             self.other += line
         return None
+
+    def _event(self) -> dict[str, Any] | None:
+        event = DONE if self._data == b"[DONE]" else parse(bytes(self._data))
+        self._data, self._pieces, self._reread = bytearray(), 0, 0
+        return event if isinstance(event, dict) else None

@@ -10,12 +10,15 @@ from typing import Any
 
 from attrs import define
 
+from conjure.interpreters.http_bodies import cut_body
 from conjure.interpreters.processes import child_process
 from conjure.interpreters.tools.base import MAX_OUTPUT
 
 MAX_MESSAGE_BYTES = 4 * MAX_OUTPUT
+MAX_UNANSWERED = 1000  # of the server's own requests, each of which holds a task
 STDERR_TAIL_BYTES = 1500
 EXIT_GRACE_S = 2.0
+TOO_LONG = f"It sent a message of more than {MAX_MESSAGE_BYTES} bytes."
 
 
 @define
@@ -32,31 +35,41 @@ async def stdio(argv: Sequence[str], env: Mapping[str, str], cwd: Path, link: Li
     """Unlike the SDK's, it runs under our guard, bounds a message, and reports a death between calls."""
     import anyio
     from mcp.shared.message import SessionMessage
-    from mcp.types import jsonrpc_message_adapter
+    from mcp.types import JSONRPCError, JSONRPCRequest, JSONRPCResponse, jsonrpc_message_adapter
 
     to_client, from_server = anyio.create_memory_object_stream[Any](0)
     to_server, from_client = anyio.create_memory_object_stream[Any](0)
     gone = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
+    unanswered = 0
 
     async def read(process: Process) -> None:
+        nonlocal unanswered
         assert process.stdout
         try:
             with to_client, suppress(*gone):
                 while line := await process.stdout.readline():
+                    await asyncio.sleep(0)  # a line that is already buffered gives other tasks no turn
                     with suppress(ValueError, RecursionError):  # servers print banners and logs there too
                         data = json.loads(line.decode(errors="replace"))
-                        await to_client.send(SessionMessage(jsonrpc_message_adapter.validate_python(data)))
+                        message = jsonrpc_message_adapter.validate_python(data)
+                        unanswered += isinstance(message, JSONRPCRequest)
+                        if unanswered > MAX_UNANSWERED:
+                            link.detail = f"It sent over {MAX_UNANSWERED} requests and read no answer."
+                            break
+                        await to_client.send(SessionMessage(message))
         except ValueError:
-            link.detail = f"It sent a message of more than {MAX_MESSAGE_BYTES} bytes."
+            link.detail = TOO_LONG
         link.ended.set()
 
     async def write(process: Process) -> None:
+        nonlocal unanswered
         assert process.stdin
         with from_client, suppress(*gone):
             async for item in from_client:
                 text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
                 process.stdin.write(text.encode() + b"\n")
                 await process.stdin.drain()
+                unanswered -= isinstance(item.message, JSONRPCResponse | JSONRPCError)
 
     async def remember_stderr(process: Process) -> None:
         assert process.stderr
@@ -86,7 +99,14 @@ async def http(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterato
     import httpx2
     from mcp.client.streamable_http import streamable_http_client
 
+    def give_up() -> None:
+        link.detail = TOO_LONG
+        link.ended.set()
+
     async def note(response: httpx2.Response) -> None:
+        is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        if not (is_stream and response.is_success):  # a stream's events are bounded one by one
+            cut_body(response, MAX_MESSAGE_BYTES, give_up)
         if response.request.method == "POST":
             link.refused = response.is_error
             link.detail = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
