@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from attrs import evolve, frozen
 
 from conjure.effects.router import model_name
 from conjure.interpreters.config import overrides
-from conjure.interpreters.config.conform import Document
+from conjure.interpreters.config.conform import Document, quoted
 from conjure.interpreters.config.model import Config, problem
 from conjure.interpreters.config.settings import build_settings, first_model
 from conjure.interpreters.config.source import Node, read_file, read_text
@@ -22,14 +23,18 @@ from conjure.interpreters.runtime.store import fresh_name
 from conjure.kernel.errors import AgentFailed, Paused
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO
-from conjure.kernel.values import as_text
+from conjure.kernel.values import as_text, repair
 from conjure.projections.summary import summary
 
 ARMS = ("cheap", "strong", "routed")
 _TEXT = {"type": "string", "minLength": 1}
 _TASK = {
     "type": "object",
-    "properties": {"task": _TEXT, "expect": _TEXT, "judge": _TEXT},
+    "properties": {
+        "task": _TEXT | {"description": "What to ask of the models."},
+        "expect": _TEXT,
+        "judge": _TEXT,
+    },
     "required": ["task"],
     "additionalProperties": False,
 }
@@ -66,19 +71,24 @@ def read_tasks(path: Path) -> list[Task]:
 
 
 def _json_lines(path: Path) -> Node:
-    def leaf(value: Any, line: int) -> Node:
-        return Node(value, line, value if isinstance(value, str) else json.dumps(value))
+    def leaf(value: Any) -> Node:
+        if isinstance(value, Node):
+            return value
+        return Node(value, line, repair(value) if isinstance(value, str) else json.dumps(value))
+
+    def mapping(pairs: list[tuple[str, Any]]) -> Node:
+        if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+            raise problem(str(path), line, f"{quoted(twice[0])} is set twice. Keep one.")
+        return Node({key: leaf(value) for key, value in pairs}, line)
 
     entries = []
     for line, text in enumerate(read_text(path).split("\n"), 1):
         try:
-            value = json.loads(text) if text.strip() else None
+            if text.strip():  # a number stays as typed, so that `"expect": 3.10` keeps its zero
+                entries.append(leaf(json.loads(text, parse_float=str, object_pairs_hook=mapping)))
         except (ValueError, RecursionError):
-            raise problem(str(path), line, "this line is not JSON.") from None
-        if isinstance(value, dict):
-            entries.append(Node({key: leaf(item, line) for key, item in value.items()}, line))
-        elif value is not None:
-            entries.append(leaf(value, line))
+            advice = 'Give each task one line, as in {"task": "Add 2 and 3"}, with no comma after it.'
+            raise problem(str(path), line, f"this line is not JSON. {advice}") from None
     return Node(entries)
 
 

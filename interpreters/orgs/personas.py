@@ -6,19 +6,25 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
 
 from conjure.interpreters.config.secrets import user_env_file
 from conjure.interpreters.config.source import read_text
+from conjure.interpreters.tools.text import decode, with_lf
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.values import clip
 
 MAX_BYTES = 50_000
 MAX_FILES = 1000
 CLONE_S = 120
-_FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
+# YAML or TOML between two rules. Prose between them is part of the persona.
+_FRONT_MATTER = re.compile(
+    r"\A\s*+(?:-{3,}+(?:ya?ml)?|\+\+\+)[^\S\n]*+(?=(?:\s*+#.*+)*+\s*+(?:[\w\"'. \xa0-]++[:=]|---))"
+    r"(?:\n.*+)*?\n(?:-{3,}+|\.\.\.|\+\+\+)[^\S\n]*+(?:\n|\Z)"
+)
 _URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 _NOT_PERSONAS = ("readme", "license", "licence", "changelog", "contributing", "code_of_conduct", "security")
 
@@ -57,9 +63,16 @@ def _personas_in(folder: Path, source: str) -> Iterator[Persona]:
                 continue
             if (count := count + 1) > MAX_FILES:
                 raise ConfigError(f"{folder} holds over {MAX_FILES:,} personas. Keep only those you need.")
-            text = read_text(path, errors="replace").replace("\r\n", "\n")
-            if text := _FRONT_MATTER.sub("", text).strip():
+            if text := _FRONT_MATTER.sub("", _text_of(path)).strip():
                 yield Persona(name, text, source)
+
+
+def _text_of(path: Path) -> str:
+    """As Read shows it, if that is plain text. If not, as a config is read, which names the bad line."""
+    with suppress(OSError):
+        if (file := decode(path.read_bytes())) and not file.has_marks:
+            return with_lf(file.text).replace("\r", "\n")
+    return read_text(path)
 
 
 def add(source: str, *, force: bool = False) -> list[str]:
