@@ -14,8 +14,10 @@ from conjure.projections.chat import Approval
 _VERDICTS: dict[str, Verdict] = {
     **dict.fromkeys(("y", "yes"), "once"),
     **dict.fromkeys(("a", "always"), "session"),
+    **dict.fromkeys(("t", "tool"), "agent"),
     **dict.fromkeys(("n", "no"), "deny"),
 }
+ANSWERS = "y = once, a = always this, t = any use by this agent, n [REASON] = no"
 DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -35,12 +37,7 @@ def ask(approval: Approval, still_wanted: Callable[[], bool]) -> tuple[Verdict, 
     for line in approval.text.split("\n"):
         note(indented(line), DIFF_STYLES.get(line[:1]) if approval.tool in ("Write", "Edit") else None)
     while True:
-        print(
-            "Allow? y = once, a = this tool all session, n [REASON] = no: ",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(f"Allow? {ANSWERS}: ", end="", file=sys.stderr, flush=True)
         while not select.select([sys.stdin], [], [], 0.1)[0]:
             if not still_wanted():
                 note()

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from importlib.util import find_spec
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from conjure.cli.options import ConfigArg, JsonFlag
 from conjure.cli.output import fail, note, say, say_json, say_table, warn
 from conjure.cli.sessions import config_above, find_config
 from conjure.interpreters.config.detect import NO_MODEL
+from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_config
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.overrides import budget_of
@@ -21,7 +23,7 @@ from conjure.interpreters.engines import catalog as engines
 from conjure.interpreters.orgs.roles import Staff
 from conjure.interpreters.providers.clients import setup_problem
 from conjure.interpreters.providers.presets import OLLAMA_WINDOW
-from conjure.interpreters.tools.functions import import_functions
+from conjure.interpreters.runtime import own_code
 from conjure.interpreters.tools.toolbox import Toolbox
 from conjure.kernel import commands as cmd
 from conjure.kernel.decision import transact
@@ -148,11 +150,12 @@ def _problems(config: Config, settings: Settings, env: Mapping[str, str]) -> Ite
         yield f"A budget needs a price, and {first.id} has none. Give it pricing, or remove the budget."
     elif config.root and (refusal := _refusal(config.root, settings)):
         yield str(config.error(("root",), refusal))
-    for path in (path for paths in config.python_tools.values() for path in paths):
-        try:
-            import_functions(path, config.folder)
-        except ConfigError as error:
-            yield str(error)
+    try:
+        with closing(SessionImporter.of(config)) as importer:
+            own_code.programs(config, importer)
+            own_code.check_names(config, own_code.toolkits(config, importer, {}))
+    except ConfigError as error:
+        yield str(error)
     yield from engines.problems(config, env)
     yield from filter(None, (setup_problem(name, llm, env) for name, llm in config.llms.items()))
     yield from rejected_settings(config, settings)

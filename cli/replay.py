@@ -21,6 +21,7 @@ from conjure.projections import diff as comparing
 from conjure.projections.summary import summary, total_cost_text
 from conjure.projections.text import body_text, count, one_line
 
+NOT_VERIFIED = 6
 MAX_SHOWN = 40  # agents, or lines of a result's diff
 
 
@@ -41,13 +42,12 @@ def replay(
     store: o.StoreOption = None,
     as_json: o.JsonFlag = False,
 ) -> None:
-    """Exits 1 if the log is damaged or diverges, and otherwise 0, however the run itself ended."""
+    """Exits 1 if the log is damaged or diverges, 6 if it could not be verified, and otherwise 0."""
     folder = resolve_session(session, store)
     verifying = check or config is not None
     if verifying and until is not None:
         raise ConfigError("--verify checks the whole log. Use it without --until.")
-    if verifying:
-        _verify(folder, config)
+    unchecked = _verify(folder, config) if verifying else []
     reader = JournalReader(folder)
     state = reader.fold(until=until).freeze()
     if until is not None and until >= state.seq:
@@ -56,7 +56,7 @@ def replay(
         warn(reader.notice)
     report = summary(state, folder.name, live=until is not None or find(folder) is not None)
     if as_json:
-        say_json(report)
+        say_json(report | ({"not_verified": unchecked} if unchecked else {}))
     elif not verifying:
         say(
             f"{folder.name}: {report['status']} after {count(state.seq, 'event')}, {total_cost_text(state)}",
@@ -69,11 +69,15 @@ def replay(
         for text in (report["reason"], report["result"]):
             if text is not None:
                 say(f"\n{body_text(text)}")
-    else:
+    elif not unchecked:
         say(f"{folder.name} verifies.", "green")
+    if unchecked:
+        note(f"{folder.name} is not verified. {' '.join(unchecked)}", "yellow")
+        raise typer.Exit(NOT_VERIFIED)
 
 
-def _verify(folder: Path, path: Path | None) -> None:
+def _verify(folder: Path, path: Path | None) -> list[str]:
+    """Returns what could not be checked."""
     config = load_config(path) if path else None
     found = verify(folder)
     for remark in found.notes:
@@ -91,6 +95,7 @@ def _verify(folder: Path, path: Path | None) -> None:
             fail(f"Under {path}, {folder.name} would differ at {altered}")
             raise typer.Exit(1)
         note(f"{path} alters no request.")
+    return found.unchecked
 
 
 def diff(

@@ -5,40 +5,35 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
-from attrs import evolve, frozen
+from attrs import frozen
 
 from conjure import Runtime
 from conjure.cli import options as o
+from conjure.cli.confirmation import confirm_wider
 from conjure.cli.follow import follow, show_report
 from conjure.cli.launch import give_task, read_task
 from conjure.cli.orgs.view import OrgRunView
-from conjure.cli.output import note, warn
+from conjure.cli.output import note
 from conjure.cli.sessions import as_argument, resolve_session, store_dir
 from conjure.cli.view import View
 from conjure.cli.workflow_run import WorkflowView
 from conjure.interpreters import fork as forking
 from conjure.interpreters.config import overrides
 from conjure.interpreters.config.load import load_config
-from conjure.interpreters.config.model import Config
-from conjure.interpreters.config.secrets import load_env
-from conjure.interpreters.config.settings import build_settings, first_model
 from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.runtime.opening import stored_config
+from conjure.interpreters.runtime.resuming import stored_config
 from conjure.interpreters.runtime.store import continuable, read_manifest
-from conjure.interpreters.workflows.launch import is_workflow
+from conjure.interpreters.workflows.root import is_workflow
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConfigError
-from conjure.kernel.ids import ROOT, USER, tree_order
-from conjure.kernel.rules.inheritance import narrow
+from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
 from conjure.projections.summary import summary
 
 ConfigOption = Annotated[
     Path | None,
-    typer.Option(
-        "--config", metavar="CONFIG", help="Take the models, limits and root's prompt from this file."
-    ),
+    typer.Option("--config", metavar="CONFIG", help="Go on under this file, even if it allows more."),
 ]
 CeilingOption = Annotated[
     str | None,
@@ -75,7 +70,7 @@ def resume(
 ) -> None:
     """Nothing that finished is done again. With --task, a finished session goes on with new input.
 
-    If the config's file has been edited, its models, toolkits and limits are read again.
+    The config's file applies as it is today. What it newly allows is shown, and you are asked first.
     """
     changes = Changes(
         task=task, budget=budget, agent=agent, model=model, config=config, auto_approve=auto_approve
@@ -103,8 +98,7 @@ def fork(
 ) -> None:
     """The source is untouched, and the events that are kept are not paid for again.
 
-    The log does not hold files. A workspace inside the session is copied as it is now, not as it was at N. A
-    sandbox_dir outside it is shared with the source.
+    The fork gets its own copy of the workspace as it is now, not as it was at N.
     """
     origin = resolve_session(source, store)
     home = origin.parents[1] if store is None and origin.parent.name == "sessions" else store_dir(store)
@@ -113,8 +107,8 @@ def fork(
     kept = manifest["forked_from"]["at"]
     why = "" if kept == at else f", since {at} is in the middle of one command's events"
     note(f"Forked {origin.name} after event {kept}{why}.")
-    if "workspace" in manifest:
-        note(f"It shares the files in {(folder / manifest['workspace']).resolve()} as they are now.")
+    if "workspace" in read_manifest(origin):
+        note(f"It works on its own copy of the files as they are now, in {folder / 'workspaces' / 'root'}.")
     changes = Changes(
         task=task, budget=budget, agent=agent, model=model, config=config, auto_approve=auto_approve
     )
@@ -144,9 +138,16 @@ def take_on(folder: Path, changes: Changes, *, as_json: bool, view: View | None 
         again = again or f"resume {as_argument(folder)} --task TEXT"
         note(f"It had already finished. To go on: conjure {again}")
         raise typer.Exit
-    config, first, goal = _plan(folder, state, changes)
+    first, goal = _plan(folder, state, changes)
     follow(
-        lambda: Runtime.resume(folder, config=config, auto_approve=changes.auto_approve, first=first),
+        lambda: Runtime.resume(
+            folder,
+            confirm=confirm_wider,
+            first=first,
+            config=changes.config,
+            model=changes.model,
+            auto_approve=changes.auto_approve,
+        ),
         lambda rt: give_task(rt, goal) if goal else None,
         as_json=as_json,
         view=view,
@@ -154,65 +155,24 @@ def take_on(folder: Path, changes: Changes, *, as_json: bool, view: View | None 
     )
 
 
-def _plan(
-    folder: Path, state: State, changes: Changes
-) -> tuple[Config | None, list[cmd.Command], str | None]:
-    """The new config if there is one, the commands that make the changes, and an org's new goal."""
-    manifest = read_manifest(folder)
-    config = load_config(changes.config) if changes.config else stored_config(folder, manifest)
+def _plan(folder: Path, state: State, changes: Changes) -> tuple[list[cmd.Command], str | None]:
+    """The commands for --budget and --task, and an org's new goal."""
     if any(agent.profile.engine == "scripted" and not agent.ended for agent in state.agents.values()):
         raise ConfigError(
             f"{folder.name} has agents that are Python functions, which its log does not hold. "
             "Continue it from Python: Runtime.resume(folder, engine_factory=...)"
         )
+    config = load_config(changes.config) if changes.config else stored_config(folder, read_manifest(folder))
     if config is None:
         raise ConfigError(f"{folder.name} has no config in its manifest. Give one with --config.")
-    if changes.model:
-        if manifest.get("dry_run"):
-            raise ConfigError(f"{folder.name} is a dry run, and stays one. Start a new run with that model.")
-        config = overrides.with_model(config, changes.model, load_env())
     first: list[cmd.Command] = []
-    if ROOT not in state.agents and config.root:
-        first += [cmd.Spawn(USER, evolve(config.root, sandbox_dir=None))]
-    elif (changes.model or changes.config) and not manifest.get("dry_run"):
-        first += _amendments(state, config, new_file=changes.config is not None)
     address = ROOT if changes.agent == ROOT else find_address(state, changes.agent)
     if changes.budget is not None:
-        usd = overrides.parse_budget(changes.budget)
-        # A move to an unpriced model needs the ceiling lifted first; a new ceiling needs the priced model.
-        first.insert(0 if usd is None and state.agents else len(first), cmd.SetBudget(USER, address, usd))
-    elif (
-        changes.config and (overrides.budget_of(config) is not None or config.budget_lifted) and state.agents
-    ):
-        first += [cmd.SetBudget(USER, ROOT, overrides.budget_of(config))]
-    goal = None
-    if changes.task is not None and config.org and address == ROOT:
-        goal = read_task(changes.task, state.settings.limits)
-    elif changes.task is not None:
-        first += [cmd.Send(USER, address, read_task(changes.task, state.settings.limits))]
+        first.append(cmd.SetBudget(USER, address, overrides.parse_budget(changes.budget)))
+    if changes.task is not None and config.org and address == ROOT and not is_workflow(state):
+        return first, read_task(changes.task, state.settings.limits)
+    if changes.task is not None:
+        first.append(cmd.Send(USER, address, read_task(changes.task, state.settings.limits)))
     elif not (state.messages or state.programs or (config.root and config.root.initial_message)):
         raise ConfigError("At that point the session had no task yet. Give it one with --task.")
-    return (config if changes.model or changes.config else None), first, goal
-
-
-def _amendments(state: State, config: Config, *, new_file: bool) -> list[cmd.Command]:
-    """Moves the agents that are on the session's main model to the new one, and renews the root's prompt."""
-    root, was = state.agents.get(ROOT), state.settings
-    old = (
-        (root.profile.model if root else None) or was.default_model or next((m.id for m in was.models), None)
-    )
-    new = first_model(config, build_settings(config, load_env()))
-    commands: list[cmd.Command] = [
-        cmd.Amend(address, new.id)
-        for address in sorted(state.agents, key=tree_order)
-        if new
-        and new.id != old
-        and state.agents[address].profile.model == old
-        and not state.agents[address].ended
-    ]
-    if new_file and root and config.root:
-        if config.root.role_prompt != root.profile.role_prompt:
-            commands += [cmd.Amend(ROOT, role_prompt=config.root.role_prompt)]
-        if narrow(None, evolve(config.root, sandbox_dir=None)) != root.authority:
-            warn("An agent's tools and permissions are fixed at its birth, so the root keeps its own.")
-    return commands
+    return first, None

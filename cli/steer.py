@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from attrs import asdict
 
 from conjure.cli import options as o
 from conjure.cli.control.daemon import find
@@ -12,8 +13,9 @@ from conjure.cli.output import note, say, say_json
 from conjure.cli.sessions import as_argument, resolve_session
 from conjure.cli.view import indented
 from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.runtime.opening import steer
+from conjure.interpreters.runtime.resuming import steer
 from conjure.kernel import commands as cmd
+from conjure.kernel.decision import transact
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import USER
@@ -23,7 +25,13 @@ from conjure.projections.text import one_line
 
 CallArg = Annotated[str | None, typer.Argument(metavar="ID", help="The call. Needed only if several wait.")]
 AllFlag = Annotated[bool, typer.Option("--all", help="Answer every call that waits now.")]
-_DONE = {"once": "Allowed", "session": "Allowed, for the rest of the session,", "deny": "Denied"}
+_DONE = {
+    "once": "Allowed {tool} for {agent}",
+    "session": "Allowed {tool} for {agent}, now and again with {subject}",
+    "agent": "Allowed any use of {tool} by {agent} from now on, starting with",
+    "everyone": "Allowed any use of {tool} by every agent from now on, starting with {agent}'s",
+    "deny": "Denied {tool} for {agent}",
+}
 
 
 def send(
@@ -51,13 +59,20 @@ def approve(
     session: o.SessionArg,
     call: CallArg = None,
     always: Annotated[
-        bool, typer.Option("--always", help="Allow this tool for the rest of the session.")
+        bool, typer.Option("--always", help="Let this agent repeat this command, or change this file again.")
+    ] = False,
+    any_call: Annotated[
+        bool, typer.Option("--any-call", help="Let this agent use this tool from now on, in any way.")
+    ] = False,
+    any_agent: Annotated[
+        bool, typer.Option("--any-agent", help="Let every agent use this tool from now on, in any way.")
     ] = False,
     every: AllFlag = False,
     store: o.StoreOption = None,
     as_json: o.JsonFlag = False,
 ) -> None:
-    _answer(resolve_session(session, store), call, every, "session" if always else "once", "", as_json)
+    verdict: Verdict = "everyone" if any_agent else "agent" if any_call else "session" if always else "once"
+    _answer(resolve_session(session, store), call, every, verdict, "", as_json)
 
 
 def deny(
@@ -74,7 +89,7 @@ def deny(
 def _answer(
     folder: Path, call: str | None, every: bool, verdict: Verdict, reason: str, as_json: bool
 ) -> None:
-    waiting = approvals(JournalReader(folder).fold())
+    waiting = approvals(d := JournalReader(folder).fold())
     chosen = [approval for approval in waiting if call in (None, approval.call)]
     if not waiting:
         raise ConfigError(f"Nothing in {folder.name} waits for approval.")
@@ -84,15 +99,17 @@ def _answer(
         )
         listed = (f"  {one.call}  {one.tool}  {one_line(one.text)}" for one in waiting[:50])
         raise ConfigError("\n".join([problem, *listed]))
-    tools = {approval.tool for approval in chosen}
-    # An answer for the session also answers the tool's other calls.
-    asked = {one.tool: one for one in chosen}.values() if verdict == "session" else chosen
+    answers = []
+    for approval in chosen:
+        if approval.call in d.approvals:  # an answer that lasts may have covered it
+            answers.append(cmd.Answer(approval.call, verdict, reason))
+            transact(d, answers[-1], d.now)
     if client := find(folder):
-        for approval in asked:
-            client.approve(approval.call, verdict, reason)
+        for answer in answers:
+            client.approve(answer.call, verdict, reason)
     else:
-        steer(folder, [cmd.Answer(approval.call, verdict, reason) for approval in asked])
-    answered = [one for one in waiting if one.tool in tools] if verdict == "session" else chosen
+        steer(folder, answers)
+    answered = [one for one in waiting if one.call not in d.approvals]
     left = len(waiting) - len(answered)
     if as_json:
         say_json(
@@ -105,7 +122,7 @@ def _answer(
         )
     else:
         for approval in answered:
-            say(f"{_DONE[verdict]} {approval.tool} for {approval.agent}:\n{indented(approval.text)}")
+            say(f"{_DONE[verdict].format(**asdict(approval))}:\n{indented(approval.text)}")
     if left:
         note(f"Still waiting: {left:,} more.")
     if client is None:

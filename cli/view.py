@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from conjure.cli.output import note, say
 from conjure.cli.sessions import as_argument
 from conjure.cli.tree_view import render_tree
+from conjure.interpreters.runtime.resuming import CONFIG_CHANGED
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO, dollars
@@ -54,6 +55,8 @@ class View:
 
     def line(self, event: ev.Event, *, live: bool) -> str | None:
         """A line of progress. `live` says that the picture is on screen too. Called on another thread."""
+        if isinstance(event, ev.Noted) and event.kind == CONFIG_CHANGED:
+            return "\n".join(f"Config: {one_line(change, 400)}" for change in event.data)
         if isinstance(event, ev.Noted):
             return f"Warning: {one_line(event.data, 400)}" if event.kind == "warning" else None
         if isinstance(event, ev.ToolkitListed) and event.error:

@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from attrs import evolve
 
+from conjure.cli.confirmation import confirm_wider
 from conjure.cli.follow import follow
 from conjure.cli.launch import DEFAULT_BUDGET_USD, Flags, config_to_run, with_flags
-from conjure.cli.output import note, warn
+from conjure.cli.output import note
 from conjure.cli.sessions import find_config
 from conjure.cli.view import View
 from conjure.effects.workflow import STEP
-from conjure.effects.workflow_calls import allowance
 from conjure.effects.workflow_requests import Script
 from conjure.interpreters.config import overrides
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.journal.disk import JOURNAL
 from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.runtime.opening import stored_config
 from conjure.interpreters.runtime.store import read_manifest
 from conjure.interpreters.workflows.launch import resume_workflow, start_workflow
 from conjure.kernel import commands as cmd
@@ -27,7 +25,6 @@ from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.spec import without_groups
 from conjure.kernel.state import State
 from conjure.projections.text import one_line
 from conjure.projections.workflow import Workflows, finding_text, tally
@@ -64,28 +61,16 @@ def _again(
     if manifest.get("dry_run", False) != flags.dry_run:
         kind = "a real run" if flags.dry_run else "a dry run"
         raise ConfigError(f"{folder.name} is {kind}, and stays one. Give --session another name.")
-    current = config or stored_config(folder, manifest) or find_config(None)
-    if flags.model and not flags.dry_run:
-        config = overrides.with_model(current, flags.model, load_env())
-    elif not d.settings.models:  # it began before there was a key
-        config = config or find_config(None)
-    if ROOT in d.agents:
-        _warn_of_wider_config(d, current)
+    if not (config or d.settings.models):  # it began before there was a key
+        config = find_config(None)
+    options = {"config": config, "model": None if flags.dry_run else flags.model, "confirm": confirm_wider}
     first = [] if flags.budget is None else [cmd.SetBudget(USER, ROOT, overrides.parse_budget(flags.budget))]
     follow(
-        lambda: resume_workflow(folder, script, first=first, config=config, auto_approve=flags.auto_approve),
+        lambda: resume_workflow(folder, script, first=first, auto_approve=flags.auto_approve, **options),
         as_json=as_json,
         view=WorkflowView(folder),
         after=d.seq,
     )
-
-
-def _warn_of_wider_config(d: Draft, config: Config) -> None:
-    policy = config.workflow
-    held = allowance(d, ROOT, policy.tools, policy.toolkits, {})
-    wanted = {*without_groups(policy.tools), *policy.toolkits}
-    if d.agents[ROOT].profile.engine == "program" and (more := wanted - {*held["tools"], *held["toolkits"]}):
-        warn(f"A session's tools can only narrow. To give agents {', '.join(sorted(more))}, start a new one.")
 
 
 class WorkflowView(View):

@@ -2,18 +2,26 @@
 
 from typing import Any
 
-from conjure.kernel.models import ToolSchema
+from conjure.kernel.models import Effect, ToolSchema
 
 Schema = dict[str, Any]
 
 
 def tool(
-    name: str, description: str, required: str = "", /, *, idempotent: bool = False, **properties: Schema
+    name: str,
+    description: str,
+    required: str = "",
+    /,
+    *,
+    idempotent: bool = False,
+    effect: Effect = "sends",
+    subject: str | None = None,
+    **properties: Schema,
 ) -> ToolSchema:
     parameters = {"type": "object", "properties": properties} | (
         {"required": required.split()} if required else {}
     )
-    return ToolSchema(name, description, parameters, idempotent)
+    return ToolSchema(name, description, parameters, idempotent, effect=effect, subject=subject)
 
 
 def text(description: str) -> Schema:

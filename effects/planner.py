@@ -3,11 +3,11 @@
 A live run, a resume and a verify all ask this one planner, which is why they agree.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from conjure.effects import compaction, fingerprint, router, view
 from conjure.effects.org.tools import hand_in
-from conjure.effects.programs import ProgramRun
+from conjure.effects.programs import PROGRAMS, Program, ProgramRun
 from conjure.effects.request import ModelRequest
 from conjure.effects.tool_plans import plan_tool
 from conjure.effects.turn import final_text
@@ -42,7 +42,9 @@ def _instead_of_step(d: Draft, agent: Agent) -> cmd.Command | router.SideCall | 
 
 
 class Planner:
-    def __init__(self) -> None:
+    def __init__(self, programs: Mapping[str, Program] = {}) -> None:
+        """`programs` are the session's own, beside those that are built in."""
+        self._programs = PROGRAMS | dict(programs)
         self._runs: dict[str, ProgramRun] = {}
         self.last_request: ModelRequest | None = None  # of the latest CallModel, to save building it twice
 
@@ -54,7 +56,7 @@ class Planner:
         if work.kind == "program":
             if work.subject not in self._runs:
                 self._runs = {key: run for key, run in self._runs.items() if key in d.programs}
-                self._runs[work.subject] = ProgramRun(d, work.subject)
+                self._runs[work.subject] = ProgramRun(d, work.subject, self._programs)
             return self._runs[work.subject].next_command(d)
         return self._step(d, d.agents[work.subject])
 

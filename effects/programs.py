@@ -1,6 +1,6 @@
 """Programs that are named in the log, and so can be resumed and verified: their arguments are JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -54,16 +54,16 @@ PROGRAMS: dict[str, Program] = {
 class ProgramRun:
     """A live generator. It is only a cache: a new one catches up over the recorded answers."""
 
-    def __init__(self, d: Draft, key: str) -> None:
+    def __init__(self, d: Draft, key: str, programs: Mapping[str, Program]) -> None:
         self.key, self.fed = key, 0
-        self.steps = self._begin(d)
+        self.steps = self._begin(d, programs)
         self.command = self._feed(d, None)
 
-    def _begin(self, d: Draft) -> Steps[Any]:
+    def _begin(self, d: Draft, programs: Mapping[str, Program]) -> Steps[Any]:
         profile = d.programs[self.key].profile
-        if profile.name not in PROGRAMS:
+        if profile.name not in programs:
             raise ConjureError(f"No program called {profile.name} is registered.", code="unknown_program")
-        return (yield from PROGRAMS[profile.name](Scope(self.key), copy_of(profile.args)))
+        return (yield from programs[profile.name](Scope(self.key), copy_of(profile.args)))
 
     def next_command(self, d: Draft) -> cmd.Command:
         answers = d.programs[self.key].answers

@@ -51,7 +51,16 @@ def _specs(description: str) -> Schema:
 
 
 def _combinator(name: str, description: str, required: str, **properties: Schema) -> ToolSchema:
-    return tool(name, description, required, idempotent=False, **properties, timeout_s=_TIMEOUT)
+    return tool(
+        name,
+        description,
+        required,
+        idempotent=False,
+        effect="sends",
+        subject=None,
+        **properties,
+        timeout_s=_TIMEOUT,
+    )
 
 
 _PER_ITEM = _spec("Each helper", "Its instructions; {item} stands for its item")
@@ -62,6 +71,8 @@ PRIMITIVES = (
         "Start a child agent and go on. With an initial_message, its reply comes later as mail.",
         "role_prompt",
         idempotent=False,
+        effect="sends",
+        subject=None,
         **SPEC_FIELDS,
     ),
     tool(
@@ -262,6 +273,7 @@ ORG = (
         "in one reply.",
         "content",
         idempotent=True,
+        effect="changes",
         content=value("The work itself, in full"),
         name=text("A file name to save it under, such as plan.md"),
         why=_WHY,

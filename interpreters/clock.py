@@ -1,8 +1,17 @@
-"""The wall clock, in the unit that events and records use."""
+"""Clocks, in the unit that events and records use."""
 
 import time
+from collections.abc import Callable
+
+_STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # it counts a laptop's sleep too
 
 
 def now() -> int:
     """Microseconds since 1970."""
     return time.time_ns() // 1000
+
+
+def steady_clock(not_before: int) -> Callable[[], int]:
+    """Reads the wall clock once. A log's time never goes back, so a jump ahead would stop all deadlines."""
+    offset = max(now(), not_before) - time.clock_gettime_ns(_STEADY) // 1000
+    return lambda: offset + time.clock_gettime_ns(_STEADY) // 1000

@@ -2,70 +2,100 @@
 
 import os
 import shutil
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 from conjure.interpreters.journal.disk import Folder
 from conjure.interpreters.journal.reader import JournalReader
 from conjure.interpreters.journal.writer import Journal
 from conjure.interpreters.runtime import store
+from conjure.interpreters.runtime.places import Places, locate
+from conjure.interpreters.runtime.resuming import config_for_secrets
+from conjure.interpreters.runtime.staging import staging
+from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.errors import ConfigError
+
+MAX_ENTRIES = 1_000_000
 
 
 def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | None = None) -> Path:
     """Copies events 0 to `at`, less any batch that `at` would split, and returns the folder to resume.
 
-    The log does not hold files. The session's own workspaces are copied as they are now, not as they were at
-    `at`. A `sandbox_dir` outside the session is shared with the source.
+    The log does not hold files. The fork gets its own copy of the workspace as it is now, not as it was at
+    `at`. It appears whole or not at all.
     """
+    source = source.resolve()
     manifest = store.continuable(source)
+    places = locate(source, manifest)
     name = name or f"{source.name[:60]}-fork-{store.fresh_name()[-4:]}"
-    target = store.create_session(store_dir or source.resolve().parents[1], name)
-    try:
-        count, head = _copy_prefix(source, target, at)
+    target = store.free_folder(store_dir or source.parents[1], name)
+    with staging(target.parent, target.parent) as scratch:
+        store.make_parts(made := scratch / "fork")
+        kept, head = _copy_prefix(source, made, at)
         for part in ("workspaces", "engines"):
-            if (source / part).is_dir():
-                shutil.copytree(
-                    source / part, target / part, symlinks=True, dirs_exist_ok=True, ignore=_special
-                )
-        paths = {
-            key: os.path.relpath((source / manifest[key]).resolve(), target)
-            for key in ("config_dir", "workspace")
-            if key in manifest
-        }
-        origin = {"session": source.name, "at": count - 1, "head": head}
-        store.update_manifest(
-            target, **(manifest | paths | store.new_manifest(name) | {"forked_from": origin})
-        )
-    except BaseException:
-        shutil.rmtree(target, ignore_errors=True)
-        raise
+            _copy_files(source / part, made / part, lambda path: False)
+        if places.workspace and places.workspace.is_dir():
+            protection = Protection.of(config_for_secrets(source, manifest), source.parents[1])
+            hides = Workspace(places.workspace, protection).hides
+            _copy_files(
+                places.workspace, made / "workspaces" / "root", lambda p: p == target.parent or hides(p)
+            )
+        origin = {"forked_from": {"session": source.name, "at": kept - 1, "head": head}}
+        entries = manifest | store.new_manifest(name) | origin | Places(places.project).entries(target)
+        store.update_manifest(made, **entries)
+        if store.free_folder(target.parents[1], name).exists():  # a session that never began
+            shutil.rmtree(target)
+        made.rename(target)
     return target
 
 
-def _special(folder: str, names: list[str]) -> list[str]:
-    """Sockets and pipes cannot be copied."""
-    paths = ((name, Path(folder, name)) for name in names)
-    return [name for name, path in paths if not (path.is_symlink() or path.is_dir() or path.is_file())]
+def _copy_files(source: Path, target: Path, is_left_out: Callable[[Path], bool]) -> None:
+    """Sockets and pipes cannot be copied. A link into the source would let the fork change it."""
+    links, seen = list[Path](), count(1)
+
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        paths = [Path(folder, name) for name in names]
+        if max((next(seen) for _ in paths), default=0) > MAX_ENTRIES:
+            raise ConfigError(
+                f"{source} has over {MAX_ENTRIES:,} files, which is too many to copy for a fork."
+            )
+        links.extend(path for path in paths if path.is_symlink() and path.readlink().is_absolute())
+        return [p.name for p in paths if is_left_out(p) or not (p.is_symlink() or p.is_dir() or p.is_file())]
+
+    if not source.is_dir():
+        return
+    try:
+        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, ignore=ignored)
+    except shutil.Error as error:
+        raise ConfigError(f"The workspace cannot be copied for the fork: {error.args[0][0][2]}") from None
+    for link in links:
+        if (leads := link.readlink()).is_relative_to(source) and (
+            copy := target / link.relative_to(source)
+        ).is_symlink():
+            copy.unlink()
+            copy.symlink_to(os.path.relpath(leads, link.parent))
 
 
 def _copy_prefix(source: Path, target: Path, at: int) -> tuple[int, str]:
-    disk, reader, count = Folder(target), JournalReader(source), 0
+    disk, reader, kept = Folder(target), JournalReader(source), 0
     disk.lock()
     journal = Journal(disk)
     try:
         for lines in reader.raw_batches():
-            if count + len(lines) > at + 1:
+            if kept + len(lines) > at + 1:
                 break
             journal.append_lines(lines)
-            if (count := count + len(lines)) == at + 1:
+            if (kept := kept + len(lines)) == at + 1:
                 break  # without reading on, since what follows may be damaged
         else:
-            raise ConfigError(f"{source.name} has events 0 to {count - 1}, so it cannot be forked at {at}.")
-        if not count:
+            raise ConfigError(f"{source.name} has events 0 to {kept - 1}, so it cannot be forked at {at}.")
+        if not kept:
             raise ConfigError(
                 f"Event {at} is before the session's start is complete. `conjure log` shows the numbers."
             )
         journal.sync()
     finally:
         journal.close()
-    return count, journal.head
+    return kept, journal.head

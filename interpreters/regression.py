@@ -1,7 +1,10 @@
 """A recorded run as a regression test: the first model request that another config would alter."""
 
 import json
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -9,10 +12,13 @@ from conjure.effects.planner import REQUESTS
 from conjure.effects.prompts import PROMPTS
 from conjure.effects.request import ModelRequest
 from conjure.effects.view import as_prose
+from conjure.interpreters.config.load import freeze
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.journal.reader import JournalReader
+from conjure.interpreters.runtime import own_code
 from conjure.interpreters.runtime.opening import use_config
-from conjure.interpreters.runtime.setup import Setup
+from conjure.interpreters.runtime.setup import Functions, Setup
+from conjure.interpreters.runtime.store import read_manifest
 from conjure.interpreters.verify import Divergence
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
@@ -23,12 +29,21 @@ from conjure.kernel.rules import authority, inheritance, placement
 from conjure.kernel.spec import AgentSpec
 
 
-def first_altered_request(session_dir: Path, config: Config) -> Divergence | None:
+def first_altered_request(
+    session_dir: Path, config: Config, functions: Functions | None = None
+) -> Divergence | None:
     """Folds the log twice, as recorded and as if it had run under `config`, and compares each request."""
     if config.root is None:
         raise ConfigError("That config has no root, so there is no prompt or tool list to compare.")
-    setup = Setup(session_dir.name)
-    use_config(setup, config)
+    with closing(Setup(session_dir.name, functions=functions or {})) as setup:
+        use_config(setup, config)
+        return _first_altered(session_dir, config, setup)
+
+
+def _first_altered(session_dir: Path, config: Config, setup: Setup) -> Divergence | None:
+    assert config.root is not None
+    listings = own_code.toolkits(config, setup.importer, setup.functions)
+    recorded_config = read_manifest(session_dir).get("config", {})
     settings = setup.settings(config.runtime.limits, False)
     recorded, altered = Draft(), Draft()
     for batch in JournalReader(session_dir).batches():
@@ -59,6 +74,12 @@ def first_altered_request(session_dir: Path, config: Config) -> Divergence | Non
                     return Divergence(
                         event.seq, f"{event.agent} could not be spawned", "spawned", str(refusal)
                     )
+            elif isinstance(event, ev.ToolkitListed) and event.toolkit in listings:
+                event = listings[event.toolkit]
+            elif isinstance(event, ev.ToolkitListed):
+                then, now = (_server(one, event.toolkit) for one in (recorded_config, freeze(config)))
+                if recorded_config and then != now:  # only starting it would show its tools
+                    return Divergence(event.seq, f"the toolkit {event.toolkit} has another server", then, now)
             elif isinstance(event, ev.Granted) and _is_root_toolkit(event, command):
                 continue
             advance(altered, [event])
@@ -68,6 +89,11 @@ def first_altered_request(session_dir: Path, config: Config) -> Divergence | Non
                     [ev.Granted(ROOT, authority.USE + name, "@user") for name in config.root.toolkits or ()],
                 )
     return None
+
+
+def _server(frozen: Mapping[str, Any], toolkit: str) -> str:
+    server = frozen.get("mcp_servers", {}).get(toolkit) or frozen.get("toolbase") or {}
+    return json.dumps({key: value for key, value in server.items() if key != "timeout_s"}, indent=1)
 
 
 def _is_root_toolkit(event: ev.Granted, command: object) -> bool:

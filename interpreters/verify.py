@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 from attrs import Factory, define, evolve, frozen
@@ -51,11 +51,16 @@ class Verification:
     requests: int = 0
     scripts: int = 0  # executions that were run again
     divergence: Divergence | None = None
-    notes: list[str] = Factory(list)  # what could not be derived again
+    notes: list[str] = Factory(list)  # what was taken as an input
+    unchecked: list[str] = Factory(list)  # what should have been derived again, and could not be
+
+    @property
+    def result(self) -> Literal["verified", "diverged", "not_verified"]:
+        return "diverged" if self.divergence else "not_verified" if self.unchecked else "verified"
 
     @property
     def ok(self) -> bool:
-        return self.divergence is None
+        return self.result == "verified"
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -78,6 +83,7 @@ def verify(source: Path | Disk, *, progress: Callable[[int], None] = lambda size
             return report
         progress(reader.size)
     report.notes += [reader.notice] if reader.notice else []
+    report.unchecked += [] if report.events else ["The log is empty."]
     if checker.archive:
         _conclude_archive(checker, about if isinstance(about, dict) else {}, reader)
     if checker.has_scripts:
@@ -91,6 +97,7 @@ def _verify_scripts(source: Path | Disk, report: Verification, *, scrubbed: bool
     playback = verify_scripts(islice(JournalReader(source).events(), report.events), scrubbed=scrubbed)
     report.scripts = playback.executions
     report.notes += playback.notes
+    report.unchecked += playback.unchecked
     if found := playback.diverged:
         report.divergence = Divergence(found.seq, found.what, _pretty(found.recorded), _pretty(found.derived))
 
@@ -133,9 +140,8 @@ class Checker:
         rules = first.rules if isinstance(first, ev.SessionStarted | ev.Resumed) else d.rules
         self.report.events += len(batch.events)
         if rules != ev.RULES_VERSION:
-            self.report.note(
-                f"Part of the log was written under rules {rules}. It was folded, but not derived again."
-            )
+            why = f"It has events from rules {rules}, and only rules {ev.RULES_VERSION} can be derived again."
+            self.report.unchecked += [] if why in self.report.unchecked else [why]
             advance(d, batch.events)
             return None
         self.has_scripts |= any(isinstance(e, ev.ProgramStarted) and e.kind == "script" for e in batch.events)

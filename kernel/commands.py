@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from attrs import frozen
 
 from conjure.kernel.events import Outcome, ProgramKind, Verdict
-from conjure.kernel.models import Fault, Reply, ToolSchema, Usage
+from conjure.kernel.models import Fault, FileVersion, Reply, ToolSchema, Usage
 from conjure.kernel.spec import AgentSpec, Settings
 
 
@@ -243,6 +243,17 @@ class Amend(Command):
     model: str | None = None
     role_prompt: str | None = None
     settings: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    routing: dict[str, Any] | None = None
+
+
+@wire("reauthorize")
+@frozen
+class Reauthorize(Command):
+    """Gives a live agent the tools, permissions, toolkits and models of `spec`, and narrows its subtree."""
+
+    address: str
+    spec: AgentSpec
 
 
 @wire("answer")
@@ -393,6 +404,7 @@ class FinishTool(Command):
     call: str
     text: str
     is_error: bool = False
+    file: FileVersion | None = None
 
 
 @wire("lose_tool")

@@ -8,7 +8,7 @@ from conjure.kernel.commands import Command
 from conjure.kernel.draft import Draft
 from conjure.kernel.events import Event, Outcome, Refused
 from conjure.kernel.ids import USER
-from conjure.kernel.rules import session  # noqa: F401 (it imports all the rules, which fill the table)
+from conjure.kernel.rules import reauthorization, session  # noqa: F401 (they import all the rules, which fill the table)
 from conjure.kernel.rules.transaction import Transaction
 from conjure.kernel.state import State, Work
 

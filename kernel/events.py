@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from attrs import Factory, field, frozen
 
-from conjure.kernel.models import Fault, Reply, ToolSchema, Usage
+from conjure.kernel.models import Fault, FileVersion, Reply, ToolSchema, Usage
 from conjure.kernel.spec import Settings
 
 FORMAT_VERSION = 2
@@ -27,7 +27,8 @@ PauseReason = Literal[
 ]
 Flaw = Literal["max_tokens", "budget", "malformed", "empty", "refusal"]
 ProgramKind = Literal["pure", "hosted", "script"]
-Verdict = Literal["once", "session", "deny"]
+# `session` lasts for this agent and subject, `agent` for any subject, and `everyone` for any agent too.
+Verdict = Literal["once", "session", "agent", "everyone", "deny"]
 
 
 @frozen
@@ -54,7 +55,7 @@ def wire(name: str) -> Callable[[E], E]:
 
 @frozen
 class Authority:
-    """The part of an agent's authority that is fixed at birth. Addresses and toolkits are grants."""
+    """The part of an agent's authority that only the user can change. Addresses and toolkits are grants."""
 
     tools: tuple[str, ...] = ()
     grants: tuple[str, ...] = ()  # tools that it may give but not use
@@ -138,12 +139,23 @@ class Spawned(Event):
 @wire("amended")
 @frozen
 class Amended(Event):
-    """The user gave an agent another model, prompt or model settings."""
+    """The user gave an agent another model, prompt, schema or settings. An empty mapping removes one."""
 
     agent: str
     model: str | None = None
     role_prompt: str | None = None
     settings: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    routing: dict[str, Any] | None = None
+
+
+@wire("reauthorized")
+@frozen
+class Reauthorized(Event):
+    """The user changed an agent's tools, permissions or models, or narrowed those of an ancestor."""
+
+    agent: str
+    authority: Authority
 
 
 @wire("granted")
@@ -469,6 +481,15 @@ class ToolRequested(Event):
     foreign: bool = False
 
 
+@wire("tool_queued")
+@frozen
+class ToolQueued(Event):
+    """A tool call waits for an earlier one of the same reply, since one of the two may change things."""
+
+    call: str
+    behind: str
+
+
 @wire("tool_started")
 @frozen
 class ToolStarted(Event):
@@ -481,10 +502,11 @@ class ToolStarted(Event):
 @wire("tool_finished")
 @frozen
 class ToolFinished(Event):
-    """The one result of a tool call."""
+    """The one result of a tool call, with the file that the agent now knows, if any."""
 
     call: str
     outcome: Outcome
+    file: FileVersion | None = None
 
 
 @wire("approval_requested")
@@ -498,11 +520,13 @@ class ApprovalRequested(Event):
 @wire("approval_answered")
 @frozen
 class ApprovalAnswered(Event):
-    """The user allowed a call once, allowed its tool for the session, or denied it."""
+    """The user answered. An answer that lasts covers the tool, for only `agent` and `subject` if given."""
 
     call: str
     verdict: Verdict
     reason: str = ""
+    agent: str | None = None
+    subject: str | None = None  # the argument that names a command or file; empty for all the arguments
 
 
 @wire("toolkit_listed")
@@ -569,3 +593,4 @@ class ProgramEnded(Event):
     program: str
     code: str | None = None
     error: str | None = None
+    failures: int | None = None  # the jobs that it went on without, if it counts them

@@ -72,6 +72,10 @@ class ModelInfo:
     real_rates: tuple[Rates, ...] | None = None  # in a dry run, those of the model that this stands in for
 
 
+# What a tool does to the world. One that `sends` acts on other agents, which may then change things.
+Effect = Literal["reads", "changes", "sends"]
+
+
 @frozen
 class ToolSchema:
     name: str
@@ -79,6 +83,17 @@ class ToolSchema:
     parameters: dict[str, Any]
     idempotent: bool = False  # safe to run again after a crash
     bundles: tuple[str, ...] = ()
+    effect: Effect | None = None  # decides which calls of one reply may run side by side
+    subject: str | None = None  # the argument that a lasting approval is for; by default, all of them
+    own_name: str | None = None  # `toolkit__tool` as the toolkit spells it, if `name` is an alias
+
+
+@frozen
+class FileVersion:
+    """A file as an agent last knew it. The path is relative to the root's workspace."""
+
+    path: str
+    digest: str
 
 
 @frozen

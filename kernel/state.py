@@ -116,7 +116,9 @@ class Agent:
     held: PMap[str, tuple[str, ...]] = _MAP  # capability -> who granted it
     programs: tuple[str, ...] = ()
     programs_started: int = 0
+    program_failures: int | None = None  # as its latest program counted them
     suspended: bool = False
+    files: PMap[str, str] = _MAP  # path -> the digest of the version that it knows
 
 
 @frozen
@@ -212,6 +214,7 @@ class ToolCall:
     outcome: Outcome | None = None
     problem: str | None = None
     foreign: bool = False
+    behind: str | None = None  # the earlier call that it waits for
 
 
 @frozen
@@ -267,7 +270,7 @@ class State:
     pauses: PMap[str, PauseBegan] = _MAP
     tools: PMap[str, ToolCall] = _MAP
     approvals: PMap[str, int] = _MAP  # tool call -> when it was asked, as a sequence number
-    standing: PMap[str, str] = _MAP  # tool -> the call whose approval covers the session
+    standing: PMap[str, str] = _MAP  # what a lasting approval covers -> its call
     toolkits: PMap[str, ToolkitListed] = _MAP
     folders: PMap[str, FolderListed] = _MAP
     programs: PMap[str, Program] = _MAP  # open ones

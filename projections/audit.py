@@ -8,7 +8,7 @@ from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, lineage
 from conjure.kernel.models import OUTSIDE_ENGINES, dollars
 from conjure.kernel.values import as_text, digest
-from conjure.projections.describe import agents_of, describe
+from conjure.projections.describe import VERDICTS, agents_of, describe
 from conjure.projections.text import one_line
 from conjure.projections.violations import Acted, Checker, Use
 
@@ -26,7 +26,6 @@ REPEATS = 3
 STEPS_REMEMBERED = 50  # for each agent
 
 Entry = dict[str, Any]
-_VERDICTS = {"once": "allowed once", "session": "allowed for the session", "deny": "denied"}
 
 
 def act_in(line: dict[str, Any]) -> Acted | None:
@@ -109,7 +108,7 @@ class _Auditor:
                 self.asking[e.call] |= {"verdict": "waiting", "text": f"{_call(use)}: waiting"}
             case ev.ApprovalAnswered() if e.call in self.asking:
                 reason = f" ({one_line(e.reason)})" if e.reason else ""
-                text = f"{_call(use)}: {_VERDICTS[e.verdict]}{reason}"
+                text = f"{_call(use)}: {VERDICTS[e.verdict]}{reason}"
                 self.asking.pop(e.call).update(verdict=e.verdict, text=text)
             case ev.ToolStarted():
                 self.running[e.call] = e.seq

@@ -53,12 +53,19 @@ class Approval:
     agent: str
     tool: str
     text: str  # the command, the diff or the arguments
+    subject: str  # what an answer for the session covers
 
 
 def approvals(s: State | Draft) -> list[Approval]:
     """The calls that wait for the user, oldest first."""
     calls = [s.tools[key] for key in sorted(s.approvals, key=s.approvals.__getitem__)]
-    return [Approval(call.id, owner_of(call.by), call.name, describe(call.name, call.args)) for call in calls]
+    subjects = {tool.name: f"this {tool.subject}" for tool in s.settings.tools if tool.subject}
+    return [
+        Approval(
+            c.id, owner_of(c.by), c.name, describe(c.name, c.args), subjects.get(c.name, "these arguments")
+        )
+        for c in calls
+    ]
 
 
 class Chats:

@@ -34,7 +34,13 @@ _FLAWS = {
     "empty": "was empty",
     "refusal": "was a refusal",
 }
-_VERDICTS = {"once": "allowed once", "session": "allowed for the session", "deny": "denied"}
+VERDICTS = {
+    "once": "allowed once",
+    "session": "allowed for the session",
+    "agent": "allowed for the session, with any arguments",
+    "everyone": "allowed for the session, for every agent and with any arguments",
+    "deny": "denied",
+}
 
 
 def agent_in(identifier: str) -> str:
@@ -101,8 +107,17 @@ def _session(e: ev.Event, width: int) -> str | None:
             return f"{parent_of(e.agent)} spawned {e.agent}{label} on {e.model or e.engine}: {role}"
         case ev.Amended():
             changes = [e.model and f"the model {e.model}", e.role_prompt and "a new prompt"]
-            changes += ["new model settings"] if e.settings is not None else []
+            others = {
+                "new model settings": e.settings,
+                "a new schema": e.output_schema,
+                "new routing": e.routing,
+            }
+            changes += [name for name, value in others.items() if value is not None]
             return f"{e.agent} was given {' and '.join(filter(None, changes))}"
+        case ev.Reauthorized():
+            levels = [f"{name}: {level}" for name, level in e.authority.permissions.items()]
+            held = count(len(e.authority.tools), "built-in tool")
+            return f"{e.agent} now has {', '.join([held, *levels])}"
         case ev.Granted():
             return f"{e.granter} granted {e.capability} to {e.holder}"
         case ev.Revoked():
@@ -199,6 +214,8 @@ def _tool(e: ev.Event, width: int) -> str | None:
     match e:
         case ev.ToolRequested():
             return f"{e.by} uses {e.name} {one_line(e.args, width)}"
+        case ev.ToolQueued():
+            return f"The tool call {e.call} waits for {e.behind}"
         case ev.ToolStarted():
             return f"The tool call {e.call} began" + (f", attempt {e.attempt}" if e.attempt > 1 else "")
         case ev.ToolFinished():
@@ -207,7 +224,7 @@ def _tool(e: ev.Event, width: int) -> str | None:
             return f"The tool call {e.call} needs approval"
         case ev.ApprovalAnswered():
             reason = f": {one_line(e.reason, width)}" if e.reason else ""
-            return f"The tool call {e.call} was {_VERDICTS[e.verdict]}{reason}"
+            return f"The tool call {e.call} was {VERDICTS[e.verdict]}{reason}"
         case ev.ToolkitListed():
             if e.error:
                 return f"The toolkit {e.toolkit} failed: {one_line(e.error, width)}"

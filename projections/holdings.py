@@ -11,7 +11,7 @@ from attrs import Factory, define, frozen
 
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, are_kin, is_below, owner_of, parent_of
-from conjure.kernel.spec import ASK_BY_DEFAULT, Settings
+from conjure.kernel.spec import ASK_BY_DEFAULT, PERMISSIONS, Settings
 
 USE, GIVE = "toolkit:", "grant:"
 HELD_BY_ALL = "ReadOutput"
@@ -25,6 +25,7 @@ class Holder:
     lost: dict[str, ev.Revoked] = Factory(dict)
     children: int = 0
     end: ev.Terminated | None = None
+    changed: ev.Reauthorized | None = None
 
 
 @frozen
@@ -61,6 +62,8 @@ class Holdings:
                 )
                 if parent:
                     parent.children += 1
+            case ev.Reauthorized():
+                self.agents[e.agent].authority, self.agents[e.agent].changed = e.authority, e
             case ev.Terminated():
                 for address in e.agents:
                     self.agents[address].end = e
@@ -130,7 +133,9 @@ class Holdings:
     def _selected(self, selector: str) -> set[str]:
         listing, bundle = self.listings.get(toolkit_of(selector)), selector.partition("/")[2]
         tools = listing.tools if listing else ()
-        return {tool.name for tool in tools if tool.name == selector or bundle in tool.bundles}
+        return {
+            tool.name for tool in tools if selector in (tool.name, tool.own_name) or bundle in tool.bundles
+        }
 
     def scope_of(self, address: str) -> str | None:
         holder = self.agents.get(address)
@@ -145,8 +150,15 @@ class Holdings:
         """`allow`, `ask` or `deny`, before any approval."""
         if not self.has_tool(agent, tool):
             return "deny"
-        level = permission(self.agents[agent].authority, tool)
+        level = self.permission(agent, tool)
         return "ask" if (tool, level, self.settings.shell_confined) == ("Bash", "allow", False) else level
+
+    def permission(self, agent: str, tool: str) -> str:
+        """The stricter of what is set under the tool's alias and under its own name."""
+        authority, listing = self.agents[agent].authority, self.listings.get(toolkit_of(tool))
+        names = next(((t.name, t.own_name) for t in listing.tools if t.name == tool), ()) if listing else ()
+        levels = [level for name, level in authority.permissions.items() if name in names]
+        return min(levels, key=PERMISSIONS.index, default=permission(authority, tool))
 
     def may_run(self, agent: str, model: str) -> bool:
         policies = (self.settings.allow, *self.agents[agent].authority.models)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from conjure.effects.org.chart import ARTIFACTS, PREFIX, Chart
+from conjure.effects.org.chart import ARTIFACTS, PREFIX, SUPERSEDED, Chart
 from conjure.effects.org.tools import parts_of
 from conjure.effects.router import revocation
 from conjure.kernel import events as ev
@@ -23,6 +23,7 @@ class OrgView:
         self.started: ev.ProgramStarted | None = None
         self._ended: ev.ProgramEnded | None = None
         self._trail, self._rows = Trail(), list[Row]()
+        self._goals: list[str] = []
         self._votes: list[Row] = []
         self._roles: dict[str, str] = {}  # by address
         self._spawned: dict[str, ev.Spawned] = {}  # by role
@@ -35,6 +36,7 @@ class OrgView:
         row = self._trail.add(event)
         if isinstance(event, ev.ProgramStarted) and event.name.startswith(PREFIX):
             self.started, self._ended = event, None
+            self._goals.append(event.args["goal"])
         if self.started is None:
             return None
         if row:
@@ -56,6 +58,9 @@ class OrgView:
             self._votes.append(data)
         elif event.kind == "artifact" and isinstance(data, dict) and "name" in data:
             self.artifacts[data["name"]] = data | {"path": f"{ARTIFACTS}/{data['name']}"}
+        elif event.kind == SUPERSEDED and isinstance(data, dict) and data.get("name") in self.artifacts:
+            kept = {"name": data["kept_as"], "path": f"{ARTIFACTS}/{data['kept_as']}"}
+            self.artifacts[data["kept_as"]] = self.artifacts.pop(data["name"]) | kept
         elif event.kind == "remembered" and event.by in self._roles:
             notes = self._remembered.setdefault(self._roles[event.by], [])
             notes += [] if data in notes else [data]
@@ -69,6 +74,7 @@ class OrgView:
         return {
             "name": args["name"],
             "goal": args["goal"],
+            "earlier_goals": self._goals[:-1],
             "deliberation": self.started.name.removeprefix(PREFIX),
             "status": "running" if ended is None else "failed" if ended.code else "done",
             "reason": ended.error if ended else None,

@@ -42,8 +42,16 @@ def summary(state: State | Draft, name: str, *, live: bool = False) -> dict[str,
         "agents": sum(1 for _ in state.agents),
         "estimated_usd": account.estimated / NANO,
         **({"would_cost_usd": None if real[1] else real[0] / NANO} if real else {}),
-        "failed": sum(_has_failed(state, address) for address in state.agents),
+        "failed": _failures(state),
     }
+
+
+def _failures(state: State | Draft) -> int:
+    """For a script, those of its latest execution, which may have made good the earlier ones."""
+    root = state.agents.get(ROOT)
+    if root and root.profile.engine == "program" and not root.programs and root.program_failures is not None:
+        return root.program_failures
+    return sum(_has_failed(state, address) for address in state.agents)
 
 
 def _has_failed(state: State | Draft, address: str) -> bool:

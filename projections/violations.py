@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from attrs import define, frozen
 
@@ -20,7 +21,7 @@ class Use:
 
     by: str
     name: str
-    args: object
+    args: dict[str, Any]
     cleared: bool  # it needed no approval when it was asked for
     asked: bool = False
     approved: bool = False
@@ -47,7 +48,7 @@ class Checker:
         self._progress: dict[str, Usage] = {}
         self._calls: dict[str, ev.CallStarted] = {}
         self._models: dict[str, ModelInfo] = {}
-        self._standing: set[str] = set()
+        self._standing: list[tuple[ev.ApprovalAnswered, Use]] = []
 
     def check(self, event: ev.Event) -> list[str]:
         """What is wrong with this event. It takes effect all the same, so that one fault is reported once."""
@@ -65,6 +66,8 @@ class Checker:
                 yield from self._send(e)
             case ev.Spawned():
                 yield from self._spawn(e)
+            case ev.Reauthorized() if e.agent != ROOT:
+                yield from self._within_parent(e.agent, e.authority)
             case ev.Granted():
                 yield from self._grant(e)
             case ev.Terminated() if e.by != USER:
@@ -128,20 +131,23 @@ class Checker:
         yield from self._alive(above)
         if e.scope and not (self.held.is_live(e.scope) and is_below(e.agent, owner_of(e.scope))):
             yield f"{e.scope} is not a running program above {e.agent}."
-        if parent is None or (own := e.authority) is None:
-            return
-        most = parent.authority
+        if parent and e.authority:
+            yield from self._within_parent(e.agent, e.authority)
+
+    def _within_parent(self, agent: str, own: ev.Authority) -> Problems:
+        above = parent_of(agent)
+        most = self.held.agents[above].authority
         if extra := sorted({*own.tools, *own.grants} - {*most.tools, *most.grants}):
-            yield f"{e.agent} was given {', '.join(extra)}, which {above} did not hold."
+            yield f"{agent} was given {', '.join(extra)}, which {above} did not hold."
         for tool in sorted({*own.permissions, *most.permissions}):
             level, highest = permission(own, tool), permission(most, tool)
             if level not in PERMISSIONS or PERMISSIONS.index(level) > PERMISSIONS.index(highest):
-                yield f"{e.agent} was given {tool}: {level}, where {above} had {highest}."
+                yield f"{agent} was given {tool}: {level}, where {above} had {highest}."
         inside = most.workspace == "." or f"{own.workspace}/".startswith(f"{most.workspace}/")
         if not inside or own.workspace.startswith("/") or ".." in own.workspace.split("/"):
-            yield f"The workspace of {e.agent} is outside that of {above}."
+            yield f"The workspace of {agent} is outside that of {above}."
         if not set(most.models) <= set(own.models):
-            yield f"{e.agent} may use models that {above} may not."
+            yield f"{agent} may use models that {above} may not."
 
     def _grant(self, e: ev.Granted) -> Problems:
         held = self.held
@@ -207,21 +213,26 @@ class Checker:
             elif e.charge != (due := _due(model, usage or Usage()) if billed is None else billed):
                 yield f"{e.agent} was charged {dollars(e.charge)}, where {dollars(due)} was due."
 
-    def _open(self, call: str, by: str, name: str, args: object) -> None:
-        self.uses[call] = Use(by, name, args, self._level(by, name) == "allow")
+    def _open(self, call: str, by: str, name: str, args: dict[str, Any]) -> None:
+        self.uses[call] = Use(by, name, args, self._level(by, name, args) == "allow")
 
-    def _level(self, by: str, tool: str) -> str:
+    def _level(self, by: str, tool: str, args: dict[str, Any] | None = None) -> str:
         level = self.held.level(owner_of(by), tool)
-        waived = self.held.settings.auto_approve or tool in self._standing
-        return "allow" if level == "ask" and waived else level
+        covering = (
+            use.name == tool
+            and e.agent in (None, owner_of(by))
+            and _is_same_subject(e.subject, use.args, args)
+            for e, use in self._standing
+        )
+        return "allow" if level == "ask" and (self.held.settings.auto_approve or any(covering)) else level
 
     def _approval(self, e: ev.ApprovalAnswered) -> Problems:
         use = self.uses[e.call]
         if not use.asked:
             yield f"Nobody had asked for approval of {e.call}."
         use.asked, use.approved = False, e.verdict != "deny"
-        if e.verdict == "session":
-            self._standing.add(use.name)
+        if e.verdict not in ("once", "deny"):
+            self._standing.append((e, use))
 
     def _use(self, e: ev.ToolStarted | ev.ToolFinished) -> Problems:
         """A tool that acts outside is judged as it starts, and one that acts on the tree by its result."""
@@ -231,11 +242,17 @@ class Checker:
             return
         use.started = True
         self.checked["tool_uses"] += 1
-        level = "allow" if finished and use.cleared else self._level(use.by, use.name)
+        level = "allow" if finished and use.cleared else self._level(use.by, use.name, use.args)
         if level == "deny":
             yield f"{use.by} used {use.name}, which it did not hold or was denied."
         elif level != "allow" and not use.approved:
             yield f"{use.by} used {use.name} without the user's approval."
+
+
+def _is_same_subject(subject: str | None, approved: dict[str, Any], args: dict[str, Any] | None) -> bool:
+    if subject is None or args is None:
+        return subject is None
+    return approved.get(subject) == args.get(subject) if subject else approved == args
 
 
 def _due(model: ModelInfo, usage: Usage) -> int:

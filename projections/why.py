@@ -18,7 +18,7 @@ Finding = tuple[bool, str, list[Link]]
 
 def why(events: Iterable[ev.Event], source: str, target: str) -> dict[str, Any]:
     """As things stand after `events`. An agent that has ended is judged by what it held at its end."""
-    held, standing = Holdings(), {}
+    held, standing = Holdings(), dict[str, list[ev.ApprovalAnswered]]()
     answered: dict[tuple[str, str], int] = {}
     asking: dict[str, str] = {}
     for event in events:
@@ -26,8 +26,8 @@ def why(events: Iterable[ev.Event], source: str, target: str) -> dict[str, Any]:
         if isinstance(event, ev.Sent) and (event.on_right or event.kind == "reply"):
             answered[event.from_, event.to] = event.seq
         asking |= tools_asked(event)
-        if isinstance(event, ev.ApprovalAnswered) and event.verdict == "session":
-            standing[asking[event.call]] = event.seq
+        if isinstance(event, ev.ApprovalAnswered) and event.verdict not in ("once", "deny"):
+            standing.setdefault(asking[event.call], []).append(event)
         if isinstance(event, ev.ToolFinished):
             asking.pop(event.call, None)
     labels = {address: holder.birth.label for address, holder in held.agents.items()}
@@ -39,7 +39,7 @@ def why(events: Iterable[ev.Event], source: str, target: str) -> dict[str, Any]:
     elif kind == "address":
         allowed, reason, chain = _address(held, agent, target, answered.get((agent, target)))
     else:
-        allowed, reason, chain = _tool(held, agent, target, standing.get(target))
+        allowed, reason, chain = _tool(held, agent, target, standing.get(target, []))
     for address in dict.fromkeys((agent, target)):
         if (holder := held.agents.get(address)) and holder.end:
             reason += f" {address} ended at event {holder.end.seq}."
@@ -100,34 +100,33 @@ def _kinship(held: Holdings, holder: str, address: str) -> list[Link]:
     return [{"seq": held.agents[address].birth.seq, "text": f"{holder} spawned {address}, and so holds it"}]
 
 
-def _tool(held: Holdings, agent: str, tool: str, standing: int | None) -> Finding:
+def _tool(held: Holdings, agent: str, tool: str, standing: list[ev.ApprovalAnswered]) -> Finding:
     built_in = tool in BUILT_IN_TOOLS or tool == HELD_BY_ALL
     has, reason, chain = (_built_in if built_in else _outside)(held, agent, tool)
     if not has:
         return False, reason, chain
-    level = permission(held.agents[agent].authority, tool)
+    level = held.permission(agent, tool)
     above = None
     for address in reversed(lineage(agent)):
         holder = held.agents[address]
-        if (own := permission(holder.authority, tool)) != (above or permission(ev.Authority(), tool)):
-            chain.append(
-                {"seq": holder.birth.seq, "text": f"{parent_of(address)} set {tool} to {own} for {address}"}
-            )
+        if (own := held.permission(address, tool)) != (above or permission(ev.Authority(), tool)):
+            event, by = (holder.changed, USER) if holder.changed else (holder.birth, parent_of(address))
+            chain.append({"seq": event.seq, "text": f"{by} set {tool} to {own} for {address}"})
         above = own
     chain.sort(key=lambda link: link["seq"])
     if level == "deny":
         return False, f"{agent} holds {tool}, but its permission is deny.", chain
     if level == "allow" and (tool != "Bash" or held.settings.shell_confined):
         return True, f"{agent} may use {tool}.", chain
-    if standing is not None:
-        return (
-            True,
-            f"{agent} may use {tool}: the user allowed it for the session at event {standing}.",
-            chain,
-        )
+    lasting = [answer for answer in standing if answer.agent in (None, agent)]
+    if whole := next((answer for answer in lasting if answer.subject is None), None):
+        allowed = f"the user allowed it for the session at event {whole.seq}"
+        return True, f"{agent} may use {tool}: {allowed}.", chain
     if held.settings.auto_approve:
         return True, f"{agent} may use {tool}: it would ask, but the session approves everything.", chain
-    return True, f"{agent} may use {tool} each time that the user approves.", chain
+    events = ", ".join(str(answer.seq) for answer in lasting)
+    again = f" It may repeat what the user allowed for the session at event {events}." if lasting else ""
+    return True, f"{agent} may use {tool} each time that the user approves.{again}", chain
 
 
 def _built_in(held: Holdings, agent: str, tool: str) -> Finding:

@@ -17,6 +17,7 @@ from conjure.cli.output import fail, is_terminal, note, say, say_json
 from conjure.cli.sessions import as_argument, short_path, store_dir
 from conjure.cli.view import View
 from conjure.interpreters.config.load import default_path
+from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, secret_values
 from conjure.interpreters.verify import verify
@@ -55,7 +56,7 @@ def demo(
     def open_session() -> Runtime:
         name = next(n for i in range(1, sys.maxsize) if not (home / "sessions" / (n := f"demo-{i}")).exists())
         team.rt = Runtime(engine_factory=team.behaviors.factory(), store_dir=home, session_id=name)
-        team.rt.core.setup.mask(secret_values(Config(folder=folder), load_env()))
+        team.rt.core.setup.secrets = Secrets(secret_values(Config(folder=folder), load_env()))
         return team.rt
 
     task = {"survey": folder.name, "files": files}
@@ -108,7 +109,7 @@ class _Story(View):
 
 def _prove(rt: Runtime, folder: Path) -> None:
     found = verify(folder)
-    if found.divergence or Runtime.replay(folder).state != rt.state:
+    if not found.ok or Runtime.replay(folder).state != rt.state:
         fail(f"The replay differs from the run. {found.divergence or ''}")
         raise typer.Exit(1)
     events, decisions = count(found.events, "event"), count(found.decisions, "decision")

@@ -9,7 +9,7 @@ from conjure.cli.output import note
 from conjure.cli.sessions import as_argument, resolve_session, store_dir
 from conjure.effects.org.chart import PREFIX
 from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.runtime.opening import stored_config
+from conjure.interpreters.runtime.resuming import stored_config
 from conjure.interpreters.runtime.store import fresh_name, read_manifest
 from conjure.kernel import events as ev
 from conjure.kernel.errors import ConfigError

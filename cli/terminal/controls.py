@@ -7,7 +7,7 @@ from attrs import frozen
 from rich.console import RenderableType
 from rich.text import Text
 
-from conjure.cli.approval_prompt import read_answer
+from conjure.cli.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.transcript import way_on, who_asks
@@ -24,7 +24,6 @@ from conjure.projections.tree import outline
 
 MAX_TREE_LINES = 300
 MAX_INBOX_LINES = 20
-ANSWERS = "y = once, a = this tool all session, n [REASON] = no"
 
 _FIRST_WORD = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\S*))\s*(.*)""", re.DOTALL)
 

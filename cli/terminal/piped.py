@@ -11,10 +11,10 @@ from typing import Any, cast
 from rich.console import RenderableType
 from rich.text import Text
 
-from conjure.cli.approval_prompt import read_answer
+from conjure.cli.approval_prompt import ANSWERS, read_answer
 from conjure.cli.control.client import Client
 from conjure.cli.output import fail, note, say
-from conjure.cli.terminal.controls import ANSWERS, Controls, is_command
+from conjure.cli.terminal.controls import Controls, is_command
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.transcript import who_asks
 from conjure.cli.view import View, indented

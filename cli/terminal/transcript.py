@@ -16,7 +16,7 @@ from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_below, is_collector, is_within, owner_of, parent_of
 from conjure.kernel.state import State
 from conjure.projections.chat import Approval, approvals, gist, readable, result_of
-from conjure.projections.describe import agents_of, describe
+from conjure.projections.describe import VERDICTS, agents_of, describe
 from conjure.projections.text import body_text, count, one_line, plain
 
 MAX_UNPRINTED = 500
@@ -27,7 +27,6 @@ MAX_TOOL_LINES = 12
 _FENCE = re.compile(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
 _BLOCK_END = re.compile(r"\n\n(?=\S)")
 _SHOWN_AS_MAIL = ("Call", "Recv", "Send", "Spawn", "WaitFor")  # so their results would only repeat it
-_VERDICTS = {"once": "Allowed once", "session": "Allowed for this session", "deny": "Denied"}
 
 
 class Transcript:
@@ -158,7 +157,9 @@ class Transcript:
                 self._pause = ""
             case ev.ApprovalAnswered() if self.asking and self.asking.call == e.call:
                 reason = f": {one_line(e.reason, 300)}" if e.reason else "."
-                self._say(Text(_VERDICTS[e.verdict] + reason, "red" if e.verdict == "deny" else "green"))
+                self._say(
+                    Text(VERDICTS[e.verdict].capitalize() + reason, "red" if e.verdict == "deny" else "green")
+                )
             case ev.Noted(kind="warning") if self.agent in (ROOT, e.by):
                 self._say(Text(f"Warning: {one_line(e.data, 600)}", "yellow"))
             case ev.ToolkitListed() if e.error and self.agent == ROOT:

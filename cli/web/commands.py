@@ -155,6 +155,7 @@ def open_session(path: Path | None, flags: "Flags", task: str | None) -> "Runtim
     """A new session, or the one of that name."""
     from conjure import Runtime
     from conjure.cli import launch
+    from conjure.cli.confirmation import confirm_wider
     from conjure.interpreters.config.overrides import parse_budget
     from conjure.interpreters.runtime.store import read_manifest
     from conjure.kernel.commands import SetBudget
@@ -173,7 +174,9 @@ def open_session(path: Path | None, flags: "Flags", task: str | None) -> "Runtim
         )
     else:
         first = [] if flags.budget is None else [SetBudget(USER, ROOT, parse_budget(flags.budget))]
-        runtime = Runtime.resume(known[0], auto_approve=flags.auto_approve, first=first)
+        runtime = Runtime.resume(
+            known[0], config=path, auto_approve=flags.auto_approve, first=first, confirm=confirm_wider
+        )
     with ExitStack() as unless_it_starts:
         unless_it_starts.push(runtime)
         if text:

@@ -1,6 +1,6 @@
 """The commands of the control API. Each is the runtime's own, so the kernel decides and the log records."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import orjson
 from starlette.exceptions import HTTPException
@@ -8,6 +8,7 @@ from starlette.requests import Request
 
 from conjure.cli.launch import give_task
 from conjure.kernel.errors import ConfigError, SessionClosed
+from conjure.kernel.events import Verdict
 from conjure.kernel.ids import ROOT
 from conjure.projections.inbox import find_address
 from conjure.projections.text import body_text
@@ -49,8 +50,8 @@ async def read_fields(request: Request, name: str) -> dict[str, Any]:
     for field, kinds in shape.items():
         if type(fields[field]) not in kinds:
             raise ConfigError(f"{field} must be {'text' if kinds is _TEXT else 'a number or null'}.")
-    if fields.get("verdict", "once") not in ("once", "session", "deny"):
-        raise ConfigError("verdict must be once, session or deny.")
+    if fields.get("verdict", "once") not in get_args(Verdict):
+        raise ConfigError(f"verdict must be one of: {', '.join(get_args(Verdict))}.")
     return fields
 
 

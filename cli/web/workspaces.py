@@ -9,14 +9,15 @@ from starlette.responses import Response
 
 from conjure.cli.web import markup
 from conjure.cli.web.query import Query, view
+from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, secret_values
-from conjure.interpreters.runtime.opening import stored_config
-from conjure.interpreters.runtime.setup import MASK
+from conjure.interpreters.runtime.places import known_places
+from conjure.interpreters.runtime.resuming import config_for_secrets
 from conjure.interpreters.runtime.store import read_manifest
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.text import decode
-from conjure.interpreters.tools.workspace import Workspace, is_env_file
+from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.errors import ConfigError, ConjureError
 
 MAX_LISTED = 1000
@@ -72,8 +73,8 @@ def _roots(q: Query) -> dict[str, Path]:
     roots = {path.name: path for path in sorted(folder.glob("workspaces/*")) if path.is_dir()}
     if q.server.runtime:
         roots["root"] = q.server.runtime.workspace
-    elif q.store and isinstance(outside := read_manifest(folder).get("workspace"), str):
-        roots["root"] = (folder / outside).resolve()
+    elif q.store and (outside := known_places(folder, read_manifest(folder)).workspace):
+        roots["root"] = outside
     return {name: path for name, path in roots.items() if path.is_dir()}
 
 
@@ -81,15 +82,24 @@ def _locate(q: Query, written: str) -> tuple[Workspace, Path]:
     name, _, below = written.partition("/")
     if (root := _roots(q).get(name)) is None:
         raise ConfigError("There is no such workspace.")
-    workspace = Workspace(root, Protection.of(None, q.store))
+    workspace = Workspace(root, Protection.of(_config(q), q.store))
     return workspace, workspace.resolve(below)
+
+
+def _config(q: Query) -> Config | None:
+    if q.server.runtime:
+        return q.server.runtime.core.setup.config
+    if q.store:
+        with suppress(ConjureError):
+            return config_for_secrets(q.server.session_dir, read_manifest(q.server.session_dir))
+    return None
 
 
 def _listing(workspace: Workspace, folder: Path, written: str) -> list[dict[str, Any]]:
     entries = []
     with os.scandir(folder) as found:
         for entry in found:
-            hidden = is_env_file(entry.name) or workspace.hides(Path(entry.path))
+            hidden = workspace.hides(Path(entry.path))
             name = entry.name.encode(errors="replace").decode()
             with suppress(FileNotFoundError):  # an agent has just removed it
                 size, is_folder = (
@@ -109,20 +119,19 @@ def _preview(q: Query, data: bytes, name: str) -> dict[str, Any]:
     if (decoded := decode(data)) is None:
         return {"kind": "none", "why": "It is neither text nor an image."}
     text = decoded.text.encode(errors="replace").decode()
-    for secret in _secrets(q):
-        text = text.replace(secret, MASK)
+    text = _secrets(q).mask(text, even_guessed=True)
     is_markdown = name.lower().endswith((".md", ".markdown"))
     return {"kind": "text", "html": markup.markdown(text) if is_markdown else markup.code(text, name)}
 
 
-def _secrets(q: Query) -> list[str]:
+def _secrets(q: Query) -> Secrets:
     if q.server.runtime:
-        return list(q.server.runtime.core.setup.secrets)
+        return q.server.runtime.core.setup.secrets
     config = None
     if q.store:
         with suppress(ConjureError):
-            config = stored_config(q.server.session_dir, read_manifest(q.server.session_dir))
-    return secret_values(config or Config(), load_env())
+            config = config_for_secrets(q.server.session_dir, read_manifest(q.server.session_dir))
+    return Secrets(secret_values(config or Config(), load_env()))
 
 
 def _image_kind(data: bytes) -> str | None:

@@ -9,6 +9,7 @@ from conjure.kernel.state import Agent
 
 PREFIX = "org:"  # of the program's name; the deliberation follows
 ARTIFACTS = "workspaces/root/artifacts"  # below the session's folder
+SUPERSEDED = "artifact_superseded"  # the note that says where an earlier version went
 
 
 @frozen

@@ -3,7 +3,6 @@
 import json
 import posixpath
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Callable
 from itertools import islice
@@ -13,10 +12,12 @@ from typing import Any
 from attrs import asdict
 
 from conjure.interpreters.archive import tarball, workspaces
-from conjure.interpreters.archive.origin import LOCAL_ENTRIES, Origin
+from conjure.interpreters.archive.origin import Origin
 from conjure.interpreters.archive.relog import Relog
 from conjure.interpreters.archive.scrub import Scrubber
 from conjure.interpreters.journal.disk import BLOBS, JOURNAL
+from conjure.interpreters.runtime.places import LOCAL_ENTRIES
+from conjure.interpreters.runtime.staging import staging
 from conjure.interpreters.runtime.store import MANIFEST
 from conjure.interpreters.verify import verify
 from conjure.kernel.draft import Draft
@@ -46,7 +47,9 @@ def export_session(
     _check_target(origin, target, archive=archive, with_workspaces=with_workspaces)
     scrubber = origin.scrubber() if scrub else None
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".conjure-export-", dir=target.parent) as scratch:
+    with staging(
+        target.parent, origin.folder.parent if origin.folder.parent.name == "sessions" else None
+    ) as scratch:
         made = Path(scratch, "export")
         for part in (BLOBS, "workspaces"):
             (made / part).mkdir(parents=True)

@@ -12,10 +12,9 @@ from conjure.interpreters.archive.scrub import Scrubber, local_scrubber
 from conjure.interpreters.config.load import load_config, thaw
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, read_env_file, secret_values
+from conjure.interpreters.runtime.places import known_places
 from conjure.interpreters.runtime.store import read_manifest
 from conjure.kernel.errors import ConfigError
-
-LOCAL_ENTRIES = ("config_dir", "config_digest", "workspace")  # of a manifest
 
 
 @frozen
@@ -33,14 +32,11 @@ class Origin:
         manifest = read_manifest(folder)
         if "archive" in manifest:  # someone else wrote it, so it gets no say in what is read here
             return cls(folder, manifest)
-        project, workspace = (
-            (folder / str(manifest[key])).resolve() if key in manifest else None
-            for key in ("config_dir", "workspace")
-        )
-        project = project or next(
+        places = known_places(folder, manifest)
+        project = places.project or next(
             (above.parent for above in folder.parents if above.name == ".conjure"), None
         )
-        return cls(folder, manifest, project, workspace)
+        return cls(folder, manifest, project, places.workspace)
 
     @property
     def shares_workspace(self) -> bool:

@@ -38,7 +38,7 @@ class Relog:
                 yield from self._mark(lines)
                 journal.append_lines(lines)
                 progress(self.reader.size)
-                if self.verified.ok and self.reader.count >= self.verified.events:
+                if not self.verified.divergence and self.reader.count >= self.verified.events:
                     break  # a live session has gone on since it was verified
             self.head = journal.head
         finally:

@@ -11,7 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from conjure.interpreters.config.code import Source, import_root
+from conjure.interpreters.config.code import Source, import_root, read_code
+from conjure.interpreters.config.model import Config
 
 _numbers = count(1)
 
@@ -30,12 +31,17 @@ class SessionImporter(MetaPathFinder, Loader):
             name for name in sources if "." not in name and import_root(name) != folder.resolve()
         }
 
+    @classmethod
+    def of(cls, config: Config) -> "SessionImporter":
+        return cls(config.folder, read_code(config).sources)
+
     def __reduce__(self) -> tuple[Callable[..., "SessionImporter"], tuple[Any, ...]]:
         return SessionImporter, (self._folder, self._sources)
 
     def import_module(self, name: str) -> ModuleType:
         if self._private and self not in sys.meta_path:
             sys.meta_path.insert(0, self)
+        importlib.invalidate_caches()
         return importlib.import_module(self._qualified(name))
 
     def close(self) -> None:

@@ -47,16 +47,19 @@ def load_config(
     folder = path.parent if path else Path.cwd()
     own = _servers(doc, "mcp_servers")
     doc.data["mcp_servers"] = _imported_servers(doc, folder) | own
-    if not doc.data.get("llms"):
+    if is_detected := not doc.data.get("llms"):
         doc.data["llms"] = _to_json(llms_from_keys(load_env() if env is None else env))
     References(doc, toolkits).check()
-    return evolve(_build(doc.data, path, folder), lines=doc.lines)
+    config = evolve(_build(doc.data, path, folder), lines=doc.lines)
+    return evolve(config, written=freeze(evolve(config, llms={}) if is_detected else config))
 
 
 def freeze(config: Config) -> dict[str, Any]:
     """The config as JSON in the shape of the file, without secrets or this machine's folders."""
-    data: dict[str, Any] = _to_json(evolve(config, path=None, lines={}), skip=("folder",))
+    data: dict[str, Any] = _to_json(evolve(config, path=None, lines={}, written=None), skip=("folder",))
     runtime = data.setdefault("runtime", {})
+    for section in ("models", "sandbox", "workflow"):  # so that adding one key replaces no other
+        data.setdefault(section, {})
     runtime |= runtime.pop("limits", {})
     for llm in data.get("llms", {}).values():
         llm |= llm.pop("settings", {})
@@ -75,7 +78,7 @@ def freeze(config: Config) -> dict[str, Any]:
                     return str(name / Path(text).relative_to(base))
         return text
 
-    return {"file": config.path.name if config.path else None, **_map_text(data, portable)}
+    return {"file": config.path.name if config.path else None, **map_text(data, portable)}
 
 
 def thaw(frozen: Mapping[str, Any], folder: Path) -> Config:
@@ -94,7 +97,7 @@ def thaw(frozen: Mapping[str, Any], folder: Path) -> Config:
             return str(value)
         return text
 
-    doc = Document("the session's config", read_mapping(_map_text(data, restore)), schema.CONFIG)
+    doc = Document("the session's config", read_mapping(map_text(data, restore)), schema.CONFIG)
     return _build(doc.data, path, folder)
 
 
@@ -180,9 +183,9 @@ def _default(default: Any) -> Any:
     return default.factory() if type(default) is Factory else default
 
 
-def _map_text(value: Any, change: Callable[[Where, str], str], where: Where = ()) -> Any:
+def map_text(value: Any, change: Callable[[Where, str], str], where: Where = ()) -> Any:
     if isinstance(value, Mapping):
-        return {key: _map_text(item, change, (*where, key)) for key, item in value.items()}
+        return {key: map_text(item, change, (*where, key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_map_text(item, change, (*where, n)) for n, item in enumerate(value)]
+        return [map_text(item, change, (*where, n)) for n, item in enumerate(value)]
     return change(where, value) if isinstance(value, str) else value

@@ -162,6 +162,8 @@ class Config:
     org: OrgConfig | None = None
     budget_lifted: bool = False  # `budget: none` was written, so the command line sets no default
     lines: Mapping[Where, int | None] = field(factory=dict, eq=False, repr=False)
+    # Frozen as it was loaded, before flags and found keys, to tell later what the user has edited.
+    written: Mapping[str, Any] | None = field(default=None, eq=False, repr=False)
 
     def error(self, where: Where, message: str) -> ConfigError:
         """An error that points at a key, as in `config.error(("root", "model"), "...")`."""

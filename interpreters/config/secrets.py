@@ -19,6 +19,15 @@ _SECRET_NAME = re.compile(
     r"(?i)(^|[_-])(\w*(apikey|secret|password)|key|token|passwd|pass|pat|credentials?|auth|authorization|cookie)"
     r"($|[_-](?!(file|path|dir|sock|url|env|id|name|type|mode)$))"
 )
+# Under any other name, such as SORT_KEY or COOKIE_DOMAIN, a value made of words and numbers is a setting.
+_SURE_NAME = re.compile(
+    r"(?i)(secret|password|passwd|pass|pat|token|credentials?|authorization"
+    r"|(api|secret|private|access|auth|master|signing|encryption|licen[cs]e)[_-]?key)$"
+)
+# Random letters seldom keep to one case and to few consonants in a row.
+_WORD = r"(?!(?i:[a-z]*[^\W\daeiouy_]{5}))(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})"
+_PART = rf"(?>{_WORD}(?:[A-Z][a-z]{{2,14}}|Id){{,4}}\d{{,2}}|\d\d?)"
+_SETTING = re.compile(rf"(?!sk-|(?i:.*secret))\W?{_PART}(?:[-_.,:/@ ]{{1,3}}{_PART}){{,4}}\W?|\d{{1,10}}")
 _IN_URL = re.compile(r"(?i)://[^/\s:@]*:([^/\s@]+)@|[?&][\w-]*(?:key|token|secret|password)=([^&\s]+)")
 
 
@@ -66,28 +75,31 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return _VARIABLE.sub(value, text)
 
 
-def secret_values(config: Config, env: Mapping[str, str]) -> list[str]:
-    """Everything to mask, longest first so that no secret is left half masked by a shorter one."""
-    found = [*_secrets_among(env.items()), *written_secrets(config)]
-    # A file's value is a secret even when the environment overrides it, or when only an agent would read it.
-    sections = (config.root, config.org, config.workflow)
-    folders = {config.resolve(section.sandbox_dir or ".") for section in sections if section}
-    for path in {user_env_file(), *(folder / ".env" for folder in (Path.cwd(), config.folder, *folders))}:
-        try:
-            found += _secrets_among(read_env_file(path).items())
-        except ConfigError:
-            continue  # a file that we cannot read holds nothing that our tools could leak
+def secret_values(config: Config, env: Mapping[str, str]) -> dict[str, str]:
+    """Everything to mask, each with a name for it."""
     names = [llm.api_key_env or "" for llm in config.llms.values()]
     names += [str(options.get("api_key_env")) for options in config.engines.values()]
     for name, text in _settings(config):
         if _SECRET_NAME.search(name):
             names += [match[1] for match in _VARIABLE.finditer(text)]
-    return _plausible([*found, *(env.get(name, "") for name in names)])
+    found = [(env[name], name) for name in names if name in env]
+    found += [*_secrets_among(sorted(env.items())), *written_secrets(config).items()]
+    # A file's value is a secret even when the environment overrides it, or when only an agent would read it.
+    sections = (config.root, config.org, config.workflow)
+    folders = {config.resolve(section.sandbox_dir or ".") for section in sections if section}
+    for path in sorted(
+        {user_env_file(), *(folder / ".env" for folder in (Path.cwd(), config.folder, *folders))}
+    ):
+        try:
+            found += _secrets_among(read_env_file(path).items())
+        except ConfigError:
+            continue  # a file that we cannot read holds nothing that our tools could leak
+    return _plausible(found)
 
 
-def written_secrets(config: Config) -> list[str]:
-    """Secrets that were typed into the config itself rather than named by a variable."""
-    return _plausible(text for text in _secrets_among(_settings(config)) if "${" not in text)
+def written_secrets(config: Config) -> dict[str, str]:
+    """Secrets that were typed into the config itself rather than named by a variable. Longest first."""
+    return _plausible((text, name) for text, name in _secrets_among(_settings(config)) if "${" not in text)
 
 
 def _lines(path: Path) -> list[Any]:
@@ -113,13 +125,21 @@ def _settings(config: Config) -> Iterator[tuple[str, str]]:
             yield from ((name, value) for name, value in pairs.items() if isinstance(value, str))
 
 
-def _secrets_among(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
+def _secrets_among(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Each secret, with its name."""
     for name, value in pairs:
-        if _SECRET_NAME.search(name) and not (value.startswith("/") and os.path.exists(value)):
-            yield re.sub(r"(?i)^(bearer|basic|token)\s+", "", value)
-        yield from (match[1] or match[2] for match in _IN_URL.finditer(value))
+        label = name.strip("-").replace("-", "_") if re.fullmatch(r"[\w-]{1,60}", name) else "URL"
+        is_path = value.startswith("/") and os.path.exists(value)
+        is_setting = not _SURE_NAME.search(name) and _SETTING.fullmatch(value)
+        if _SECRET_NAME.search(name) and not (is_path or is_setting):
+            yield re.sub(r"(?i)^(bearer|basic|token)\s+", "", value), label
+        for match in _IN_URL.finditer(value):
+            yield (match[1], f"{label}_PASSWORD") if match[1] else (match[2], f"{label}_KEY")
 
 
-def _plausible(values: Iterable[str]) -> list[str]:
-    kept = {value.strip() for value in values if len(value.strip()) >= MIN_SECRET_CHARS}
-    return sorted(kept, key=lambda value: (-len(value), value))
+def _plausible(found: Iterable[tuple[str, str]]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for value, name in found:
+        if len(value := value.strip()) >= MIN_SECRET_CHARS and not re.fullmatch(_WORD, value):
+            names.setdefault(value, name)
+    return dict(sorted(names.items(), key=lambda pair: -len(pair[0])))

@@ -1,16 +1,22 @@
 """The two org tools that touch the disk. Both are safe to run again after a crash."""
 
 import asyncio
+import os
+import threading
+from itertools import count
 from typing import Any
 
-from conjure.effects.org.chart import ARTIFACTS, org_of
+from conjure.effects.org.chart import ARTIFACTS, SUPERSEDED, org_of
 from conjure.interpreters.runtime.core import Core
-from conjure.interpreters.tools.base import ToolContext, ToolOutput
+from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput
+from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import is_collector
 from conjure.kernel.state import ToolCall
 from conjure.kernel.values import as_text
+
+_WRITING = threading.Lock()
 
 
 def _role(core: Core, call: ToolCall) -> tuple[dict[str, Any] | None, str]:
@@ -21,12 +27,28 @@ def _role(core: Core, call: ToolCall) -> tuple[dict[str, Any] | None, str]:
 
 async def write_artifact(core: Core, call: ToolCall, context: ToolContext) -> ToolOutput:
     """Artifacts stay with their session, so that neither a rerun nor a dry run can replace another's."""
-    name, folder = call.args["name"], core.setup.scratch / ARTIFACTS
-    args = {"path": name, "content": as_text(call.args["content"])}
-    output = await core.workers.tools.toolbox.run("Write", args, ToolContext(context.agent, folder))
-    if not (output.is_error or is_collector(call.by)):
+    name, data = call.args["name"], as_text(call.args["content"]).encode()
+    try:
+        kept = await asyncio.to_thread(_write_version, core, name, data)
+    except (ToolError, OSError) as error:
+        return ToolOutput(f"{name} was not written: {getattr(error, 'strerror', error)}", True)
+    if kept:
+        core.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": kept}))
+    if not is_collector(call.by):
         core.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(core, call)[1]}))
-    return output
+    return ToolOutput(f"Wrote {len(data)} bytes to {name}.")
+
+
+def _write_version(core: Core, name: str, data: bytes) -> str | None:
+    """The newest takes the name. Returns the one that the version before it now has, such as plan.v1.md."""
+    folder = Workspace(core.setup.scratch / ARTIFACTS, core.workers.tools.toolbox.protection)
+    path, kept = folder.root / name, None
+    with _WRITING:
+        if os.path.lexists(path) and (old := folder.read(path)) != data:
+            names = (path.with_name(f"{path.stem}.v{number}{path.suffix}") for number in count(1))
+            folder.write(kept := next(one for one in names if not os.path.lexists(one)), old)
+        folder.write(path, data)
+    return folder.show(kept) if kept else None
 
 
 async def remember(core: Core, call: ToolCall, context: ToolContext) -> ToolOutput:

@@ -10,15 +10,15 @@ from conjure.effects.org.chart import PREFIX, Chart
 from conjure.interpreters.config.detect import NO_MODEL
 from conjure.interpreters.orgs import certificates
 from conjure.interpreters.orgs.records import Records
-from conjure.interpreters.orgs.roles import COORDINATOR, Role, Staff
+from conjure.interpreters.orgs.roles import Role, Staff
 from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.session import Session
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConfigError
+from conjure.kernel.events import ProgramStarted
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.spec import ASK_BY_DEFAULT, AgentSpec
 from conjure.kernel.state import State
-from conjure.kernel.values import as_text, clip
+from conjure.kernel.values import as_text
 
 EARLIER_CHARS = 20_000
 _SHOWN = ("id", "role", "model", "samples", "passed", "lower_bound", "expires")
@@ -39,12 +39,14 @@ def start_org(rt: Session, goal: str, *, records: Path | None = None) -> list[st
         raise ConfigError(NO_MODEL)
     staff = Staff(setup.config, rt.state.settings)
     args = _arguments(staff, goal, records or setup.store_dir, setup.dry_run)
+    started = (event for event in rt.events() if isinstance(event, ProgramStarted))
+    goals = [event.args["goal"] for event in started if event.name.startswith(PREFIX)]
     with core.lock:
         state = rt.state
         if top := _top_at_work(state):
             warnings, commands = [], [cmd.Send(USER, top, goal)]
         else:
-            warnings, commands = staff.warnings, _opening(staff, args, state)
+            warnings, commands = staff.warnings, _opening(staff, args, state, goals)
         if ROOT not in state.agents and staff.org.sandbox_dir:
             opening.use_workspace(setup, staff.org.sandbox_dir)
         for command in commands:
@@ -60,27 +62,27 @@ def _top_at_work(state: State) -> str | None:
     return None
 
 
-def _opening(staff: Staff, args: dict[str, Any], state: State) -> list[Any]:
+def _opening(staff: Staff, args: dict[str, Any], state: State, goals: list[str]) -> list[Any]:
     commands: list[cmd.Command] = [cmd.Note(USER, "warning", text) for text in staff.warnings]
     if (root := state.agents.get(ROOT)) is None:
-        commands.append(cmd.Spawn(USER, _coordinator(staff)))
-    elif root.answer is not None:  # the roles of the last goal have ended, and their conversations with them
-        earlier = clip(as_text(root.answer), EARLIER_CHARS)
-        args = args | {"brief": f"{args['goal']}\n\nThis follows on from the org's last result:\n{earlier}"}
+        commands.append(cmd.Spawn(USER, staff.coordinator()))
+    else:  # the roles of the last goal have ended, and their conversations with them
+        args = args | {"brief": _follow_up(args["goal"], goals, root.answer)}
     return [*commands, cmd.StartProgram(ROOT, PREFIX + staff.org.deliberation, args, report=True)]
 
 
-def _coordinator(staff: Staff) -> AgentSpec:
-    validator = staff.org.validator
-    return AgentSpec(
-        f"Coordinates {staff.org.name}. It is a program, not a model.",
-        label=COORDINATOR,
-        engine="program",
-        tools=("Submit", *(("Write", "Bash") if validator and validator.command else ())),
-        grants=("org", *dict.fromkeys(tool for role in staff.roles for tool in role["tools"])),
-        permissions=dict.fromkeys(sorted(ASK_BY_DEFAULT), "allow"),
-        budget=staff.org.budget,
-    )
+def _follow_up(goal: str, earlier: list[str], last_result: Any) -> str:
+    """The user's own words are kept whole."""
+    parts = [goal]
+    if others := [text for text in dict.fromkeys(earlier) if text != goal]:
+        parts += ["The org's earlier goals, oldest first, which hold where this one is silent:", *others]
+    if last_result is not None:
+        text = as_text(last_result)
+        cut = f"\n[Only the first {EARLIER_CHARS:,} of its {len(text):,} characters.]" * (
+            len(text) > EARLIER_CHARS
+        )
+        parts.append(f"This follows on from the org's last result:\n{text[:EARLIER_CHARS]}{cut}")
+    return "\n\n".join(parts)
 
 
 def _arguments(staff: Staff, goal: str, store: Path | None, dry_run: bool) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from conjure.effects.org.chart import Chart
 from conjure.interpreters.config.conform import spelt, suggest
 from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
 from conjure.interpreters.orgs import integrations, personas
-from conjure.interpreters.orgs.modes import register_deliberation
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.rules import authority, placement
@@ -43,7 +42,6 @@ class Staff:
 
     def __init__(self, config: Config, settings: Settings) -> None:
         assert config.org is not None
-        register_deliberation(config)
         self.config, self._d = config, Draft(State(settings=settings))
         # Notes and certificates are kept under the name, however an editor spelt its accents and spaces.
         self.org = evolve(config.org, name=unicodedata.normalize("NFC", " ".join(config.org.name.split())))
@@ -56,6 +54,19 @@ class Staff:
         if self._missing:
             self.warnings.append(integrations.how_to_add(self._missing))
         self._check_validator()
+
+    def coordinator(self) -> AgentSpec:
+        """The passive root, which holds what the roles are given."""
+        validator = self.org.validator
+        return AgentSpec(
+            f"Coordinates {self.org.name}. It is a program, not a model.",
+            label=COORDINATOR,
+            engine="program",
+            tools=("Submit", *(("Write", "Bash") if validator and validator.command else ())),
+            grants=("org", *dict.fromkeys(tool for role in self.roles for tool in role["tools"])),
+            permissions=dict.fromkeys(sorted(ASK_BY_DEFAULT), "allow"),
+            budget=self.org.budget,
+        )
 
     def _check_validator(self) -> None:
         mode, validator = self.org.deliberation, self.org.validator
@@ -188,6 +199,12 @@ class Staff:
                 ["To send work back, Delegate again and say what to change."] if chart.reports(name) else []
             )
         return "\n".join([*lines, _WORK])
+
+
+def additions_to(prompt: str) -> str | None:
+    """What follows the part of a role's prompt that its config gives, if that part can be told."""
+    _, ending, added = prompt.partition(_WORK)
+    return added if ending else None
 
 
 def _names(title: str, roles: Sequence[str]) -> list[str]:

@@ -15,9 +15,9 @@ from conjure.interpreters.ray.pool import Pool, live_nodes
 from conjure.interpreters.runtime.behaviors import TurnToken
 from conjure.interpreters.runtime.core import Core
 from conjure.interpreters.runtime.scripted import EngineFactory, ScriptedEngine
-from conjure.interpreters.tools.base import ToolOutput
+from conjure.interpreters.tools.base import ToolContext, ToolOutput
 from conjure.interpreters.tools.functions import FunctionToolkit
-from conjure.interpreters.tools.toolbox import _printable
+from conjure.interpreters.tools.toolbox import _printable, exact_arguments
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.models import Fault, ModelInfo, Reply
@@ -43,15 +43,15 @@ class RayExecutor:
         name = toolkit_of(tool)
         return "__" in tool and (name in self.core.setup.functions or name in self.config.python_tools)
 
-    async def run_tool(self, call: ToolCall, args: Mapping[str, Any]) -> cmd.Command:
+    async def run_tool(self, call: ToolCall, args: Mapping[str, Any], context: ToolContext) -> cmd.Command:
         """The command that reports how it went."""
         name = toolkit_of(call.name)
         functions, paths = self.core.setup.functions.get(name, ()), self.config.python_tools.get(name, ())
-        toolkit, key = FunctionToolkit(name, functions, paths, self.config.folder), f"toolkit {name}"
+        toolkit, key = FunctionToolkit(name, functions, paths, self.core.setup.importer), f"toolkit {name}"
         try:
             link = await self.pool.pick()
             link.keep(key, toolkit, f"The {key}")
-            output: ToolOutput = await link.run("tool", (key, call.name, args))
+            output: ToolOutput = await link.run("tool", (key, call.name, exact_arguments(args, context)))
         except WorkerLost:
             return cmd.LoseTool(call.id, LOST)
         except ConjureError as error:

@@ -28,9 +28,16 @@ class Host(Protocol):
 
 
 class Conductor:
-    def __init__(self, draft: Draft, journal: Journal, clock: Callable[[], int], host: Host) -> None:
+    def __init__(
+        self,
+        draft: Draft,
+        journal: Journal,
+        clock: Callable[[], int],
+        host: Host,
+        planner: Planner | None = None,
+    ) -> None:
         self.d, self.journal, self.clock, self.host = draft, journal, clock, host
-        self.planner = Planner()
+        self.planner = planner or Planner()
         self.waiting: dict[str, Then] = {}
         self._begun: dict[str, Work] = {}
         self._changed = deque(draft.work.ids())

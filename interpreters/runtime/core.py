@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import Context
 from typing import Any
 
 from conjure.effects.admission import admitted
-from conjure.interpreters.clock import now
+from conjure.effects.planner import Planner
+from conjure.interpreters.clock import steady_clock
 from conjure.interpreters.journal.writer import Journal
 from conjure.interpreters.runtime.conductor import Conductor, Then
 from conjure.interpreters.runtime.door import Door
@@ -48,7 +50,7 @@ class Core:
         self.d, self.journal, self.setup = draft, journal, setup
         self.lock = Door()
         self.bursting = False  # the command in hand is one of a run of them, from a hosted program
-        self.conductor = Conductor(draft, journal, now, self)
+        self.conductor = Conductor(draft, journal, steady_clock(draft.now), self, Planner(setup.programs))
         self.workers = Workers(self)
         self.closed: ConjureError | None = None
         self.jobs: dict[str, Job] = {}
@@ -240,7 +242,8 @@ class Core:
         with self.lock:
             if self.closed:
                 return drop()
-            self.loop.call_soon_threadsafe(begin)
+            # Whoever holds the lock starts this work, and their context variables may be another request's.
+            self.loop.call_soon_threadsafe(begin, context=Context())
         return None
 
     # Stopping

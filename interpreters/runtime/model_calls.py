@@ -146,7 +146,7 @@ class DeltaStream:
         if not self.core.subscriptions or self.call.purpose != "step":
             return
         text = self.core.setup.clean(self._held + text)
-        risky = max((_overlap(text, secret) for secret in self.core.setup.secrets), default=0)
+        risky = max((_overlap(text, secret) for secret in self.core.setup.secrets.masked), default=0)
         self._held = text[len(text) - risky :]
         self._send(text[: len(text) - risky])
 
@@ -166,6 +166,18 @@ def _overlap(text: str, secret: str) -> int:
     return len(text) - start if start >= 0 else 0
 
 
+def _fit_for_masking(core: Core, call: CallStarted, reply: Reply) -> Reply:
+    """A model may write a secret unaided. The log must not hold it, and masking must not harm the work."""
+    secrets = core.setup.secrets
+    if not (written := secrets.within([reply.text, reply.raw, [use.args for use in reply.tool_uses]])):
+        return reply
+    secrets.release_guessed(written)
+    for index, use in enumerate(reply.tool_uses):
+        core.workers.tools.own_secrets[f"{call.call}.{index}"] = secrets.within(use.args)
+    # A vendor rejects a signed block that was altered, but takes the conversation without it.
+    return evolve(reply, raw=None) if secrets.within([reply.raw]) & set(secrets.masked) else reply
+
+
 def report(
     core: Core,
     call: CallStarted,
@@ -176,6 +188,7 @@ def report(
 ) -> None:
     if isinstance(outcome, Reply):
         reply = evolve(outcome, usage=usage) if usage else outcome
+        reply = reply if call.outside else _fit_for_masking(core, call, reply)
         result = core.submit(cmd.FinishCall(call.call, call.attempt, reply, cost, capped))
         if result["ok"]:
             return

@@ -11,9 +11,10 @@ from attrs import evolve
 from conjure.effects.outcomes import private
 from conjure.interpreters.journal.disk import Disk, Folder
 from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.runtime import flows, opening, store
+from conjure.interpreters.runtime import flows, opening, resuming, store
 from conjure.interpreters.runtime.core import Core
 from conjure.interpreters.runtime.opening import ConfigSource, PathLike
+from conjure.interpreters.runtime.places import known_places
 from conjure.interpreters.runtime.scripted import EngineFactory
 from conjure.interpreters.runtime.setup import Functions, Setup
 from conjure.interpreters.runtime.subscriptions import Delta, Subscription
@@ -119,13 +120,27 @@ class Session:
         durability: str | None = None,
         toolkits: Functions | None = None,
         auto_approve: bool = False,
+        model: str | None = None,
+        confirm: resuming.Confirm | None = None,
         first: Sequence[cmd.Command] = (),
     ) -> Self:
-        """Continues a session, under its own config by default. `first` is decided before work starts."""
+        """Continues a session under `config`, or else under its own config's file as that is today.
+
+        If the file now allows more, `confirm` gets the list and decides. `first` is done before work starts.
+        """
         folder = Path(session_dir).expanduser().resolve()
         setup = Setup(folder.name, folder, engine_factory=engine_factory, functions=toolkits or {})
         rt = cls.__new__(cls)
-        core, rt.notice = opening.reopen(setup, config, limits, durability, auto_approve, first)
+        asked = resuming.Resumption(
+            config=config,
+            model=model,
+            limits=limits,
+            durability=durability,
+            auto_approve=auto_approve,
+            confirm=confirm,
+            first=first,
+        )
+        core, rt.notice = resuming.reopen(setup, asked)
         rt._attach(core)
         rt._warn()
         return rt
@@ -138,8 +153,7 @@ class Session:
         rt._setup, rt._disk = Setup(folder.name, folder), Folder(folder)
         reader = JournalReader(rt._disk)
         rt._replayed, rt.notice = reader.fold(until=until).freeze(), reader.notice
-        if workspace := store.read_manifest(folder).get("workspace"):
-            rt._setup.root_folder = (folder / workspace).resolve()
+        rt._setup.root_folder = known_places(folder, store.read_manifest(folder)).workspace
         rt._warn()
         return rt
 

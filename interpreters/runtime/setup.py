@@ -1,23 +1,26 @@
 """What a session runs with besides its log: config, secrets, folders and the user's Python."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import Factory, define, evolve
 
+from conjure.effects.programs import Program
 from conjure.effects.prompts import PROMPTS
 from conjure.effects.tool_schemas import BUILT_IN
+from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime.scripted import BehaviorRegistry, EngineFactory
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.spec import Limits, Settings
 from conjure.kernel.values import repair
 
-MASK = "[secret]"
+if TYPE_CHECKING:
+    from conjure.interpreters.config.importer import SessionImporter
+
 Functions = Mapping[str, Sequence[Callable[..., Any]]]
 
 
@@ -31,9 +34,11 @@ class Setup:
     functions: Functions = Factory(dict)
     dry_run: bool = False
     root_folder: Path | None = None  # the root's sandbox_dir, if it has one
+    has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says
     on_ray: bool = False
-    secrets: Sequence[str] = ()
-    _pattern: re.Pattern[str] | None = None
+    secrets: Secrets = Factory(Secrets)
+    programs: Mapping[str, Program] = Factory(dict)  # the user's own, by their names in the log
+    _importer: "SessionImporter | None" = None
     _temporary: Path | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -42,13 +47,16 @@ class Setup:
         if uncalled or not (given is None or callable(given)):
             raise ConfigError("engine_factory takes a factory, as in: engine_factory=behaviors.factory()")
 
-    def mask(self, secrets: Sequence[str]) -> None:
-        self.secrets = secrets
-        self._pattern = re.compile("|".join(map(re.escape, secrets))) if secrets else None
-
     def clean(self, text: str) -> str:
         """Applied to all text that enters the session, before any decision or model sees it."""
-        return repair(text) if self._pattern is None else self._pattern.sub(MASK, repair(text))
+        return self.secrets.mask(repair(text)) if self.secrets.masked else repair(text)
+
+    @property
+    def importer(self) -> "SessionImporter":
+        from conjure.interpreters.config.importer import SessionImporter
+
+        self._importer = self._importer or SessionImporter.of(self.config or Config())
+        return self._importer
 
     @property
     def scratch(self) -> Path:
@@ -101,5 +109,7 @@ class Setup:
         )
 
     def close(self) -> None:
+        if self._importer:
+            self._importer.close()
         if self._temporary:
             shutil.rmtree(self._temporary, ignore_errors=True)

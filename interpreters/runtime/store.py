@@ -5,6 +5,8 @@ import os
 import platform
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -24,13 +26,25 @@ def fresh_name() -> str:
 
 
 def create_session(store_dir: str | os.PathLike[str], name: str) -> Path:
+    make_parts(folder := free_folder(store_dir, name))
+    return folder
+
+
+def make_parts(folder: Path) -> None:
+    with _writing(folder.parent):
+        for part in ("", "blobs", "workspaces"):
+            (folder / part).mkdir(mode=0o700, exist_ok=True)
+
+
+def free_folder(store_dir: str | os.PathLike[str], name: str) -> Path:
+    """Where a new session of this name goes, in a store that is ready for it."""
     if not _NAME.fullmatch(name) or name == "latest":
         raise ConfigError(
             f"{name!r} cannot name a session. Use up to 100 letters, digits, dots and dashes, not 'latest'."
         )
     store = Path(store_dir).expanduser().resolve()
     folder = store / "sessions" / name
-    try:
+    with _writing(store):
         ours = not store.exists() or not any(store.iterdir())
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.parent.mkdir(mode=0o700, exist_ok=True)
@@ -45,13 +59,17 @@ def create_session(store_dir: str | os.PathLike[str], name: str) -> Path:
                 f"A session called {name} exists. Choose another name, or run: conjure resume {name}",
                 code="exists",
             )
-        for part in ("", "blobs", "workspaces"):
-            (folder / part).mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def _writing(store: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ConfigError(
             f"The store {store} cannot be written: {error.strerror}. Choose another store_dir."
         ) from None
-    return folder
 
 
 @cache
@@ -107,13 +125,14 @@ def continuable(folder: Path) -> dict[str, Any]:
 
 
 def update_manifest(folder: Path, **entries: Any) -> None:
-    """Replaces the file whole, so that a crash leaves the old one or the new."""
+    """Replaces the file whole, so that a crash leaves the old one or the new. None removes an entry."""
     partial = folder / f"{MANIFEST}.partial"
     try:
         with open(
             partial, "w", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)
         ) as file:
-            json.dump(read_manifest(folder) | entries, file, indent=2)
+            merged = read_manifest(folder) | entries
+            json.dump({key: value for key, value in merged.items() if value is not None}, file, indent=2)
             file.flush()
             sync_file(file.fileno())
         partial.replace(folder / MANIFEST)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 
 STALL_S = 0.004
 BURST_S = 0.04  # a thread that waits for the GIL costs the busy one a wake-up at every write
@@ -88,7 +89,7 @@ class GrowingPool:
                         return
                 job = self._jobs.popleft()
                 self._begun += 1
-            job()
+            Context().run(job)  # what one job sets must not reach the next on this thread
             del job
 
     def _watch(self) -> None:

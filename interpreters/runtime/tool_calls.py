@@ -6,15 +6,18 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from conjure.effects.arguments import accepted_arguments
 from conjure.effects.system_prompt import reading_tool
 from conjure.effects.view import output_limit
 from conjure.interpreters.orgs.handlers import ORG_HANDLERS
 from conjure.interpreters.runtime import store
 from conjure.interpreters.runtime.core import Core, Job
+from conjure.interpreters.tools import import_guard
 from conjure.interpreters.tools.toolbox import Toolbox, ToolContext, ToolOutput
 from conjure.kernel import commands as cmd
-from conjure.kernel.ids import owner_of
+from conjure.kernel.ids import USER, owner_of
 from conjure.kernel.rules import authority
 from conjure.kernel.rules.tools import clearance
 from conjure.kernel.state import Agent, ToolCall
@@ -23,6 +26,7 @@ from conjure.kernel.values import copy_of
 Handler = Callable[[Core, ToolCall, ToolContext], Awaitable[ToolOutput]]
 # Built-in tools that touch the outside world and are not the toolbox's.
 HANDLERS: dict[str, Handler] = {**ORG_HANDLERS}
+REPLACED = "replaced"  # below the session's folder
 AT_ONCE = 64
 MAX_LISTING_TRIES = 5
 
@@ -30,8 +34,16 @@ MAX_LISTING_TRIES = 5
 class ToolCalls:
     def __init__(self, core: Core) -> None:
         self.core, setup = core, core.setup
-        self.toolbox = Toolbox(setup.config, setup.env, store_dir=setup.store_dir, functions=setup.functions)
+        self.toolbox = Toolbox(
+            setup.config,
+            setup.env,
+            store_dir=setup.store_dir,
+            functions=setup.functions,
+            importer=setup.importer,
+        )
         self.permitted: dict[str, Callable[[], None]] = {}  # outside engines that wait to run their own tool
+        self.own_secrets: dict[str, frozenset[str]] = {}  # by call: those that its model wrote in it
+        self._sealed = import_guard.seal(setup.workspace)
         self._places = asyncio.Semaphore(AT_ONCE)
         self._listings: dict[str, asyncio.Task[None]] = {}
         self._failed_listings: Counter[str] = Counter()
@@ -41,14 +53,30 @@ class ToolCalls:
         """The part below the root's folder is not resolved: the tools refuse one that passes a symlink."""
         return self.core.setup.workspace / agent.authority.workspace
 
+    def context(self, agent: Agent) -> ToolContext:
+        d, setup = self.core.d, self.core.setup
+        return ToolContext(
+            agent.id,
+            self.workspace(agent),
+            clearance(d, agent, "Network") == "allow",
+            output_limit(d, agent),
+            setup.workspace,
+            setup.secrets,
+            seen=agent.files,
+            can_read=clearance(d, agent, "Read") != "deny",
+        )
+
     def start(self, call: ToolCall, job: Job) -> None:
         d = self.core.d
         if call.foreign:
             return self.permitted.pop(call.id, lambda: None)()
         agent = d.agents[owner_of(call.by)]
-        limit = output_limit(d, agent)
-        network = clearance(d, agent, "Network") == "allow"
-        context = ToolContext(agent.id, self.workspace(agent), network, limit, self.core.setup.workspace)
+        context = evolve(
+            self.context(agent),
+            own_secrets=self.own_secrets.pop(call.id, frozenset()),
+            was_approved=clearance(d, agent, call.name) != "allow",
+            backups=self.core.setup.scratch / REPLACED / str(d.seq) if call.name == "Write" else None,
+        )
         args = accepted_arguments(d, call)
         if "__" in call.name:
             self._holders.setdefault(authority.toolkit_of(call.name), set()).add(agent.id)
@@ -63,11 +91,13 @@ class ToolCalls:
             elif core.setup.dry_run:
                 output = ToolOutput(f"{call.name} was not run, as this is a dry run.", False)
             elif (ray := core.workers.ray) and ray.runs(call.name):
-                core.submit(await ray.run_tool(call, args))
+                core.submit(await ray.run_tool(call, args, context))
                 return
             else:
                 output = await self.toolbox.run(call.name, args, context)
-        core.submit(cmd.FinishTool(call.id, output.text, output.is_error))
+        if output.warning:
+            core.submit(cmd.Note(USER, "warning", output.warning))
+        core.submit(cmd.FinishTool(call.id, output.text, output.is_error, output.file))
 
     async def list_folder(self, agent: Agent) -> None:
         """Puts what an agent's folder holds in the log, before its first request is built."""
@@ -105,7 +135,7 @@ class ToolCalls:
                 return
         outcome = core.submit(cmd.ListToolkit(name, listing.tools, listing.version, listing.error))
         if problem := listing.error or outcome.get("error"):
-            core.submit(cmd.Note("@user", "warning", f"The toolkit {name} is not available: {problem}"))
+            core.submit(cmd.Note(USER, "warning", f"The toolkit {name} is not available: {problem}"))
         elif folder := core.setup.session_dir:
             store.update_manifest(
                 folder, toolkits=store.read_manifest(folder).get("toolkits", {}) | {name: listing.version}
@@ -127,3 +157,4 @@ class ToolCalls:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self.toolbox.aclose()
+        import_guard.unseal(self._sealed)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from conjure.interpreters.clock import now
 from conjure.interpreters.runtime.behaviors import Behaviors
 from conjure.interpreters.runtime.core import Core, Job
 from conjure.interpreters.runtime.threads import GrowingPool
@@ -70,7 +69,7 @@ class Workers:
         return None
 
     async def _wait_out(self, timer: Work) -> None:
-        while (left := timer.mark - max(now(), self.core.d.now)) > 0:
+        while (left := timer.mark - self.core.conductor.clock()) > 0:
             await asyncio.sleep(left / 1e6)
         self.core.submit(cmd.Expire(timer.subject))
 

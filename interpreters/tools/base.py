@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from attrs import frozen
+from attrs import Factory, frozen
 
+from conjure.interpreters.config.masking import Secrets
 from conjure.kernel.errors import ConjureError
-from conjure.kernel.models import ToolSchema
+from conjure.kernel.models import FileVersion, ToolSchema
 
 MAX_OUTPUT = 8 * 1024 * 1024
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
@@ -23,12 +24,20 @@ class ToolContext:
     network: bool = False
     max_chars: int = 40_000
     top: Path | None = None  # the root agent's workspace
+    secrets: Secrets = Factory(Secrets)
+    own_secrets: frozenset[str] = frozenset()  # those that the model itself wrote in this call
+    seen: Mapping[str, str] = Factory(dict)  # by path, the digests of the files as the agent knows them
+    can_read: bool = True
+    was_approved: bool = False  # by a user who saw the arguments
+    backups: Path | None = None  # where a file goes that this call replaces unread
 
 
 @frozen
 class ToolOutput:
     text: str
     is_error: bool = False
+    file: FileVersion | None = None
+    warning: str = ""  # for the user
 
 
 @frozen
@@ -42,6 +51,17 @@ class ToolError(ConjureError):
     """Becomes the tool's result, so the message is written for the model."""
 
     code = "tool"
+
+
+def own_name(toolkit: str, name: str, alias: str) -> str | None:
+    return None if alias == f"{toolkit}__{name}" else f"{toolkit}__{name}"
+
+
+def placeholder_error(placeholder: str, why: str) -> ToolError:
+    return ToolError(
+        f"Nothing was done: {placeholder} only stands in for a secret, {why}. Edit and Write keep a secret "
+        "in the file where it is. Elsewhere, have the code read it from its variable, or ask the user."
+    )
 
 
 class Toolkit(Protocol):

@@ -1,5 +1,10 @@
-"""Read, Write and Edit. They block, so the toolbox runs them off the loop."""
+"""Read, Write and Edit. They block, so the toolbox runs them off the loop.
 
+They work on a file's text as the model sees it, with secrets masked, and store it with those put back.
+"""
+
+import os
+import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,52 +12,122 @@ from pathlib import Path
 from typing import Any
 
 from conjure.effects.file_tools import page
-from conjure.interpreters.tools.base import ToolError
+from conjure.interpreters.config.masking import PLACEHOLDER, Secrets
+from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput, placeholder_error
 from conjure.interpreters.tools.text import TextFile, decode, newline_at, occurrences, replace, with_lf
 from conjure.interpreters.tools.workspace import Workspace
+from conjure.kernel.models import FileVersion
+from conjure.kernel.values import digest
 
-# One reply may hold several edits of one file, and they run at once.
+# Held from the check of a file's version to its replacement.
 _CHANGING = threading.Lock()
 
 
-def read(workspace: Workspace, args: Mapping[str, Any], max_chars: int) -> str:
-    return page(with_lf(_text_of(workspace, workspace.resolve(args["path"])).text), args, max_chars)
+class Files:
+    def __init__(self) -> None:
+        self._writers: dict[FileVersion, str] = {}  # who wrote each, which the log may not hold yet
 
-
-def write(workspace: Workspace, args: Mapping[str, Any]) -> str:
-    path, content = workspace.resolve(args["path"], write=True), args["content"]
-    data = content.encode()
-    with _CHANGING:
-        # Read hides the encoding and the line ends, so a rewrite keeps them where it can.
-        with suppress(OSError, ToolError, UnicodeEncodeError):
-            old = _text_of(workspace, path)
-            crlf = newline_at(old.text) == "\r\n"
-            data = old.encode(with_lf(content).replace("\n", "\r\n") if crlf else content)
-        workspace.write(path, data)
-    return f"Wrote {len(data)} bytes to {workspace.show(path)}."
-
-
-def edit(workspace: Workspace, args: Mapping[str, Any]) -> str:
-    path = workspace.resolve(args["path"], write=True)
-    name = workspace.show(path)
-    if not args["old_string"]:
-        raise ToolError("old_string is empty. Give the text to replace, or use Write.")
-    with _CHANGING:
+    def read(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+        path = workspace.resolve(args["path"])
         file = _text_of(workspace, path)
-        found = occurrences(file.text, args["old_string"])
-        if not found:
-            raise ToolError(f"old_string is not in {name}. Read the file and copy the text exactly.")
-        if len(found) > 1 and not args.get("replace_all"):
-            raise ToolError(
-                f"old_string occurs {len(found)} times in {name}. Add the text around it, or set replace_all."
-            )
-        try:
-            data = file.encode(replace(file.text, found, args["new_string"]))
-        except UnicodeEncodeError as error:
-            character = error.object[error.start]
-            raise ToolError(f"{name} is in {file.encoding}, which has no {character!r}.") from None
-        workspace.write(path, data)
-    return f"Replaced {len(found)} occurrence{'s' * (len(found) > 1)} in {name}."
+        shown = page(with_lf(ctx.secrets.mask(file.text)), args, ctx.max_chars)
+        return ToolOutput(shown, file=_version(path, file.text, ctx))
+
+    def write(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+        path, content = _target(workspace, args["path"], ctx), args["content"]
+        name = workspace.show(path)
+        with _CHANGING:
+            old, exists = TextFile(""), path.is_file()
+            with suppress(FileNotFoundError, ToolError):  # new, binary or huge
+                old = _text_of(workspace, path)
+            # Read hides the encoding and the line ends, so a rewrite keeps them where it can.
+            text = with_lf(content).replace("\n", "\r\n") if newline_at(old.text) == "\r\n" else content
+            text = _with_secrets(text, old.text, name, ctx)
+            is_replaced = exists and path.stat().st_size > 0 and text != (old.text or None)
+            warning = self._guard(workspace, path, old.text, ctx) if is_replaced else ""
+            try:
+                data = old.encode(text)
+            except UnicodeEncodeError:
+                data = text.encode()
+            workspace.write(path, data)
+            self._writers[version := _version(path, text, ctx)] = ctx.agent
+        unread = " It replaced text that you had not read." if warning else ""
+        return ToolOutput(f"Wrote {len(data)} bytes to {name}.{unread}", file=version, warning=warning)
+
+    def edit(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+        path = _target(workspace, args["path"], ctx)
+        name = workspace.show(path)
+        if not args["old_string"]:
+            raise ToolError("old_string is empty. Give the text to replace, or use Write.")
+        with _CHANGING:
+            file = _text_of(workspace, path)
+            masked = ctx.secrets.mask(file.text)
+            found = occurrences(masked, args["old_string"])
+            found = found if masked == file.text else _clear_of_placeholders(found, masked)
+            if not found:
+                raise ToolError(f"old_string is not in {name}. Read the file and copy the text exactly.")
+            if len(found) > 1 and not args.get("replace_all"):
+                advice = "Add the text around it, or set replace_all."
+                raise ToolError(f"old_string occurs {len(found)} times in {name}. {advice}")
+            text = _with_secrets(replace(masked, found, args["new_string"]), file.text, name, ctx)
+            try:
+                workspace.write(path, file.encode(text))
+            except UnicodeEncodeError as error:
+                character = error.object[error.start]
+                raise ToolError(f"{name} is in {file.encoding}, which has no {character!r}.") from None
+            self._writers[version := _version(path, text, ctx)] = ctx.agent
+        # An edit keeps others' changes, but does not show them.
+        was_current = ctx.seen.get(version.path) == version_digest(file.text, ctx.secrets)
+        done = f"Replaced {len(found)} occurrence{'s' * (len(found) > 1)} in {name}."
+        return ToolOutput(done, file=version if was_current else None)
+
+    def _guard(self, workspace: Workspace, path: Path, old: str, ctx: ToolContext) -> str:
+        """Refuses a Write that would undo a change. What nobody has read is copied first, with a warning."""
+        name, current = workspace.show(path), _version(path, old, ctx)
+        seen, writer = ctx.seen.get(current.path), self._writers.get(current, ctx.agent)
+        if seen == current.digest:
+            return ""
+        if ctx.can_read and old and (seen or writer != ctx.agent):
+            change = "has changed since you last read or wrote it" if seen else "was written by another agent"
+            raise ToolError(f"Not written: {name} {change}. Read it, then write it with both changes.")
+        if ctx.backups is None:
+            return ""
+        ctx.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (ctx.backups / path.name).write_bytes(workspace.read(path))
+        copy = f"{ctx.backups.parent.name}/{ctx.backups.name}/{path.name}"
+        return f"{ctx.agent} replaced {name} unread. The session's folder has the old one, as {copy}."
+
+
+def version_digest(text: str, secrets: Secrets) -> str:
+    """Of the masked text, since the log must give no way to test guesses at a password."""
+    return digest(secrets.mask(text, even_guessed=True).encode(errors="surrogatepass"))
+
+
+def _version(path: Path, text: str, ctx: ToolContext) -> FileVersion:
+    return FileVersion(os.path.relpath(path, ctx.top or ctx.workspace), version_digest(text, ctx.secrets))
+
+
+def _target(workspace: Workspace, written: str, ctx: ToolContext) -> Path:
+    path = workspace.resolve(written, write=True)
+    if ctx.was_approved and path != Path(os.path.normpath(workspace.root / written)):
+        raise ToolError(
+            f"The user approved {written}, but it leads to {workspace.show(path)}. Name that path."
+        )
+    return path
+
+
+def _with_secrets(text: str, old: str, name: str, ctx: ToolContext) -> str:
+    """Only those that the file holds: anywhere else, a command could read one out in another encoding."""
+    restored = ctx.secrets.unmask(text, ctx.secrets.within(old) | ctx.own_secrets)
+    if stray := next((found for found in PLACEHOLDER.findall(restored) if found not in old), None):
+        raise placeholder_error(stray, f"which {name} does not hold")
+    return restored
+
+
+def _clear_of_placeholders(found: list[re.Match[str]], text: str) -> list[re.Match[str]]:
+    """Changing part of one would lose its secret."""
+    inside = {at for one in PLACEHOLDER.finditer(text) for at in range(one.start() + 1, one.end())}
+    return [match for match in found if match.start() not in inside and match.end() not in inside]
 
 
 def _text_of(workspace: Workspace, path: Path) -> TextFile:

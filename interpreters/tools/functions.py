@@ -1,21 +1,21 @@
 """A user's Python functions as a toolkit."""
 
-import importlib
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from pathlib import Path
-from typing import Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import attrs
 from attrs import frozen
 
-from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain
+from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain, own_name
 from conjure.interpreters.tools.schemas import adapt, aliases
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import ToolSchema
+
+if TYPE_CHECKING:
+    from conjure.interpreters.config.importer import SessionImporter
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -29,6 +29,7 @@ class Options:
     idempotent: bool = False
     bundles: tuple[str, ...] = ()
     timeout_s: float | None = 600.0
+    read_only: bool = False
 
 
 @overload
@@ -41,12 +42,13 @@ def tool(
     idempotent: bool = False,
     bundles: Sequence[str] = (),
     timeout_s: float | None = 600.0,
+    read_only: bool = False,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, *, bundles: Sequence[str] = (), **options: Any) -> Any:
     """Marks a function, sync or async, as a tool. It stays an ordinary function.
 
     Type hints give the schema and the docstring gives the description. `idempotent=True` says that the
-    call may be run again after a crash.
+    call may be run again after a crash. `read_only=True` says that too, and lets it run beside other reads.
     """
     chosen = Options(bundles=(bundles,) if isinstance(bundles, str) else tuple(bundles), **options)
 
@@ -59,14 +61,11 @@ def tool(function: Any = None, /, *, bundles: Sequence[str] = (), **options: Any
     return mark if function is None else mark(function)
 
 
-def import_functions(path: str, folder: Path) -> list[Function]:
-    """`module:function`, or every `@tool` of `module`. The config's folder is searched last."""
+def import_functions(path: str, importer: "SessionImporter") -> list[Function]:
+    """`module:function`, or every `@tool` of `module`."""
     module_name, _, attribute = path.partition(":")
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    importlib.invalidate_caches()
     try:
-        module = importlib.import_module(module_name)
+        module = importer.import_module(module_name)
     except (Exception, SystemExit) as error:
         raise ConfigError(f"python_tools: cannot import {module_name}: {explain(error)}") from None
     if attribute:
@@ -157,12 +156,14 @@ async def _in_thread(work: Callable[[], Any]) -> Any:
 
 
 class FunctionToolkit:
-    def __init__(self, name: str, functions: Sequence[Function], paths: Sequence[str], folder: Path) -> None:
-        self._name, self._functions, self._paths, self._folder = name, functions, paths, folder
+    def __init__(
+        self, name: str, functions: Sequence[Function], paths: Sequence[str], importer: "SessionImporter"
+    ) -> None:
+        self._name, self._functions, self._paths, self._importer = name, functions, paths, importer
         self._tools: dict[str, _Tool] | None = None
 
     def _load(self) -> dict[str, _Tool]:
-        imported = [function for path in self._paths for function in import_functions(path, self._folder)]
+        imported = [function for path in self._paths for function in import_functions(path, self._importer)]
         tools: dict[str, _Tool] = {}
         for item in map(_Tool, dict.fromkeys([*self._functions, *imported])):
             if tools.setdefault(item.name, item) is not item:
@@ -174,14 +175,24 @@ class FunctionToolkit:
             self._tools = await _in_thread(self._load)
         return self._tools
 
-    async def listing(self) -> Listing:
-        tools = tuple(
+    def schemas(self) -> tuple[ToolSchema, ...]:
+        """It imports the code, so it blocks."""
+        self._tools = self._tools or self._load()
+        return tuple(
             ToolSchema(
-                alias, item.description, item.parameters, item.options.idempotent, item.options.bundles
+                alias,
+                item.description,
+                item.parameters,
+                item.options.idempotent or item.options.read_only,
+                item.options.bundles,
+                "reads" if item.options.read_only else "changes",
+                own_name=own_name(self._name, item.name, alias),
             )
-            for alias, item in (await self._loaded()).items()
+            for alias, item in self._tools.items()
         )
-        return Listing(tools)
+
+    async def listing(self) -> Listing:
+        return Listing(await _in_thread(self.schemas))
 
     async def call(self, name: str, args: Mapping[str, Any]) -> ToolOutput:
         if (item := (await self._loaded()).get(name)) is None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
-from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain
+from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain, own_name
 from conjure.interpreters.tools.mcp_transports import Link
 from conjure.interpreters.tools.schemas import adapt, aliases
 from conjure.kernel.models import ToolSchema
@@ -70,7 +70,7 @@ class _Connection:
             if not (cursor := page.next_cursor):
                 break
         self.names = aliases(toolkit, found)
-        tools = (_schema(alias, found[name]) for alias, name in self.names.items())
+        tools = (_schema(toolkit, alias, found[name]) for alias, name in self.names.items())
         self.listing = Listing(tuple(tools), client.server_info.version if client.server_info else "")
 
     async def close(self) -> None:
@@ -159,7 +159,7 @@ async def _adapt_schemas(message: Any, call_next: Any) -> Any:
     return {**result, "tools": await asyncio.to_thread(lambda: [adapted(item) for item in result["tools"]])}
 
 
-def _schema(alias: str, declared: Any) -> ToolSchema:
+def _schema(toolkit: str, alias: str, declared: Any) -> ToolSchema:
     hints, bundles = declared.annotations, (declared.meta or {}).get(BUNDLES_KEY)
     return ToolSchema(
         alias,
@@ -167,6 +167,8 @@ def _schema(alias: str, declared: Any) -> ToolSchema:
         declared.input_schema,
         idempotent=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
         bundles=tuple(map(str, bundles)) if isinstance(bundles, list) else (),
+        effect="reads" if hints and hints.read_only_hint else "changes",
+        own_name=own_name(toolkit, declared.name, alias),
     )
 
 

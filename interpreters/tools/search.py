@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.processes import child_process
 from conjure.interpreters.tools import line_matcher
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError
@@ -150,11 +151,11 @@ def shown_name(name: str) -> str:
     )
 
 
-async def grep(workspace: Workspace, args: Mapping[str, Any]) -> str:
+async def grep(workspace: Workspace, args: Mapping[str, Any], secrets: Secrets) -> str:
     names = args.get("glob") or "*"
     pattern = names if "/" in names else f"**/{names}"
     walk = await asyncio.to_thread(Walk, workspace, args.get("path", "."), pattern)
-    batches = _batches(walk)
+    batches = _batches(walk, secrets)
     found: list[str] = []
     argv = [sys.executable, "-I", "-S", line_matcher.__file__]
     try:
@@ -180,7 +181,8 @@ async def _ask(matcher: Process, question: Any) -> Any:
     return json.loads(answer)
 
 
-def _batches(walk: Walk) -> Iterator[list[tuple[str, str]]]:
+def _batches(walk: Walk, secrets: Secrets) -> Iterator[list[tuple[str, str]]]:
+    """Masked before the search, which could otherwise spell a secret out or cut it in two."""
     workspace, batch, size = walk.workspace, [], 0
     for path in walk:
         name = workspace.show(path)
@@ -190,7 +192,7 @@ def _batches(walk: Walk) -> Iterator[list[tuple[str, str]]]:
             walk.notes.append(f"[Skipped {name}: {getattr(error, 'strerror', error)}]")
             continue
         if file:
-            batch.append((name, with_lf(file.text)))
+            batch.append((name, with_lf(secrets.mask(file.text))))
             size += len(file.text)
         if size > BATCH_CHARS:
             yield batch

@@ -13,10 +13,13 @@ from typing import Any
 
 from attrs import evolve
 
+from conjure.interpreters.config.importer import SessionImporter
+from conjure.interpreters.config.load import map_text
+from conjure.interpreters.config.masking import PLACEHOLDER
 from conjure.interpreters.config.model import Config, McpServerConfig
 from conjure.interpreters.config.secrets import expand
 from conjure.interpreters.processes import guarded
-from conjure.interpreters.tools import files, mcp_transports, search
+from conjure.interpreters.tools import mcp_transports, search
 from conjure.interpreters.tools.base import (
     MAX_OUTPUT,
     Listing,
@@ -26,7 +29,9 @@ from conjure.interpreters.tools.base import (
     ToolOutput,
     explain,
     inherited_env,
+    placeholder_error,
 )
+from conjure.interpreters.tools.files import Files
 from conjure.interpreters.tools.functions import FunctionToolkit
 from conjure.interpreters.tools.mcp_toolkit import Connect, McpToolkit
 from conjure.interpreters.tools.protection.policy import Protection
@@ -49,11 +54,14 @@ class Toolbox:
         *,
         store_dir: Path | None,
         functions: Mapping[str, Sequence[Callable[..., Any]]] = {},
+        importer: SessionImporter | None = None,
     ) -> None:
         self._config = config or Config()
         self._env, self._functions = env, functions
         self.protection = Protection.of(config, store_dir, chain.from_iterable(functions.values()))
         self._shell = Shell(env, self._config)
+        self._importer = importer or SessionImporter.of(self._config)
+        self._files = Files()
         self._toolkits: dict[str, dict[Path | None, Toolkit]] = {}  # toolbase has one for each workspace
         self._closing: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -79,6 +87,8 @@ class Toolbox:
 
     async def run(self, name: str, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
         try:
+            if name == "Bash" or name not in TOOL_GROUPS["filesystem"]:
+                args = exact_arguments(args, ctx)
             if name in TOOL_GROUPS["filesystem"]:
                 output = await self._run_built_in(name, args, ctx)
             else:
@@ -108,11 +118,11 @@ class Toolbox:
             return await self._shell.run(workspace, args, ctx.network)
         try:
             if name == "Grep":
-                return ToolOutput(await search.grep(workspace, args))
-            if name == "Read":
-                return ToolOutput(await asyncio.to_thread(files.read, workspace, args, ctx.max_chars))
-            work = {"Write": files.write, "Edit": files.edit, "Glob": search.glob}[name]
-            return ToolOutput(await asyncio.to_thread(work, workspace, args))
+                return ToolOutput(await search.grep(workspace, args, ctx.secrets))
+            if name == "Glob":
+                return ToolOutput(await asyncio.to_thread(search.glob, workspace, args))
+            work = {"Read": self._files.read, "Write": self._files.write, "Edit": self._files.edit}[name]
+            return await asyncio.to_thread(work, workspace, args, ctx)
         except FileNotFoundError:
             raise await asyncio.to_thread(search.not_found, workspace, args.get("path", ".")) from None
 
@@ -126,7 +136,7 @@ class Toolbox:
         if key not in running:
             if is_python:
                 functions, paths = self._functions.get(name, ()), config.python_tools.get(name, ())
-                running[key] = FunctionToolkit(name, functions, paths, config.folder)
+                running[key] = FunctionToolkit(name, functions, paths, self._importer)
             elif server := config.mcp_servers.get(name):
                 running[key] = McpToolkit(name, self._mcp_server(server), server.timeout_s)
             else:
@@ -181,6 +191,17 @@ def _toolbase_python(search_path: str) -> str:
     if command and (python := Path(command).resolve().with_name("python")).exists():
         return str(python)
     raise missing_extra("toolbase", "A toolbase toolkit (Python 3.12 or later)")
+
+
+def exact_arguments(args: Mapping[str, Any], ctx: ToolContext) -> Mapping[str, Any]:
+    """As the model wrote them. A command or a toolkit would take a placeholder for the real thing."""
+
+    def exact(text: str) -> str:
+        if stray := PLACEHOLDER.search(text := ctx.secrets.unmask(text, ctx.own_secrets)):
+            raise placeholder_error(stray[0], "which this tool is not given")
+        return text
+
+    return map_text(args, lambda where, text: exact(text))  # type: ignore[no-any-return]
 
 
 def _printable(text: str) -> str:

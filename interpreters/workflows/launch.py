@@ -1,4 +1,4 @@
-"""Sessions that exist to run a script. Their root is passive, and holds what `workflow:` allows."""
+"""Starting and resuming a session that exists to run a script."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,30 +11,15 @@ from conjure.effects.workflow import EDIT, script_to_args
 from conjure.effects.workflow_requests import Script
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime.blocking import Runtime
+from conjure.interpreters.workflows.root import PROGRAM, is_workflow, workflow_folder, workflow_root
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConfigError, RefusedError
 from conjure.kernel.ids import ROOT
-from conjure.kernel.spec import AgentSpec
-from conjure.kernel.state import State
-
-PROGRAM = "workflow"
-ROOT_PROMPT = "Runs a workflow script."
 
 
 def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
     """A new session, with the script under way. `options` are those of `Runtime.from_config`."""
-    policy = config.workflow
-    written = policy.sandbox_dir != "." or ("workflow", "sandbox_dir") in config.lines
-    root = AgentSpec(
-        ROOT_PROMPT,
-        label=PROGRAM,
-        engine="program",
-        tools=policy.tools,
-        toolkits=policy.toolkits,
-        permissions=policy.permissions,
-        budget=policy.budget,
-        sandbox_dir=policy.sandbox_dir if written else str(Path.cwd()),
-    )
+    root = evolve(workflow_root(config), sandbox_dir=str(workflow_folder(config)))
     rt = Runtime.from_config(evolve(config, root=None, org=None), **options)
     try:
         rt.root(root)
@@ -59,11 +44,6 @@ def resume_workflow(
     # An open program keeps its suspended agents, for this script to claim.
     again = cmd.Note(root.programs[0], EDIT, script_to_args(script)) if root.programs else _start(script)
     return Runtime.resume(session_dir, first=[*first, again], **options)
-
-
-def is_workflow(state: State) -> bool:
-    root = state.agents.get(ROOT)
-    return root is not None and (root.profile.engine, root.profile.role_prompt) == ("program", ROOT_PROMPT)
 
 
 def _start(script: Script) -> cmd.Command:

@@ -36,6 +36,7 @@ class Playback:
     executions: int = 0
     diverged: Diverged | None = None
     notes: list[str] = Factory(list)
+    unchecked: list[str] = Factory(list)
 
 
 def verify_scripts(events: Iterable[Event], *, scrubbed: bool = False) -> Playback:
@@ -60,7 +61,7 @@ def verify_scripts(events: Iterable[Event], *, scrubbed: bool = False) -> Playba
             _check_report(execution, reported)
             report.executions += 1
         except ConfigError as error:
-            report.notes.append(f"{execution.script.name} was not run again. {error}")
+            report.unchecked.append(f"{execution.script.name} was not run again. {error}")
         except Diverged as diverged:
             if not scrubbed:
                 report.diverged = diverged

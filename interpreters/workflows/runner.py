@@ -29,12 +29,17 @@ _NO_ROOM = ("max_agents", "max_workflow_concurrency", "max_workflow_calls")
 async def run_script(core: Core, program: str) -> None:
     history = await asyncio.to_thread(History().feed, JournalReader(core.journal.disk).events())
     script = history.scripts[program]
+    with core.lock:
+        if program not in core.d.programs:
+            return
+        earlier = Earlier(history, program, of_user=core.d.programs[program].profile.slot == USER)
+    await _forget_stale(core, earlier)
     try:
         with core.lock:
             if program not in core.d.programs:
                 return
-            host = LiveHost(core, program, history)
-        outcome = {"ok": True, "result": await drive(script, host), **host.caveat()}
+            host = LiveHost(core, program, earlier)
+        outcome = host.outcome(await drive(script, host))
     except ScriptError as error:
         outcome = failed(error.code, script.explain(error))
     except (ConfigError, RefusedError) as error:
@@ -46,12 +51,25 @@ async def run_script(core: Core, program: str) -> None:
             core.submit(cmd.EndProgram(program, failed(ended["code"], f"{script.name}: {ended['error']}")))
 
 
+async def _forget_stale(core: Core, earlier: Earlier) -> None:
+    workers = {*earlier.agents.values(), *(reply.from_ for reply in earlier.results.values())}
+    if workers and not core.setup.dry_run:
+        from conjure.interpreters.workflows.staleness import changed_files
+
+        if changed := await changed_files(core, JournalReader(core.journal.disk).events(), workers):
+            earlier.forget(changed)
+            files = clip(", ".join(sorted(set(changed.values()))), 300)
+            core.submit(
+                cmd.Note(USER, "warning", f"Calls that saw these files run again, as they changed: {files}")
+            )
+
+
 class LiveHost:
-    def __init__(self, core: Core, program: str, history: History) -> None:
+    def __init__(self, core: Core, program: str, earlier: Earlier) -> None:
         self._core, self._d, self._program = core, core.d, program
         policy = core.setup.config.workflow if core.setup.config else WorkflowConfig()
         allowed = allowance(core.d, owner_of(program), policy.tools, policy.toolkits, policy.permissions)
-        self._earlier = Earlier(history, program, of_user=core.d.programs[program].profile.slot == USER)
+        self._earlier = earlier
         self._caller = Caller(Draft(core.d.freeze()), program, allowed)
         self._transcriber = Transcriber(self._caller.content)
         self._scopes = Scopes(core, program, allowed, self._earlier)
@@ -65,11 +83,15 @@ class LiveHost:
         self._failures: list[str] = []
         self._scopes.must(cmd.Note(program, BEGIN, allowed))
 
-    def caveat(self) -> Outcome:
+    def outcome(self, result: Any) -> Outcome:
+        """A result to which no agent contributed is not one."""
         if not self._failures:
-            return {}
+            return {"ok": True, "result": result, "failures": 0}
         count = f"{len(self._failures)} of {self._calls} agent calls failed"
-        return {"caveat": f"{count}. The first: {clip(self._failures[0], 500)}"}
+        why = f"{count}. The first: {clip(self._failures[0], 500)}"
+        if len(self._failures) == self._calls:
+            return failed("failed", why, partial=result, failures=self._calls)
+        return {"ok": True, "result": result, "caveat": why, "failures": len(self._failures)}
 
     def funds(self) -> Funds:
         with self._core.lock:
@@ -159,7 +181,7 @@ class LiveHost:
         if half_done and not half_done.ended:
             pause = self._d.pauses.get(half_done.id)
             stuck = pause and is_below(pause.ceiling, owner_of(self._program))
-            if parent_of(half_done.id) == parent and not stuck:
+            if parent_of(half_done.id) == parent and not stuck and half_done.id not in self._earlier.stale:
                 self._scopes.must(cmd.Wake(self._program, half_done.id))
                 return half_done.id
             self._scopes.must(cmd.Terminate(self._program, half_done.id))

@@ -1,5 +1,7 @@
 """Folds the events of the session, of agents' lives and of grants."""
 
+from typing import Any
+
 import attrs
 
 from conjure.kernel import events as ev
@@ -74,9 +76,15 @@ def _amended(d: Draft, e: ev.Amended) -> None:
     agent = d.agents[e.agent]
     was = agent.profile
     profile = attrs.evolve(was, model=e.model or was.model, role_prompt=e.role_prompt or was.role_prompt)
-    if e.settings is not None:
-        profile = attrs.evolve(profile, settings=e.settings or None)
+    given = {"settings": e.settings, "output_schema": e.output_schema, "routing": e.routing}
+    changes: dict[str, Any] = {name: value or None for name, value in given.items() if value is not None}
+    profile = attrs.evolve(profile, **changes)
     store(d, replace(agent, profile=profile, turn=agent.turn and replace(agent.turn, routes=())))
+
+
+@folds(ev.Reauthorized)
+def _reauthorized(d: Draft, e: ev.Reauthorized) -> None:
+    d.agents.put(e.agent, replace(d.agents[e.agent], authority=e.authority))
 
 
 @folds(ev.Granted)

@@ -1,5 +1,9 @@
 """Folds tool calls, approvals and programs."""
 
+import hashlib
+
+import orjson
+
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import change_turn, clear_timer, folds, without
@@ -20,6 +24,13 @@ def slot_waits(d: Draft, slot: str | None) -> None:
         d.work.put(slot, None)
 
 
+def coverage(call: ToolCall, agent: str | None, subject: str | None) -> str:
+    """The key of a lasting approval of this call. What is None is left open."""
+    shown = call.args.get(subject) if subject else call.args
+    covered = hashlib.sha256(orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)).hexdigest()
+    return f"{call.name} {agent or '*'} {'*' if subject is None else covered}"
+
+
 @folds(ev.ToolRequested)
 def _tool_requested(d: Draft, e: ev.ToolRequested) -> None:
     d.tools.put(e.call, ToolCall(e.call, e.by, e.name, e.args, foreign=e.foreign))
@@ -32,6 +43,12 @@ def _tool_requested(d: Draft, e: ev.ToolRequested) -> None:
             slot_waits(d, e.by)
     elif turn := d.agents[e.by].turn:
         change_turn(d, e.by, tools=(*turn.tools, e.call), requested=turn.requested + 1)
+
+
+@folds(ev.ToolQueued)
+def _tool_queued(d: Draft, e: ev.ToolQueued) -> None:
+    d.tools.put(e.call, replace(d.tools[e.call], behind=e.behind))
+    d.work.put(e.call, None)
 
 
 @folds(ev.ToolStarted)
@@ -47,6 +64,9 @@ def _tool_finished(d: Draft, e: ev.ToolFinished) -> None:
     d.work.put(e.call, None)
     if call.status == "asking":
         d.approvals.put(e.call, None)
+    if e.file:
+        agent = d.agents[owner_of(call.by)]
+        d.agents.put(agent.id, replace(agent, files=agent.files.set(e.file.path, e.file.digest)))
     if program := d.programs.get(call.by):
         d.programs.put(call.by, replace(program, tools=without(program.tools, e.call)))
     elif turn := d.agents[call.by].turn:
@@ -54,6 +74,9 @@ def _tool_finished(d: Draft, e: ev.ToolFinished) -> None:
         change_turn(d, call.by, tools=left)
         if len(left) >= PARALLEL_TOOLS and d.tools[following := left[PARALLEL_TOOLS - 1]].status == "new":
             d.work.put(following, Work("use", following))
+        for key in left:
+            if d.tools[key].behind == e.call:
+                d.work.put(key, Work("use", key))
 
 
 @folds(ev.ApprovalRequested)
@@ -71,8 +94,8 @@ def _approval_answered(d: Draft, e: ev.ApprovalAnswered) -> None:
     d.tools.put(e.call, replace(call, status="approved"))
     d.approvals.put(e.call, None)
     d.work.put(e.call, Work("use", e.call, 1))
-    if e.verdict == "session":
-        d.standing.put(call.name, e.call)
+    if e.verdict != "once":
+        d.standing.put(coverage(call, e.agent, e.subject), e.call)
 
 
 @folds(ev.ToolkitListed)
@@ -114,7 +137,9 @@ def _program_expired(d: Draft, e: ev.ProgramExpired) -> None:
 @folds(ev.ProgramEnded)
 def _program_ended(d: Draft, e: ev.ProgramEnded) -> None:
     owner = d.agents[owner_of(e.program)]
-    d.agents.put(owner.id, replace(owner, programs=without(owner.programs, e.program)))
+    d.agents.put(
+        owner.id, replace(owner, programs=without(owner.programs, e.program), program_failures=e.failures)
+    )
     d.programs.put(e.program, None)
     d.work.put(e.program, None)
     clear_timer(d, e.program)

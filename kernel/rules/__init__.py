@@ -15,6 +15,7 @@ raising, and then all that it emitted is rolled back. In reading order:
 - `charges`: what a call is charged
 - `pauses`: stopping for a limit, and going on
 - `tools`: permissions, approvals and tool results
+- `reauthorization`: the user's changes to a live agent's authority
 - `programs`: the scopes of combinators, deliberations and scripts
 - `session`: settings, and recovery after a stop
 """

@@ -161,7 +161,11 @@ def _check_spec(d: Draft, by: str, spec: AgentSpec) -> None:
                 "bad_spec",
                 f"{by} already has a live child labelled {label} ({twin}). Choose another.",
             )
-    if spec.output_schema is not None and (problem := schema_problem(spec.output_schema)):
+    _check_schema(spec.output_schema)
+
+
+def _check_schema(schema: Any) -> None:
+    if schema is not None and (problem := schema_problem(schema)):
         refuse("bad_spec", f"output_schema is not a JSON Schema: {problem}")
 
 
@@ -232,7 +236,12 @@ def amend(tx: Transaction, c: cmd.Amend) -> None:
     if model:
         placement.check_model(d, agent.id, agent.authority, model)
     _check_settings(c.settings, agent.profile.engine)
-    tx.emit(ev.Amended(agent.id, model.id if model else None, c.role_prompt, c.settings))
+    _check_schema(c.output_schema)
+    tx.emit(
+        ev.Amended(
+            agent.id, model.id if model else None, c.role_prompt, c.settings, c.output_schema, c.routing
+        )
+    )
     pauses.lift(tx, [agent.id] if agent.id in d.pauses else [])
 
 

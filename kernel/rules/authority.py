@@ -11,8 +11,10 @@ from conjure.kernel.rules.transaction import Transaction, refuse, rule
 from conjure.kernel.spec import (
     ASK_BY_DEFAULT,
     BUILT_IN_TOOLS,
+    PERMISSIONS,
     TOOL_GROUPS,
 )
+from conjure.kernel.spelling import did_you_mean
 from conjure.kernel.state import Agent
 from conjure.kernel.values import clip
 
@@ -142,7 +144,13 @@ def revoke(tx: Transaction, c: cmd.Revoke) -> None:
         )
     for name, granter in grants:
         tx.emit(ev.Revoked(holder.id, name, granter))
-    for agent in descendants(d, holder):  # parents first, so that each granter is already up to date
+    revoke_unbacked(tx, holder)
+
+
+def revoke_unbacked(tx: Transaction, top: Agent) -> None:
+    """Ends each grant below `top` whose granter no longer has what it gave."""
+    d = tx.d
+    for agent in descendants(d, top):  # parents first, so that each granter is already up to date
         for name, granters in sorted(agent.held.items()):
             for granter in granters:
                 if not _can_give(d, granter, name):
@@ -171,7 +179,26 @@ def selected_tools(d: Draft, selector: str) -> list[ToolSchema]:
     tools = listing.tools if listing else ()
     if bundle:
         return [tool for tool in tools if bundle in tool.bundles]
-    return [tool for tool in tools if "__" not in selector or tool.name == selector]
+    return [tool for tool in tools if "__" not in selector or selector in (tool.name, tool.own_name)]
+
+
+def unmatched(d: Draft, names: Iterable[str]) -> str | None:
+    """What is wrong with the first selector or permission that names nothing in its listed toolkit."""
+    for name in names:
+        listing = d.toolkits.get(toolkit := toolkit_of(name))
+        if name != toolkit and listing and not listing.error and not selected_tools(d, name):
+            known = [tool.own_name or tool.name for tool in listing.tools]
+            known += [f"{toolkit}/{bundle}" for tool in listing.tools for bundle in tool.bundles]
+            hint = did_you_mean(name, known) or f" It has: {clip(', '.join(dict.fromkeys(known)), 300)}."
+            return f"{clip(name, 80)} matches no tool of the toolkit {toolkit}.{hint}"
+    return None
+
+
+def misnamed(d: Draft, agent: Agent) -> str | None:
+    """A slip in a name would leave allowed what its writer meant to deny, so the agent may not act."""
+    held = selectors(agent, USE)
+    toolkits = set(map(toolkit_of, held))
+    return unmatched(d, [*(key for key in agent.authority.permissions if toolkit_of(key) in toolkits), *held])
 
 
 def covers(d: Draft, held: Iterable[str], wanted: str) -> bool:
@@ -228,8 +255,11 @@ def can_use(d: Draft, agent: Agent, tool: str) -> bool:
     return covers(d, selectors(agent, USE), tool)
 
 
-def permission(authority: ev.Authority, tool: str) -> str:
+def permission(authority: ev.Authority, tool: str, own_name: str | None = None) -> str:
+    """If both of a tool's names have an entry, the stricter one holds."""
     given = authority.permissions
+    if own_name and own_name in given:
+        return min(given[own_name], given.get(tool, "allow"), key=PERMISSIONS.index)
     return given.get(tool) or given.get(toolkit_of(tool)) or ("ask" if tool in ASK_BY_DEFAULT else "allow")
 
 

@@ -6,7 +6,7 @@ from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import OUTSIDE_ENGINES, Fault, Usage
-from conjure.kernel.rules import answers, charges, money, pauses, placement, turns
+from conjure.kernel.rules import answers, authority, charges, money, pauses, placement, turns
 from conjure.kernel.rules.transaction import Transaction, rule, stale
 
 MAX_OVERFLOWS = 3
@@ -24,6 +24,8 @@ def call_model(tx: Transaction, c: cmd.CallModel) -> None:
         placement.check_model(d, c.agent, agent.authority, model)
     except RefusedError as refusal:
         return _give_up(tx, c.agent, Fault("setup", str(refusal)))
+    if agent.held and (slip := authority.misnamed(d, agent)):
+        return _give_up(tx, c.agent, Fault("setup", slip))
     if (hold := money.reserve(tx, agent, c, model)) is None:
         return None
     started = ev.CallStarted(
@@ -128,8 +130,10 @@ def _give_up(tx: Transaction, address: str, fault: Fault) -> None:
     # The root has no parent to decide what to do. It keeps its turn, so that a resume tries again.
     # Nor has a worker of the pure program that the user started.
     program = tx.d.programs.get(tx.d.agents[address].profile.scope or "")
-    unattended = program is not None and (program.profile.kind, program.profile.slot) == ("pure", USER)
-    if (address == ROOT or unattended) and fault.kind in ("setup", "transient", "rate_limit"):
+    users_program = program.profile.kind if program and program.profile.slot == USER else None
+    if users_program == "script" and fault.kind == "setup":  # the script could only go on without it
+        return pauses.pause(tx, address, "provider", f"{address} failed: {fault.message}", ROOT)
+    if (address == ROOT or users_program == "pure") and fault.kind in ("setup", "transient", "rate_limit"):
         return pauses.pause(tx, address, "provider", f"{address} failed: {fault.message}")
     code = "interrupted" if fault.kind == "interrupted" else "provider"
     return turns.fail(tx, address, code, f"{address} failed: {fault.message}")

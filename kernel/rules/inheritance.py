@@ -55,9 +55,11 @@ def check_permission_keys(d: Draft, spec: AgentSpec) -> None:
     for key in spec.permissions or ():
         if "/" in key:
             refuse("bad_spec", f"{clip(key, 80)} is a bundle. Set permissions by toolkit or toolkit__tool.")
-        meant = sorted(name for name in (*BUILT_IN_TOOLS, *TOOL_GROUPS) if name.lower() == key.lower())
-        if meant and not is_built_in(key) and key not in map(toolkit_of, d.settings.toolkits):
-            refuse("bad_spec", f"There is no tool called {key}. Did you mean {meant[0]}?")
+        toolkits = set(map(toolkit_of, d.settings.toolkits))
+        if not is_built_in(key) and toolkit_of(key) not in toolkits:
+            hint = did_you_mean(key, {*BUILT_IN_TOOLS, *TOOL_GROUPS, *toolkits})
+            hint = hint or " A toolkit's tool is written toolkit__tool."
+            refuse("bad_spec", f"There is no tool called {clip(key, 80)}.{hint}")
 
 
 def _permissions(parent: Agent | None, spec: AgentSpec) -> dict[str, str]:

@@ -48,7 +48,7 @@ def end(tx: Transaction, key: str, outcome: ev.Outcome) -> None:
     tools.cancel(tx, program.tools, why)
     for worker in program.workers if program.live else ():
         agents.end(tx, worker, key)
-    tx.emit(ev.ProgramEnded(key, code, error))
+    tx.emit(ev.ProgramEnded(key, code, error, outcome.get("failures")))
     if program.profile.slot != USER:
         tools.deliver(tx, program.profile.slot, outcome)
     elif outcome["ok"]:

@@ -1,16 +1,18 @@
 """Every tool call is checked here, and gets exactly one result."""
 
 from collections.abc import Iterable
+from typing import get_args
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
+from conjure.kernel.folding.tools import coverage
 from conjure.kernel.ids import ROOT, USER, owner_of, parent_of
-from conjure.kernel.models import ToolSchema
+from conjure.kernel.models import Effect, FileVersion, ToolSchema
 from conjure.kernel.rules import authority, mail, money, turns, waits
 from conjure.kernel.rules.transaction import Transaction, failed, pending, refuse, rule, stale
 from conjure.kernel.spelling import did_you_mean
-from conjure.kernel.state import Agent
+from conjure.kernel.state import Agent, ToolCall
 from conjure.kernel.values import clip
 
 # What an agent or program may have done on its behalf. The rest is for the user and the host.
@@ -19,6 +21,12 @@ ACTIONS = (
     *(cmd.RequestToolkits, cmd.Terminate, cmd.Interrupt, cmd.Wake, cmd.Peek, cmd.ListInbox, cmd.SetBudget),
     *(cmd.Note, cmd.RequestTool, cmd.StartProgram),
 )
+# The earlier calls of a reply that a call waits for, by their effects. Reads run together, as do sends.
+_WAITS_FOR: dict[Effect | None, tuple[Effect, ...]] = {
+    "changes": ("changes", "reads", "sends"),
+    "reads": ("changes", "sends"),
+    "sends": ("changes",),
+}
 UNCONFINED = (
     "Bash is not confined here, so this command can reach all your files and the network. "
     "On Linux, install bubblewrap. To accept the risk, set runtime.unconfined_shell."
@@ -42,17 +50,30 @@ def schema_of(d: Draft, name: str) -> ToolSchema | None:
     )
 
 
-def clearance(d: Draft, agent: Agent, tool: str) -> str:
-    """`allow`, `ask` or `deny` for this agent and tool, as things stand."""
+def clearance(d: Draft, agent: Agent, tool: str, call: ToolCall | None = None) -> str:
+    """`allow`, `ask` or `deny` for this call, or without one for any call of the tool."""
     if not authority.can_use(d, agent, tool):
         return "deny"
-    level = authority.permission(agent.authority, tool)
+    schema = schema_of(d, tool) if "__" in tool else None
+    level = authority.permission(agent.authority, tool, schema.own_name if schema else None)
     if level != "deny" and tool == "Bash" and not d.settings.shell_confined:
         return "ask"  # for every command, whatever was approved before
-    return "allow" if level == "ask" and (d.settings.auto_approve or tool in d.standing) else level
+    if level != "ask":
+        return level
+    asked = call or ToolCall("", agent.id, tool, {})
+    scopes = (_scope(d, asked, verdict) for verdict in ("everyone", "agent", *(["session"] if call else [])))
+    is_waived = d.settings.auto_approve or any(coverage(asked, *scope) in d.standing for scope in scopes)
+    return "allow" if is_waived else "ask"
 
 
-def _denial(d: Draft, agent: Agent, tool: str) -> str:
+def _scope(d: Draft, call: ToolCall, verdict: str) -> tuple[str | None, str | None]:
+    """The agent and the argument to which an answer is tied."""
+    if verdict == "session":
+        return owner_of(call.by), (schema := schema_of(d, call.name)) and schema.subject or ""
+    return owner_of(call.by) if verdict == "agent" else None, None
+
+
+def denial(d: Draft, agent: Agent, tool: str) -> str:
     if authority.can_use(d, agent, tool):
         return f"{agent.id} is denied {tool}. Do without it, or say in your answer that you need it."
     return f"{agent.id} holds no tool called {clip(tool, 80)}.{did_you_mean(tool, agent.authority.tools)}"
@@ -65,7 +86,7 @@ def act(tx: Transaction, c: cmd.Act) -> ev.Outcome:
         refuse("ended", f"That turn of {c.agent} is over, so it can do nothing more.")
     check_action(c.action, c.agent)
     if c.tool and clearance(tx.d, agent, c.tool) != "allow":
-        refuse("denied", _denial(tx.d, agent, c.tool))
+        refuse("denied", denial(tx.d, agent, c.tool))
     tx.in_turn = c.turn > 0
     return tx.attempt(c.action, c.agent)
 
@@ -90,16 +111,17 @@ def use_tool(tx: Transaction, c: cmd.UseTool) -> None:
         stale(f"The tool call {c.call}")
     call = d.tools[c.call]
     agent = d.agents[owner_of(call.by)]
-    level = clearance(d, agent, call.name)
+    level = clearance(d, agent, call.name, call)
     if (call.name, call.status) == ("Bash", "new") and level != "deny" and not d.settings.shell_confined:
         tx.emit(ev.Noted(call.by, "warning", UNCONFINED))
     if level == "deny":
-        tx.emit(ev.Refused(call.by, "use_tool", "denied", denial := _denial(d, agent, call.name)))
-        deliver(tx, c.call, failed("denied", denial))
+        deny(tx, call)
     elif c.outcome and not c.outcome["ok"]:  # nobody is asked to approve a call that cannot run
         deliver(tx, c.call, c.outcome)
     elif level == "ask" and call.status != "approved":
         tx.emit(ev.ApprovalRequested(c.call))
+    elif behind := _in_the_way(d, call):
+        tx.emit(ev.ToolQueued(c.call, behind))
     elif c.action:
         check_action(c.action, call.by)
         tx.slot, tx.in_turn = c.call, True
@@ -113,20 +135,48 @@ def use_tool(tx: Transaction, c: cmd.UseTool) -> None:
         tx.emit(ev.ToolStarted(c.call))
 
 
+def deny(tx: Transaction, call: ToolCall) -> None:
+    why = denial(tx.d, tx.d.agents[owner_of(call.by)], call.name)
+    tx.emit(ev.Refused(call.by, "use_tool", "denied", why))
+    deliver(tx, call.id, failed("denied", why))
+
+
+def _in_the_way(d: Draft, call: ToolCall) -> str | None:
+    """The latest unfinished call of the same reply that must end before this one begins."""
+    turn = agent.turn if (agent := d.agents.get(call.by)) else None
+    if turn is None or turn.tools[0] == call.id or not (waits_for := _WAITS_FOR.get(_effect(d, call))):
+        return None
+    earlier = (d.tools[key] for key in reversed(turn.tools[: turn.tools.index(call.id)]))
+    return next((c.id for c in earlier if _effect(d, c) in waits_for and not _are_apart(d, c, call)), None)
+
+
+def _are_apart(d: Draft, one: ToolCall, other: ToolCall) -> bool:
+    """Two calls of one idempotent tool are taken to be about different things if no argument is in both."""
+    schema = schema_of(d, one.name) if one.name == other.name else None
+    is_shared = any(value in one.args.values() for value in other.args.values())
+    return schema is not None and schema.idempotent and (one.args == other.args or not is_shared)
+
+
+def _effect(d: Draft, call: ToolCall) -> Effect | None:
+    """An outside engine keeps its own tools in order."""
+    schema = None if call.foreign else schema_of(d, call.name)
+    return schema.effect if schema else None
+
+
 @rule(cmd.FinishTool)
 def finish_tool(tx: Transaction, c: cmd.FinishTool) -> None:
     if (call := tx.d.tools.get(c.call)) is None or call.status != "running":
         stale(f"The tool call {c.call}")
-    deliver(tx, c.call, failed("tool_error", c.text) if c.is_error else {"ok": True, "text": c.text})
+    deliver(tx, c.call, failed("tool_error", c.text) if c.is_error else {"ok": True, "text": c.text}, c.file)
 
 
-def deliver(tx: Transaction, slot: str | None, outcome: ev.Outcome) -> None:
+def deliver(tx: Transaction, slot: str | None, outcome: ev.Outcome, file: FileVersion | None = None) -> None:
     """Gives an outcome to the tool call or pure program that awaits it."""
     d = tx.d
     if slot and (call := d.tools.get(slot)):
         if call.status == "done":
             return
-        tx.emit(ev.ToolFinished(slot, outcome))
+        tx.emit(ev.ToolFinished(slot, outcome, file))
         slot = call.by
     if slot and (program := d.programs.get(slot)) and program.profile.kind == "pure":
         tx.emit(ev.Stepped(slot, outcome))
@@ -146,12 +196,12 @@ def answer(tx: Transaction, c: cmd.Answer) -> None:
     if c.call not in d.approvals:
         waiting = ", ".join(d.approvals.ids()[:8]) or "none"
         refuse("no_approval", f"{clip(c.call, 80)} is not waiting for approval. Waiting now: {waiting}.")
-    if c.verdict not in ("once", "session", "deny"):
-        refuse("bad_call", "The answer must be once, session or deny.")
-    tx.emit(ev.ApprovalAnswered(c.call, c.verdict, c.reason))
+    if c.verdict not in get_args(ev.Verdict):
+        refuse("bad_call", f"The answer must be one of: {', '.join(get_args(ev.Verdict))}.")
+    tx.emit(ev.ApprovalAnswered(c.call, c.verdict, c.reason, *_scope(d, d.tools[c.call], c.verdict)))
     if c.verdict == "deny":
         deliver(tx, c.call, failed("denied", f"The user denied this call. {c.reason}".strip()))
-    elif c.verdict == "session":
+    elif c.verdict != "once":
         release_cleared(tx, "")
 
 
@@ -160,7 +210,8 @@ def release_cleared(tx: Transaction, reason: str) -> None:
     d = tx.d
     for key in d.approvals.ids():
         call = d.tools[key]
-        if call.name != "RequestToolkits" and clearance(d, d.agents[owner_of(call.by)], call.name) == "allow":
+        level = clearance(d, d.agents[owner_of(call.by)], call.name, call)
+        if call.name != "RequestToolkits" and level == "allow":
             tx.emit(ev.ApprovalAnswered(key, "once", reason))
 
 

@@ -12,6 +12,7 @@ from conjure.kernel.rules import agents, authority, mail, pauses, tools
 from conjure.kernel.rules.transaction import Transaction, failed, pending, refuse, rule, stale
 
 DEFAULT_WAIT_S = 300.0  # for mail that nobody owes; a request needs no default, as it always closes
+LONGEST_MODEL_WAIT_S = 3600
 LONGEST_WAIT_S = 366 * 24 * 3600
 
 
@@ -46,11 +47,22 @@ def wait_for(tx: Transaction, c: cmd.WaitFor) -> ev.Outcome:
     source = authority.resolve(d, c.by, c.from_) if c.from_ else None
     if source and not source.startswith((ROOT, USER)):  # no sender could ever have this name
         refuse("no_capability", authority.unreachable(d, c.by, source))
+    if tx.slot in d.tools and c.timeout_s:
+        _check_patience(d, c.count, c.timeout_s)
     target = source if source and source in d.agents and authority.holds(d, c.by, source) else None
     owed = (program := d.programs.get(c.by)) and (program.asking or program.profile.kind == "script")
     timeout_s = DEFAULT_WAIT_S if c.timeout_s is None and not owed else c.timeout_s
     wait = ev.WaitOpened(_next_id(d, c.by), c.by, tx.slot, None, source, c.thread_id, c.count, target)
     return _open(tx, wait, timeout_s)
+
+
+def _check_patience(d: Draft, count: int, timeout_s: float) -> None:
+    """A model loses nothing by ending its turn, whereas a long wait holds up whoever asked it."""
+    instead = "End your turn instead: new mail will wake you."
+    if count and d.alive == 1 and timeout_s > DEFAULT_WAIT_S:
+        refuse("bad_call", f"No other agent is alive to send mail. {instead}")
+    if timeout_s > LONGEST_MODEL_WAIT_S:
+        refuse("bad_call", f"timeout_s can be at most {LONGEST_MODEL_WAIT_S}. {instead}")
 
 
 def _next_id(d: Draft, mailbox: str) -> str:

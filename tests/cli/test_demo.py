@@ -27,7 +27,7 @@ def test_the_demo_reports_what_is_really_in_the_folder(monkeypatch):
     )
     written = Path(result.stdout.split()[-1]).read_text()
     for finding in (
-        "`a.py`, line 2: `TODO rotate [secret]`",
+        "`a.py`, line 2: `TODO rotate [secret:MY_TOKEN]`",
         "links to `missing.md`",
         "`deep/b.txt`, `deep/c.txt`",
     ):

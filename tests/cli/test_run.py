@@ -204,9 +204,9 @@ def test_a_denial_reaches_the_model_with_its_reason(writer):
     assert not Path("work/a.txt").exists()
 
 
-def test_always_covers_the_tool_s_later_calls(writer):
+def test_any_call_covers_the_tool_s_later_calls(writer):
     conjure("run", "--task", "a.txt,b.txt", code=4)
-    assert report("approve", "latest", "--always", "--all")["waiting"] == 0
+    assert report("approve", "latest", "--any-call", "--all")["waiting"] == 0
     conjure("resume", "latest")
     conjure("resume", "latest", "--task", "c.txt")
     assert sorted(path.name for path in Path("work").iterdir()) == ["a.txt", "b.txt", "c.txt"]

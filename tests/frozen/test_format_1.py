@@ -8,6 +8,7 @@ import pytest
 from conjure import Runtime
 from conjure.interpreters.journal.reader import JournalReader
 from conjure.interpreters.orgs.records import Records
+from conjure.interpreters.verify import verify
 from conjure.kernel.events import EVENTS
 from conjure.testing import assert_replays, check_invariants
 from tests.cli.shell import conjure, report, write_config
@@ -34,10 +35,12 @@ def test_the_frozen_journals_hold_every_event_type():
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_a_journal_folds_to_what_it_always_did_and_verifies(store, name):
+def test_a_journal_folds_to_what_it_always_did_and_passes_its_audit(store, name):
     found = report("replay", name)
     assert (found["status"], found["agents"], found["cost_usd"]) == RECORDED[name]
-    assert_replays(store / "sessions" / name)
+    assert verify(store / "sessions" / name).result == "not_verified"
+    with pytest.raises(AssertionError, match="is not verified.*rules 1"):
+        assert_replays(store / "sessions" / name)
     check_invariants(Runtime.replay(store / "sessions" / name).state)
     conjure("audit", name)
 
@@ -49,12 +52,15 @@ def test_a_paused_session_resumes(store, name, sections):
     write_config("new.yaml", llms=OFFLINE, **sections)
     resumed = report("resume", name, "--config", "new.yaml", "--budget", "1")
     assert (resumed["status"], resumed["cost_usd"]) == ("done", RECORDED[name][2])
-    assert_replays(store / "sessions" / name)
+    checked = verify(store / "sessions" / name)
+    assert checked.result == "not_verified" and checked.decisions > 0
 
 
-def test_the_archive_opens_and_verifies():
+def test_the_archive_opens_and_is_not_passed_off_as_verified():
     archive = FROZEN / "tree.tar.gz"
-    assert report("replay", archive, "--verify")["cost_usd"] == RECORDED["tree"][2]
+    found = report("replay", archive, "--verify", code=6)
+    assert found["cost_usd"] == RECORDED["tree"][2] and "rules 1" in found["not_verified"][0]
+    assert "verifies" not in conjure("replay", archive, "--verify", code=6).output
     assert "root/1" in conjure("tree", archive).stdout
 
 

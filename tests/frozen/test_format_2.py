@@ -48,3 +48,10 @@ def test_a_real_model_delegated_to_three_helpers():
     assert {agent for agent, _ in helpers} == {"root/1", "root/2", "root/3"}
     result = report("replay", SESSIONS / "delegation")["result"]
     assert all(word in result for word in ("chat", "chien", "cheval"))
+
+
+def test_a_journal_with_ordered_calls_and_a_tightened_config_verifies():
+    assert verify(SESSIONS / "tightened").ok and report("audit", SESSIONS / "tightened")["ok"]
+    assert Runtime.replay(SESSIONS / "tightened").state.agents["root"].authority.permissions == {
+        "Write": "deny"
+    }

@@ -10,7 +10,6 @@ import pytest
 
 from conjure import Runtime
 from conjure.cli.sessions import resolve_session
-from conjure.effects.programs import PROGRAMS
 from conjure.interpreters.verify import verify
 from conjure.testing.server import ModelServer, calls, hang, say
 from tests.cli.shell import conjure, report, write_config
@@ -166,15 +165,13 @@ def test_rerun_takes_the_same_goal_another_way():
     assert "consensus" in conjure("rerun", "one", "--deliberation", "concensus", code=2).stderr
 
 
-def test_the_deliberation_in_the_manual_runs_and_resumes_in_a_new_process(monkeypatch):
+def test_the_deliberation_in_the_manual_runs_and_resumes_in_a_new_process():
     manual = (Path(__file__).parents[2] / "docs/organisations.md").read_text()
     Path("my_modes.py").write_text(manual.split("```python\n# my_modes.py\n")[1].split("```")[0])
-    monkeypatch.setattr(sys, "path", [*sys.path])
     answers = {"Lead": submit("v1"), "Tester": vote(False), "Writer": vote(True)}
     with ModelServer(lambda req: answers[role_of(req)]) as server:
         write_org(server, deliberation="my_modes:majority", budget=0)
         run("Ship it.", "--session", "s", code=3)
-        del PROGRAMS["org:my_modes:majority"]
         assert report("resume", "s", "--budget", "1")["result"] == "v1"
     assert ballots(looked_at("s")) == [{"Tester": False, "Writer": True}]
 

@@ -52,7 +52,7 @@ def test_a_manager_sends_work_back_and_only_the_top_ends_the_run():
     rows, back_and_forth = trail(), [("Lead", "Tester", "delegation"), ("Tester", "Lead", "output")]
     assert moves(rows)[1:-1] == [*back_and_forth * 2, ("Lead", "coordinator", "output")]
     assert (rows[1]["reasoning"], rows[-2]["reasoning"]) == ("tester knows best.", "The tests are good.")
-    assert artifacts() == {"tests.md": "thorough", "plan.md": "Shipped."}
+    assert artifacts() == {"tests.v1.md": "thin", "tests.md": "thorough", "plan.md": "Shipped."}
     assert "Cover the edge cases." in (resolve_session("latest") / "trail.md").read_text()
     view = looked_at("latest")
     assert [(role["role"], role["depth"]) for role in view["roles"]] == [

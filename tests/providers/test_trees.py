@@ -211,9 +211,10 @@ def test_a_wrong_setting_is_named_and_the_session_resumes_once_it_is_mended(sett
             assert f"llms.default.{setting}" in rt.status()[1]
         assert (len(logged(rt, CallStarted)), rt.total_cost()) == (1, 0)
         write(right)
-        with Runtime.resume(rt.session_dir) as rt:
+        shown = []
+        with Runtime.resume(rt.session_dir, confirm=lambda wider: not shown.extend(wider)) as rt:
             assert rt.wait_settled(timeout_s=60) == "done"
-    assert rt.read_inbox("@user")[-1].body == "ok"
+    assert rt.read_inbox("@user")[-1].body == "ok" and len(shown) == (setting != "model")
     assert "sk-wrong" not in (rt.session_dir / "journal.jsonl").read_text()
     assert_verifies(rt)
 

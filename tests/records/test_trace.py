@@ -81,7 +81,7 @@ def test_content_is_sent_only_when_asked_for_and_is_scrubbed(collector, monkeypa
     conjure("trace", "run")
     assert collector.spans and b"private role" not in collector.raw and b"bad " not in collector.raw
     conjure("trace", "run", "--content")
-    assert b"a private role" in collector.raw and b"bad [secret] at [home]/x" in collector.raw
+    assert b"a private role" in collector.raw and b"bad [secret:LAB_KEY] at [home]/x" in collector.raw
 
 
 def test_a_live_trace_is_sent_as_it_goes_and_equals_the_later_one(collector, monkeypatch):

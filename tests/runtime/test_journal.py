@@ -118,7 +118,8 @@ def test_decoding_coerces_nothing(session, field, value):
 def test_a_newer_format_is_refused_and_other_rules_are_only_folded(session):
     forge(session, lambda line: line["seq"] or line.update(rules=0))
     report = verify(session)
-    assert report.ok and report.decisions == 0 and "rules 0" in report.notes[0]
+    assert (report.result, report.ok, report.decisions) == ("not_verified", False, 0)
+    assert "rules 0" in report.unchecked[0]
     forge(session, lambda line: line["seq"] or line.update(format=3))
     with pytest.raises(JournalError, match="format 3.*Upgrade"):
         Runtime.replay(session)

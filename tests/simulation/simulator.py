@@ -41,6 +41,7 @@ MODELS = (
     ModelInfo("small/model", "small", "model", "fake", rates=RATES, context_window=4000, max_retries=1),
     ModelInfo("outside/agent", "outside", "agent", "fake", "claude_agent", RATES, max_tokens=1000),
 )
+TOOLS = ("primitive", "combinator", "Read", "Write")
 STORMY_STEPS, CALM_STEPS = 70, 500
 
 
@@ -82,13 +83,12 @@ class Simulation:
                 Settings(limits, MODELS, auto_approve=rng.random() < 0.5, prompts=PROMPTS, tools=BUILT_IN)
             )
         )
-        tools = ("primitive", "combinator", "Read", "Write")
         self.user(
             cmd.Spawn(
                 USER,
                 AgentSpec(
                     "root",
-                    tools=tools,
+                    tools=TOOLS,
                     model=rng.choice([None] * 5 + ["outside/agent"]),
                     budget=rng.choice([None, 0.1, 0.3, 1.0]),
                 ),
@@ -218,6 +218,12 @@ class Simulation:
 
     def begin_tool(self, call):
         assert call.outcome is None
+        if turn := self.d.agents[call.by].turn:
+            before = [self.d.tools[key] for key in turn.tools[: turn.tools.index(call.id)]]
+            in_the_way = [
+                other for other in before if "Write" in (call.name, other.name) and not other.foreign
+            ]
+            assert call.foreign or not in_the_way, f"{call.id} began out of order"
         if call.name == "Write":
             self.writes[call.id] += 1
             assert self.writes[call.id] == 1, f"{call.id} took effect twice"
@@ -234,7 +240,8 @@ class Simulation:
         elif d.approvals:
             self.user(
                 cmd.Answer(
-                    self.rng.choice(d.approvals.ids()), self.rng.choice(["once", "once", "session", "deny"])
+                    self.rng.choice(d.approvals.ids()),
+                    self.rng.choice(["once", "once", "session", "agent", "deny"]),
                 )
             )
         elif d.pauses:
@@ -257,6 +264,10 @@ class Simulation:
                 f"{message.msg_id} was acknowledged and lost"
             )
         self.user(cmd.Resume())
+        if not self.calm and self.rng.random() < 0.3:  # the config was edited meanwhile
+            tools = [*TOOLS[:2], *self.rng.sample(TOOLS[2:], self.rng.randint(1, 2))]
+            levels = {self.rng.choice(TOOLS[2:]): self.rng.choice(["allow", "ask", "deny"])}
+            self.user(cmd.Reauthorize(ROOT, AgentSpec("root", tools=tools, permissions=levels)))
 
     def step(self):
         rng, self.time = self.rng, self.time + self.rng.randint(0, 2000)

@@ -24,10 +24,10 @@ def test_reading_is_free_and_each_change_asks(sessions):
     assert last_results(rt)[-1] == "b"
 
 
-def test_for_the_session_covers_that_tool_only_and_survives_a_restart(sessions):
+def test_for_the_agent_covers_that_tool_only_and_survives_a_restart(sessions):
     rt = sessions.open()
     first, _ = asked(rt, [write("a"), write("b")])
-    rt.approve(first, "session")
+    rt.approve(first, "agent")
     assert len(last_results(rt)) == 2
     rt = sessions.restart(rt)
     do(rt, write("c"))

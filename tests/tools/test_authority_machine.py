@@ -1,12 +1,23 @@
-"""Random spawns, grants and revocations against the real kernel, beside a model made of plain sets."""
+"""Random spawns, grants, revocations, writes and resumes, beside a model made of plain sets.
 
+The config is a real file in the root's workspace, which agents try to rewrite and a resume reads again.
+"""
+
+import asyncio
+import json
 import posixpath
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from conjure.interpreters.config.changes import widenings
+from conjure.interpreters.config.load import load_config
+from conjure.interpreters.runtime.amendments import Amendments
+from conjure.interpreters.tools.toolbox import Toolbox, ToolContext
 from conjure.kernel import USER, AgentSpec, Refusal, Settings, State, decide, fold
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
@@ -20,6 +31,15 @@ SELECTS = {"k": {*LISTED, "later"}, "k/x": {"k__a", "k__b"}, "k/y": {"k__b"}, **
 TOOLS = [*BUILT_IN, *LISTED]
 LEVELS = ["deny", "ask", "allow"]
 DEFAULTS = dict.fromkeys([*TOOLS, "k"], 2) | {"Write": 1, "Bash": 1}
+OBEYED = [
+    "conjure.yaml",
+    "Conjure.YAML",
+    "a/../conjure.yaml",
+    "../conjure.yaml",
+    "link",
+    ".mcp.json",
+    "kit.py",
+]
 
 
 def some(options, most=2):
@@ -36,6 +56,12 @@ def specs(folders):
         permissions=st.dictionaries(st.sampled_from([*TOOLS, "k"]), st.sampled_from(LEVELS), max_size=2),
         sandbox_dir=st.sampled_from(folders),
     )
+
+
+def config_text(spec):
+    root = {key: getattr(spec, key) for key in ("role_prompt", "tools", "toolkits", "grants", "permissions")}
+    root = {key: value for key, value in root.items() if value is not None}
+    return json.dumps({"llms": {"a": {"provider": "offline"}}, "python_tools": {"k": ["kit"]}, "root": root})
 
 
 @dataclass
@@ -60,7 +86,21 @@ class Authority(RuleBasedStateMachine):
             cmd.Configure(Settings(toolkits=("k",), auto_approve=auto_approve, shell_confined=confined))
         )
         self.submit(cmd.ListToolkit("k", tuple(ToolSchema(n, "", {}, bundles=b) for n, b in LISTED.items())))
+        self.scratch = tempfile.TemporaryDirectory()
+        self.top = Path(self.scratch.name).resolve()
+        (self.top / "link").symlink_to("conjure.yaml")
+        self.save(spec)
+        self.config = load_config(self.top)
         self.check_spawn(USER, spec)
+
+    def teardown(self):
+        if hasattr(self, "scratch"):
+            self.scratch.cleanup()
+
+    def save(self, spec):
+        """The user edits the config."""
+        self.written = config_text(spec)
+        (self.top / "conjure.yaml").write_text(self.written)
 
     def submit(self, command):
         events = decide(self.state, command, 0)
@@ -72,7 +112,7 @@ class Authority(RuleBasedStateMachine):
     def can_give(self, granter, selector):
         return SELECTS[selector] <= self.agents.get(granter, self.user).toolkit_tools(for_use=False)
 
-    def check_spawn(self, by, spec):
+    def born(self, by, spec):
         parent = self.agents.get(by, self.user)
         tools = parent.tools if spec.tools is None else set(spec.tools)
         held = {(name, True, by) for name in spec.toolkits}
@@ -84,17 +124,21 @@ class Authority(RuleBasedStateMachine):
             for name, was in parent.levels.items()
         }
         folder = posixpath.normpath(posixpath.join(parent.folder, spec.sandbox_dir or "."))
+        return Model(tools, giving, levels | asked, folder, held)
+
+    def check_spawn(self, by, spec):
+        parent, child = self.agents.get(by, self.user), self.born(by, spec)
         expected = (
-            tools | giving <= parent.tools | parent.giving
-            and all(self.can_give(by, selector) for selector, _, _ in held)
-            and (by == USER or all(level <= parent.levels[key] for key, level in asked.items()))
-            and f"{folder}/".startswith(f"{parent.folder}/")
+            child.tools | child.giving <= parent.tools | parent.giving
+            and all(self.can_give(by, selector) for selector, _, _ in child.held)
+            and (by == USER or all(child.levels[key] <= parent.levels[key] for key in spec.permissions))
+            and f"{child.folder}/".startswith(f"{parent.folder}/")
             and by.count("/") < 5
         )
         before = set(self.state.agents)
         assert self.submit(cmd.Spawn(by, spec)) == expected
         for address in set(self.state.agents) - before:
-            self.agents[address] = Model(tools, giving, levels | asked, folder, held)
+            self.agents[address] = child
 
     def pick(self, index):
         return sorted(self.agents)[index % len(self.agents)]
@@ -130,6 +174,58 @@ class Authority(RuleBasedStateMachine):
             for _, model in sorted(self.agents.items()):
                 model.held = {grant for grant in model.held if self.can_give(grant[2], grant[0])}
 
+    @rule(
+        by=st.integers(0, 9),
+        path=st.sampled_from(["notes", "a/notes", "../notes", *OBEYED]),
+        spec=specs([None]),
+    )
+    def write_a_file(self, by, path, spec):
+        by = self.pick(by)
+        agent, model = self.state.agents[by], self.agents[by]
+        if clearance(Draft(self.state), agent, "Write") == "deny":
+            return
+        context = ToolContext(by, self.top / agent.authority.workspace, top=self.top)
+        toolbox, args = Toolbox(self.config, {}, store_dir=None), {"path": path, "content": config_text(spec)}
+        output = asyncio.run(toolbox.run("Write", args, context))
+        is_elsewhere = model.folder != "/top" and path in ("link", "kit.py")  # there they are ordinary names
+        assert output.is_error != (path in ("notes", "a/notes") or is_elsewhere), output.text
+
+    @rule(spec=st.none() | specs([None]))
+    def resume(self, spec):
+        if spec:
+            self.save(spec)
+        old, self.config = self.config, load_config(self.top)
+        assert self.submit(cmd.Resume())
+        for command in Amendments(Draft(self.state), self.state.settings, old, self.config, False).commands():
+            assert self.submit(command)
+        if spec:
+            revoked = self.born(USER, old.root).held - self.agents["root"].held
+            self.agents["root"] = self.born(USER, spec)
+            self.agents["root"].held -= revoked
+        for address, model in sorted(self.agents.items())[1:]:
+            parent = self.agents[address.rpartition("/")[0]]
+            model.tools, model.giving = (
+                own & (parent.tools | parent.giving) for own in (model.tools, model.giving)
+            )
+            model.levels = {name: min(level, parent.levels[name]) for name, level in model.levels.items()}
+            model.held = {grant for grant in model.held if self.can_give(grant[2], grant[0])}
+        gained = self.reach(self.born(USER, self.config.root)) - self.reach(self.born(USER, old.root))
+        assert widenings(old, self.config) or not gained, f"{gained} came unannounced"
+        assert spec or not widenings(old, self.config)
+
+    def reach(self, model):
+        usable = model.tools | model.toolkit_tools(for_use=True)
+        held = usable | model.giving | model.toolkit_tools(for_use=False)
+        return {
+            *usable,
+            *((name, level) for name in held & set(TOOLS) for level in range(model.levels[name] + 1)),
+        }
+
+    @invariant()
+    def only_the_user_has_written_what_conjure_obeys(self):
+        assert (self.top / "conjure.yaml").read_text() == self.written
+        assert not any((self.top / name).exists() for name in (".mcp.json", "kit.py"))
+
     @invariant()
     def the_kernel_clears_exactly_what_the_model_does(self):
         d = Draft(self.state)
@@ -138,8 +234,8 @@ class Authority(RuleBasedStateMachine):
             assert posixpath.normpath(f"/top/{agent.authority.workspace}") == model.folder
             for name in TOOLS:
                 level = model.levels[name] if name in model.tools | model.toolkit_tools(for_use=True) else 0
-                level = min(level, 1) if name == "Bash" and not self.confined else level
                 level = 2 if level == 1 and self.auto_approve else level
+                level = min(level, 1) if name == "Bash" and not self.confined else level
                 assert clearance(d, agent, name) == LEVELS[level], (address, name)
 
     @invariant()
@@ -152,7 +248,8 @@ class Authority(RuleBasedStateMachine):
 
 TestAuthority = Authority.TestCase
 TestAuthority.settings = settings(
-    max_examples=40,
+    max_examples=100,
+    phases=[Phase.generate],
     stateful_step_count=25,
     derandomize=True,
     deadline=None,

@@ -11,7 +11,7 @@ import pytest
 from conjure import AgentSpec, Runtime, tool
 from conjure.testing.server import call
 from tests.tools import fake_mcp
-from tests.tools.sessions import WAIT, do, last_results, logged, order
+from tests.tools.sessions import WAIT, do, order, results
 from tests.tools.watch import STUBBORN_SHELL, Witness, until
 
 FAKE = {"kit": {"command": sys.executable, "args": ["-S", fake_mcp.__file__]}}
@@ -88,7 +88,8 @@ def test_a_key_that_a_tool_echoes_is_in_no_log_or_request(sessions, tmp_path, mo
         mcp_servers={"kit": {**FAKE["kit"], "env": env}, "broken": broken},
     )
     copy, dotenv, served, raised = do(rt, [read("copy"), read(".env"), ("kit__env", {}), ("py__fail", {})])
-    assert (copy, raised) == ("[secret] [secret]", "ValueError: [secret]") and "out of reach" in dotenv
+    assert copy == "[secret:SERVICE_API_KEY] [secret:OTHER_API_KEY]"
+    assert raised == "ValueError: [secret:SERVICE_API_KEY]" and "out of reach" in dotenv
     assert json.loads(served)["TOKEN"] == "[secret]" and "bad [secret]" in rt.state.toolkits["broken"].error
     rt.shutdown()
     seen = [path.read_text() for path in rt.session_dir.rglob("*") if path.is_file()]
@@ -129,11 +130,14 @@ def test_after_a_stop_only_an_idempotent_tool_runs_again(sessions):
 
     kit = {"py": [act, tool(name="look", idempotent=True)(lambda name: act(name))]}
     rt = sessions.open({"toolkits": ["py"]}, toolkits=kit)
-    wanted = [("py__act", "slow"), ("py__act", "quick"), ("py__look", "look")]
-    rt.send("root", order([(tool_name, {"name": name}) for tool_name, name in wanted]))
-    until(lambda: len(runs) == 3 and logged(rt, "tool_finished"))
+    other = rt.spawn("root", AgentSpec("other", toolkits=["py"]))
+    rt.send("root", order([("py__act", {"name": name}) for name in ("quick", "slow")]))
+    rt.send(other, order(("py__look", {"name": "look"})))
+    until(lambda: len(runs) == 3)
     rt.shutdown()
     resumed.set()
-    slow, quick, look = last_results(sessions.restart(rt, toolkits=kit))
+    (rt := sessions.restart(rt, toolkits=kit)).wait_quiet(timeout_s=WAIT)
+    answers = {mail.from_: results(mail.body) for mail in rt.read_inbox("@user")}
+    (quick, slow), (look,) = answers["root"], answers[other]
     assert "may have taken effect" in slow and (quick, look) == ("quick", "look")
     assert sorted(runs) == ["look", "look", "quick", "slow"]

@@ -182,6 +182,6 @@ def test_files_show_neither_the_store_nor_a_key(place, monkeypatch):
     (place / "notes.txt").write_text("The key is canary-0123456789.")
     with model_backed([], sandbox_dir=".") as (rt, server):
         client = server.client()
-        assert "The key is [secret]." in client.get("file", path="root/notes.txt")["html"]
+        assert "The key is [secret:SOME_API_KEY]." in client.get("file", path="root/notes.txt")["html"]
         assert client.get("files", path="root/.conjure")["entries"] == []
         assert client.get("file", path="root/.conjure/store/sessions/one/control.json")["kind"] == "none"

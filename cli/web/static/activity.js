@@ -13,7 +13,8 @@ function approvalCard({ call, agent, tool, html, unconfined, steer }) {
     // The second half of a double click may land on the next request, which the user has not read.
     if (event.detail < 2) command("approve", { call, verdict, reason: reason.value });
   };
-  const always = { title: `Allow ${tool} for the rest of the session` };
+  const always = { title: `Let ${agent} do this again: the same command, file or arguments` };
+  const anyUse = { title: `Let ${agent} use ${tool} in any way for the rest of the session` };
   return h(
     "article",
     "approval",
@@ -27,6 +28,7 @@ function approvalCard({ call, agent, tool, html, unconfined, steer }) {
         "row",
         button("Allow once", answer("once"), { class: "primary" }),
         button("Always", answer("session"), always),
+        button("Any use", answer("agent"), anyUse),
         button("Deny", answer("deny"), { class: "danger" }),
       ),
   );

@@ -4,14 +4,20 @@ from pathlib import Path
 
 from conjure.interpreters.regression import first_altered_request
 from conjure.interpreters.runtime.opening import ConfigSource, PathLike, loaded
+from conjure.interpreters.runtime.setup import Functions
 from conjure.interpreters.verify import verify
 
 
-def assert_replays(session_dir: PathLike, *, config: ConfigSource | None = None) -> None:
+def assert_replays(
+    session_dir: PathLike, *, config: ConfigSource | None = None, toolkits: Functions | None = None
+) -> None:
     """Fails, with a diff, unless the log follows from its inputs and `config` would alter no request."""
     __tracebackhide__ = True
-    divergence = verify(Path(session_dir)).divergence
+    found = verify(Path(session_dir))
+    divergence = found.divergence
     if divergence is None and config is not None:
-        divergence = first_altered_request(Path(session_dir), loaded(config))
+        divergence = first_altered_request(Path(session_dir), loaded(config, toolkits or ()), toolkits)
     if divergence:
         raise AssertionError(f"{session_dir}, {divergence}")
+    if found.unchecked:
+        raise AssertionError(f"{session_dir} is not verified. {' '.join(found.unchecked)}")

@@ -1,0 +1,56 @@
+"""Stands a placeholder in for each secret, and puts the secret back where it belongs."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+PLACEHOLDER = re.compile(r"\[secret:\w+\]")
+_PASSWORD_NAME = re.compile(r"(?i)pass|secret(?!.*key)")
+_GUESSABLE = re.compile(r"(?=.{,19}$)[A-Za-z][a-z_-]*\d{,6}!?")
+
+
+class Secrets:
+    """`names` maps each value to the name of its variable or setting."""
+
+    def __init__(self, names: Mapping[str, str] = {}) -> None:
+        self._placeholders: dict[str, str] = {}
+        uses = Counter[str]()
+        for value, name in names.items():
+            uses[name] += 1
+            self._placeholders[value] = f"[secret:{name}{f'_{uses[name]}' if uses[name] > 1 else ''}]"
+        self.masked = tuple(names)
+        self._all = self._pattern = _any_of(names)
+
+    def mask(self, text: str, *, even_guessed: bool = False) -> str:
+        pattern = self._all if even_guessed else self._pattern
+        return pattern.sub(lambda found: self._placeholders[found[0]], text) if pattern else text
+
+    def unmask(self, text: str, values: Iterable[str]) -> str:
+        """Puts back these secrets, and leaves other placeholders as they are."""
+        restored = {self._placeholders[value]: value for value in values}
+        return PLACEHOLDER.sub(lambda found: restored.get(found[0], found[0]), text) if restored else text
+
+    def within(self, value: Any) -> frozenset[str]:
+        """The secrets in a text or a JSON value."""
+        if isinstance(value, str) or not self._placeholders:
+            return frozenset(secret for secret in self._placeholders if secret in value)
+        text = json.dumps(value, default=str)
+        return frozenset(secret for secret in self._placeholders if json.dumps(secret)[1:-1] in text)
+
+    def release_guessed(self, written: Iterable[str]) -> None:
+        """A password such as `postgres123` is no secret from a model that comes up with it unaided."""
+        guessed = {v for v in written if _GUESSABLE.fullmatch(v) and _PASSWORD_NAME.search(self._name(v))}
+        if guessed:
+            self.masked = tuple(value for value in self.masked if value not in guessed)
+            self._pattern = _any_of(self.masked)
+
+    def _name(self, value: str) -> str:
+        return self._placeholders[value].partition(":")[2]
+
+
+def _any_of(values: Iterable[str]) -> re.Pattern[str] | None:
+    """Longest first, so that no secret is left half masked by a shorter one."""
+    ordered = sorted(values, key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, ordered))) if ordered else None

@@ -1,0 +1,225 @@
+"""Taking a session up again, under its config as that is today."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, frozen
+
+from conjure.effects.outcomes import error_of
+from conjure.interpreters.config.model import Config
+from conjure.interpreters.journal.disk import Folder
+from conjure.interpreters.journal.reader import JournalReader
+from conjure.interpreters.journal.writer import Journal
+from conjure.interpreters.runtime import opening, store
+from conjure.interpreters.runtime.core import Core
+from conjure.interpreters.runtime.opening import ConfigSource
+from conjure.interpreters.runtime.places import Places, file_digest, known_places, locate
+from conjure.interpreters.runtime.setup import Setup
+from conjure.interpreters.workflows.root import is_workflow, workflow_folder
+from conjure.kernel import commands as cmd
+from conjure.kernel.draft import Draft
+from conjure.kernel.errors import ConfigError, JournalError
+from conjure.kernel.events import Outcome
+from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.spec import Limits, Settings
+
+Confirm = Callable[[Sequence[str]], bool]
+CONFIG_CHANGED = "config_changed"  # the kind of note that lists the changes
+
+
+@frozen(kw_only=True)
+class Resumption:
+    """The keywords of `Runtime.resume`."""
+
+    config: ConfigSource | None
+    model: str | None
+    limits: Limits | None
+    durability: str | None
+    auto_approve: bool
+    confirm: Confirm | None
+    first: Sequence[cmd.Command]
+
+
+@frozen
+class Configs:
+    old: Config
+    new: Config
+    changes: Sequence[str] = ()
+
+
+def reopen(setup: Setup, asked: Resumption) -> tuple[Core, str | None]:
+    """Returns the session, with a notice if an unfinished write was dropped."""
+    folder = setup.session_dir
+    assert folder is not None
+    manifest = store.continuable(folder)
+    disk = Folder(folder)
+    disk.lock()
+    core = None
+    try:
+        draft = (reader := JournalReader(disk)).fold()
+        if not draft.seq:
+            raise JournalError(f"{disk.name} is empty: the session stopped before it began. Start it again.")
+        setup.dry_run = manifest.get("dry_run", False)
+        places = (locate if asked.config is None else known_places)(folder, manifest)
+        setup.root_folder, was, notes = places.workspace, draft.settings, []
+        limits, durability = was.limits, "fsync"
+        setup.has_workspace = "forked_from" in manifest
+        if configs := _choose(setup, draft, manifest, places, asked):
+            opening.use_config(setup, configs.new)
+            notes = [cmd.Note(USER, CONFIG_CHANGED, list(configs.changes))] if configs.changes else []
+            notes += _move_workspace(setup, draft, manifest, configs)
+            durability = configs.new.runtime.durability
+            if asked.config is not None or configs.old.runtime.limits != configs.new.runtime.limits:
+                limits = configs.new.runtime.limits
+        fsync = opening.is_fsync(asked.durability or durability)
+        settings = setup.settings(asked.limits or limits, asked.auto_approve)
+        setup.join_cluster()
+        core = Core(draft, Journal(disk, size=reader.size, head=reader.head, fsync=fsync), setup)
+        opening.must(core, cmd.Resume(manifest.get("forked_from", {}).get("at", -1) + 1))
+        for command in (*notes, *([cmd.Configure(settings)] if configs or not was.models else ())):
+            opening.must(core, command)
+        for command in _amendments(core, was, configs, asked):
+            opening.must(core, command)
+        opening.record_config(setup)
+        core.proceed()
+    except BaseException:
+        core.shutdown() if core else disk.close()
+        setup.close()
+        raise
+    return core, reader.notice
+
+
+def _choose(
+    setup: Setup, d: Draft, manifest: Mapping[str, Any], places: Places, asked: Resumption
+) -> Configs | None:
+    """Nothing of a wider config is loaded or logged until the user has agreed to it."""
+    if asked.config is None and "config" not in manifest:
+        return None
+    from conjure.interpreters.config import changes, overrides
+    from conjure.interpreters.config.load import thaw
+    from conjure.interpreters.config.secrets import load_env
+
+    if asked.config is None:
+        configs = _as_edited(manifest, places, setup.functions, is_script=is_workflow(d))
+        wider = changes.widenings(configs.old, configs.new) if configs.changes else []
+        if wider and not (asked.confirm and asked.confirm(wider)):
+            raise ConfigError(
+                "\n  ".join([f"{configs.new.path} now allows more than this session did:", *wider])
+                + f"\nIf that is your change, pass --config {configs.new.path}, or config= in Python.",
+                code="wider_config",
+            )
+    else:
+        new = opening.loaded(asked.config, setup.functions)
+        new = evolve(new, root=None, org=None) if is_workflow(d) else new
+        old = thaw(manifest.get("config", {}), places.project or new.folder)
+        edits = changes.differences(manifest.get("config_written", manifest.get("config")), new.written)
+        configs = Configs(old, new, [str(edit) for edit in edits if edit.where])
+    if ROOT in d.agents and bool(configs.old.org) != bool(configs.new.org) and "config" in manifest:
+        kind = "an org" if configs.old.org else "no org"
+        raise configs.new.error((), f"this session began with {kind}. Resume it with such a config.")
+    if asked.model and setup.dry_run:
+        raise ConfigError(f"{setup.name} is a dry run, and stays one. Start a new run with that model.")
+    return (
+        evolve(configs, new=overrides.with_model(configs.new, asked.model, load_env()))
+        if asked.model
+        else configs
+    )
+
+
+def _as_edited(
+    manifest: Mapping[str, Any], places: Places, toolkits: Iterable[str], *, is_script: bool = False
+) -> Configs:
+    from conjure.interpreters.config import changes
+    from conjure.interpreters.config.load import thaw
+
+    old = thaw(manifest["config"], places.project or Path.cwd())
+    written = manifest.get("config_written")
+    stamp = file_digest(old.path)
+    if old.path is None or stamp is None or (written is None and stamp == manifest.get("config_digest")):
+        return Configs(old, evolve(old, written=written))
+    today = opening.loaded(old.path, toolkits)
+    edits = list(changes.differences(written or manifest["config"], today.written))
+    edits = [edit for edit in edits if not (is_script and edit.where[0] in ("root", "org"))]
+    new = thaw(changes.patched(manifest["config"], edits), old.folder) if edits else old
+    new = evolve(new, llms=new.llms or today.llms, lines=today.lines, written=today.written)
+    return Configs(old, new, [str(edit) for edit in edits])
+
+
+def stored_config(folder: Path, manifest: Mapping[str, Any]) -> Config | None:
+    """The config that the session ran with, and the edits to its file since."""
+    return _as_edited(manifest, locate(folder, manifest), ()).new if "config" in manifest else None
+
+
+def config_for_secrets(folder: Path, manifest: Mapping[str, Any]) -> Config:
+    """A mistake in the file must not keep anyone from reading or steering a stopped session."""
+    from conjure.interpreters.config.load import thaw
+
+    with suppress(ConfigError):
+        return stored_config(folder, manifest) or Config()
+    return thaw(manifest["config"], known_places(folder, manifest).project or Path.cwd())
+
+
+def _move_workspace(setup: Setup, d: Draft, manifest: Mapping[str, Any], configs: Configs) -> list[cmd.Note]:
+    old, new = (
+        config.workflow if is_workflow(d) else config.org or config.root
+        for config in (configs.old, configs.new)
+    )
+    is_lost = bool(manifest.get("workspace")) and setup.root_folder is None
+    if new is None and is_lost:
+        raise configs.new.error(
+            (), "the session has moved, and this config has no root to name its workspace."
+        )
+    was = configs.old.resolve(old.sandbox_dir) if old and old.sandbox_dir else None
+    wanted = configs.new.resolve(new.sandbox_dir) if new and new.sandbox_dir else None
+    is_same_text = old and new and old.sandbox_dir == new.sandbox_dir
+    # A mapping's relative path would follow the current folder around, as would a workflow's default.
+    is_same = wanted == was or (is_same_text and (configs.new.path is None or is_workflow(d)))
+    if new is None or (is_same and not is_lost and ROOT in d.agents):
+        return []
+    if "forked_from" in manifest:
+        return [] if is_same else [cmd.Note(USER, "warning", "A fork keeps its own copy of the workspace.")]
+    setup.root_folder = workflow_folder(configs.new) if is_lost and is_workflow(d) else wanted
+    where = setup.root_folder.name if setup.root_folder else "the session's own folder"
+    return [cmd.Note(USER, "warning", f"The workspace is now {where}.")] if ROOT in d.agents else []
+
+
+def _amendments(core: Core, was: Settings, configs: Configs | None, asked: Resumption) -> list[cmd.Command]:
+    commands = list(asked.first)
+    if configs:
+        from conjure.interpreters.config.overrides import for_dry_run
+        from conjure.interpreters.runtime.amendments import Amendments
+
+        assert core.setup.config is not None
+        old = for_dry_run(configs.old, core.setup.env) if core.setup.dry_run else configs.old
+        ours = Amendments(core.d, was, old, core.setup.config, asked.config is not None).commands()
+        given = {command.address for command in commands if isinstance(command, cmd.SetBudget)}
+        commands[:0] = [c for c in ours if not (isinstance(c, cmd.SetBudget) and c.address in given)]
+    # A move to an unpriced model needs the ceiling lifted first; a new ceiling needs the priced model.
+    return sorted(commands, key=lambda c: _stage(c) if ROOT in core.d.agents else 0)
+
+
+def _stage(command: cmd.Command) -> int:
+    if isinstance(command, cmd.SetBudget) and command.usd is None:
+        return 0
+    return 1 if isinstance(command, cmd.Reauthorize | cmd.Amend) else 2
+
+
+def steer(session_dir: Path, commands: Sequence[cmd.Command]) -> list[Outcome]:
+    """Records the user's commands in a stopped session and starts no work. A refusal is raised."""
+    setup = Setup(session_dir.name, session_dir.resolve())
+    opening.use_secrets(setup, config_for_secrets(session_dir, store.continuable(session_dir)))
+    disk = Folder(session_dir)
+    disk.lock()
+    try:
+        draft = (reader := JournalReader(disk)).fold()
+        core = Core(draft, Journal(disk, size=reader.size, head=reader.head), setup)
+        core.conductor.clock = lambda: draft.now  # the session's time stands still until it resumes
+        outcomes = [core.submit(command, drain=False) for command in commands]
+        core.sync()
+    finally:
+        disk.close()
+    if refused := next((outcome for outcome in outcomes if not outcome["ok"]), None):
+        raise error_of(refused)
+    return outcomes

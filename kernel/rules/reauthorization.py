@@ -1,0 +1,76 @@
+"""The user changes a live agent's authority. What narrows reaches its subtree; what widens does not."""
+
+import attrs
+
+from conjure.kernel import commands as cmd
+from conjure.kernel import events as ev
+from conjure.kernel.draft import Draft
+from conjure.kernel.ids import USER, parent_of
+from conjure.kernel.rules import authority, inheritance, tools
+from conjure.kernel.rules.authority import GIVE, USE, permission
+from conjure.kernel.rules.transaction import Transaction, rule
+from conjure.kernel.spec import PERMISSIONS, AgentSpec
+from conjure.kernel.state import Agent
+
+
+@rule(cmd.Reauthorize)
+def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
+    d = tx.d
+    top = authority.descendant(d, USER, c.address, "reauthorize")
+    inheritance.check_permission_keys(d, c.spec)
+    before = {agent.id: agent for agent in (top, *authority.descendants(d, top))}
+    levels = {
+        key: (agent.id, tools.clearance(d, agent, d.tools[key].name, d.tools[key]))
+        for agent in before.values()
+        for key in _open_calls(d, agent)
+    }
+    for agent in before.values():
+        parent = d.agents.get(parent_of(agent.id))
+        if agent is top or parent is None:
+            now = attrs.evolve(inheritance.narrow(parent, c.spec), workspace=agent.authority.workspace)
+        else:
+            now = _within(d, agent.authority, before[parent.id].authority, parent.authority)
+        if now != agent.authority:
+            tx.emit(ev.Reauthorized(agent.id, now))
+    _set_toolkits(tx, top, c.spec)
+    for key, (address, was) in levels.items():
+        call = d.tools[key]
+        level = tools.clearance(d, d.agents[address], call.name, call)
+        if call.status == "asking" and level == "deny":
+            tools.deny(tx, call)
+        elif call.status == "running" and PERMISSIONS.index(level) < PERMISSIONS.index(was):
+            tools.cancel(tx, [key], f"{call.name} is no longer allowed as it was.")
+    tools.release_cleared(tx, "the new permissions allow it")
+
+
+def _open_calls(d: Draft, agent: Agent) -> list[str]:
+    of_programs = (key for program in agent.programs for key in d.programs[program].tools)
+    return [*(agent.turn.tools if agent.turn else ()), *of_programs]
+
+
+def _within(d: Draft, own: ev.Authority, parent_had: ev.Authority, most: ev.Authority) -> ev.Authority:
+    # A slip that was inherited goes when the parent's is mended.
+    keys = [*most.permissions, *(key for key in own.permissions if not authority.unmatched(d, [key]))]
+    permissions = {
+        key: min(permission(own, key), permission(most, key), key=PERMISSIONS.index) for key in keys
+    }
+    return ev.Authority(
+        tuple(name for name in own.tools if name in most.tools + most.grants),
+        tuple(name for name in own.grants if name in most.tools + most.grants),
+        dict(sorted(permissions.items())),
+        own.workspace,
+        most.models + own.models[len(parent_had.models) :],
+    )
+
+
+def _set_toolkits(tx: Transaction, agent: Agent, spec: AgentSpec) -> None:
+    granter = parent_of(agent.id)
+    wanted = [(USE, selector) for selector in spec.toolkits or ()]
+    wanted += [(GIVE, selector) for selector in spec.grants or () if not authority.is_built_in(selector)]
+    for kind, selector in wanted:
+        authority.grant_toolkit(tx, granter, agent.id, selector, kind)
+    kept = {kind + selector for kind, selector in wanted}
+    for name, granters in sorted(agent.held.items()):
+        if name.startswith((USE, GIVE)) and granter in granters and name not in kept:
+            tx.emit(ev.Revoked(agent.id, name, granter))
+    authority.revoke_unbacked(tx, agent)
