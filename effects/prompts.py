@@ -22,6 +22,7 @@ PROMPTS = {
     "files": "Its files: {entries}. Use the {tool} function to find any fact about this project.",
     "helpers": "Use the AgentMap function to start agents or helpers.",
     "commands": "Use the Bash function to run a command.",
+    "missing": "These toolkits of yours failed to start: {toolkits}. If the task needs them, say so.",
     "schema": "Your final answer must be JSON alone, fitting this JSON Schema:",
     "summary": "[A summary of your conversation so far]",
     "kept": "[What you were asked earlier, word for word]",

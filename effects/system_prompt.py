@@ -38,10 +38,17 @@ def system_prompt(d: Draft, agent: Agent) -> str:
     parts += [prompts["tree"]] if _MAILING.intersection(tools) else []
     parts += [prompts["spec"]] if _SPAWNING.intersection(tools) else []
     parts += [prompts["worker"]] if _is_given_json(d, agent) else []
+    if "missing" in prompts and (missing := _missing_toolkits(d, agent)):
+        parts.append(prompts["missing"].format(toolkits=", ".join(missing)))
     parts.append(profile.role_prompt)
     if profile.output_schema is not None:
         parts.append(f"{prompts['schema']}\n{as_text(profile.output_schema)}")
     return "\n\n".join(parts)
+
+
+def _missing_toolkits(d: Draft, agent: Agent) -> list[str]:
+    names = dict.fromkeys(map(authority.toolkit_of, authority.selectors(agent, authority.USE)))
+    return [name for name in names if (listing := d.toolkits.get(name)) and listing.error]
 
 
 def _is_given_json(d: Draft, agent: Agent) -> bool:

@@ -13,6 +13,8 @@ from conjure.interpreters.runtime import store
 from conjure.interpreters.runtime.places import Places, locate
 from conjure.interpreters.runtime.resuming import config_for_secrets
 from conjure.interpreters.runtime.staging import staging
+from conjure.interpreters.tools.protection.git import without_credentials
+from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.errors import ConfigError
@@ -38,10 +40,7 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
             _copy_files(source / part, made / part, lambda path: False)
         if places.workspace and places.workspace.is_dir():
             protection = Protection.of(config_for_secrets(source, manifest), source.parents[1])
-            hides = Workspace(places.workspace, protection).hides
-            _copy_files(
-                places.workspace, made / "workspaces" / "root", lambda p: p == target.parent or hides(p)
-            )
+            _copy_workspace(Workspace(places.workspace, protection), made / "workspaces/root", target.parent)
         origin = {"forked_from": {"session": source.name, "at": kept - 1, "head": head}}
         entries = manifest | store.new_manifest(name) | origin | Places(places.project).entries(target)
         store.update_manifest(made, **entries)
@@ -49,6 +48,23 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
             shutil.rmtree(target)
         made.rename(target)
     return target
+
+
+def _copy_workspace(workspace: Workspace, target: Path, sessions: Path) -> None:
+    """Without its credentials, which a link or a second name might no longer protect in the copy."""
+    if workspace.survey.gap:
+        raise ConfigError(f"The workspace cannot be copied for the fork: {workspace.survey.gap}.")
+    git_configs = []
+
+    def is_left_out(path: Path) -> bool:
+        if Rule.GIT_CONFIG in workspace.survey.rules.rule(path):
+            git_configs.append(path)
+        # A worktree's pointer would lead the fork's commits to the source's branch.
+        return path == sessions or workspace.hides(path) or (path.name == ".git" and not path.is_dir())
+
+    _copy_files(workspace.root, target, is_left_out)
+    for path in git_configs:
+        (target / path.relative_to(workspace.root)).write_bytes(without_credentials(path))
 
 
 def _copy_files(source: Path, target: Path, is_left_out: Callable[[Path], bool]) -> None:

@@ -30,6 +30,9 @@ def summary(state: State | Draft, name: str, *, live: bool = False) -> dict[str,
         and (mail := state.mailboxes[USER].inbox)
     ):
         reason = state.messages[mail[-1]].reasoning  # a program's caveat, such as how many agents failed
+    missing = ", ".join(sorted(name for name in state.toolkits if state.toolkits[name].error))
+    if status == "done" and missing:
+        reason = f"{reason or ''} Toolkits that failed to start, and were done without: {missing}.".strip()
     account = state.accounts.get(ROOT) or Account()
     real = real_cost(state)
     return {

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
 MAX_MARKDOWN = 20_000  # characters; longer text is shown as it is
+MAX_COLOURED = 3000  # characters of code, since a lexer can take quadratic time
 MAX_SHOWN = 200_000
 SESSION_STYLES = {"running": "cyan", "done": "green", "ready": "green", "failed": "red"}
 
@@ -54,6 +55,9 @@ def prose(body: Any) -> RenderableType:
     for token in (child for block in markdown.parsed for child in block.children or ()):
         if token.type == "softbreak":  # in a chat, a new line is meant as one
             token.type = "hardbreak"
+    for block in markdown.parsed:
+        if block.type == "fence" and len(block.content) > MAX_COLOURED:
+            block.info = ""
     return markdown
 
 

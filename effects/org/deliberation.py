@@ -1,7 +1,7 @@
 """The built-in ways for an org to decide. They use nothing that a user's own could not."""
 
 from conjure.effects.org.chart import PREFIX
-from conjure.effects.org.meeting import Org, Submission, as_program
+from conjure.effects.org.meeting import Org, Submission, as_program, rejection
 from conjure.effects.scope import Steps
 from conjure.kernel.errors import AgentFailed
 from conjure.kernel.values import clip
@@ -9,13 +9,13 @@ from conjure.kernel.values import clip
 
 def hierarchy(org: Org) -> Steps[Submission]:
     """Delegations are requests, so the kernel's reply rule is what brings the results up."""
-    return (yield from org.work(org.top, org.goal, reasoning="The top role's submission ends the run."))
+    return (yield from org.valid_work(org.top, org.goal, reasoning="The top role's submission ends the run."))
 
 
 def consensus(org: Org) -> Steps[Submission]:
     text, tag, why = org.goal, "goal", "The top role proposes, and all others must approve."
     for _ in range(org.max_rounds):
-        proposal = yield from org.work(org.top, text, tag, why)
+        proposal = yield from org.valid_work(org.top, text, tag, why)
         dissent = [vote for vote in (yield from org.poll(proposal)) if not vote.approve]
         if not dissent:
             return proposal
@@ -42,8 +42,7 @@ def first_valid(org: Org) -> Steps[Submission]:
             del tries[entry.role]
             yield from org.warn(f"{entry.role} is out: {clip(fault, 300)}")
         else:
-            text = f"Your submission is not valid: {fault}\nMend it and Submit again."
-            yield from org.ask(entry.role, text, "rejection", "It did not pass the validator.")
+            yield from org.ask(entry.role, *rejection(fault))
     last = "; ".join(f"{role}: {clip(fault, 300)}" for role, fault in faults.items())
     raise AgentFailed(f"No submission was valid. {last}", code="no_valid_submission")
 

@@ -114,6 +114,19 @@ class Org:
             raise AgentFailed(submission.error)
         return submission
 
+    def valid_work(
+        self, role: str, text: str, tag: str = "goal", reasoning: str | None = None
+    ) -> Steps[Submission]:
+        """As `work`, but what the validator rejects is sent back, until `max_rounds` tries are spent."""
+        for _ in range(self.max_rounds):
+            submission = yield from self.work(role, text, tag, reasoning)
+            # A stored run that began without this check must take the same steps when it is resumed.
+            if not self._args.get("validates_work") or (fault := (yield from self.fault(submission))) is None:
+                return submission
+            text, tag, reasoning = rejection(fault)
+        why = f"No submission was valid. {role}: {clip(fault or '', 300)}"
+        raise AgentFailed(why, code="no_valid_submission", partial=submission.text)
+
     def poll(self, proposal: Submission) -> Steps[list[Vote]]:
         """Has every other role vote on this one version, all at once."""
         self._rounds += 1
@@ -191,7 +204,15 @@ class Org:
             if outcome["ok"]:
                 yield from self.scope.note("artifact", {"name": name, "role": final.role})
             else:
-                yield from self.warn(f"The artifact {name} was not written: {outcome['error']}")
+                raise AgentFailed(
+                    f"The artifact {name} was not written: {outcome['error']}", partial=final.text
+                )
+
+
+def rejection(fault: str) -> tuple[str, str, str]:
+    """The text, tag and reasoning of the mail that sends work back."""
+    text = f"Your submission is not valid: {fault}\nMend it and Submit again."
+    return text, "rejection", "It did not pass the validator."
 
 
 Deliberation = Callable[[Org], Steps[Submission | str]]

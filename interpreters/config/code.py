@@ -1,11 +1,13 @@
 """Finds the Python files that a config names, and those that they import. It runs none of them."""
 
 import ast
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import cache_from_source, find_spec, resolve_name
 from pathlib import Path
+from pkgutil import iter_modules
 
 from attrs import Factory, define, frozen
 
@@ -34,7 +36,23 @@ class Code:
 def code_paths(config: Config) -> frozenset[Path]:
     """Absent ones count too, since a file put there would be imported. So does the running program."""
     program = getattr(sys.modules.get("__main__"), "__file__", None)
-    return frozenset(read_code(config).paths | ({Path(program).resolve()} if program else set()))
+    return frozenset(
+        {*read_code(config).paths, *_shadows(config), *([Path(program).resolve()] if program else ())}
+    )
+
+
+def _shadows(config: Config) -> Iterator[Path]:
+    """A program's folder leads `sys.path`, so its next start would run a new `json.py` there."""
+    sections = (config.root, config.org, config.workflow)
+    workspaces = {config.resolve(one.sandbox_dir) for one in sections if one and one.sandbox_dir}
+    entries = {Path(entry).resolve() for entry in sys.path}
+    installed = {entry for entry in entries if entry.name in INSTALL_FOLDERS}
+    for entry in entries - installed:
+        if any(map(entry.is_relative_to, workspaces)):
+            libraries = (module.name for module in iter_modules(map(str, installed)))
+            for name in {*sys.stdlib_module_names, *libraries, "sitecustomize", "usercustomize"}:
+                paths = (entry / f"{name}.py", entry / f"{name}.pyc", entry / name / "__init__.py")
+                yield from () if any(map(os.path.exists, paths)) else paths
 
 
 def read_code(config: Config) -> Code:

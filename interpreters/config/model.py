@@ -80,7 +80,7 @@ class WorkflowConfig:
 
 @frozen
 class ValidatorConfig:
-    """What a submission must pass under `first-valid`. Exactly one field is set."""
+    """What the org's result must pass. Exactly one field is set."""
 
     schema: Any = None
     command: str | None = None

@@ -231,7 +231,7 @@ CONFIG = _section(
         budget=BUDGET,
         routing=_ROUTING,
         validator=_section(
-            "What a submission must pass under first-valid. Give one of the three.",
+            "What the org's result must pass. Give one of the three.",
             schema=_JSON_SCHEMA,
             command=_text("A confined command that must exit 0."),
             judge=_text("The criteria by which a model judges."),

@@ -27,7 +27,8 @@ _SURE_NAME = re.compile(
 # Random letters seldom keep to one case and to few consonants in a row.
 _WORD = r"(?!(?i:[a-z]*[^\W\daeiouy_]{5}))(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})"
 _PART = rf"(?>{_WORD}(?:[A-Z][a-z]{{2,14}}|Id){{,4}}\d{{,2}}|\d\d?)"
-_SETTING = re.compile(rf"(?!sk-|(?i:.*secret))\W?{_PART}(?:[-_.,:/@ ]{{1,3}}{_PART}){{,4}}\W?|\d{{1,10}}")
+_SETTING = re.compile(rf"(?!sk-|(?i:.*secret))\W?{_PART}(?:[-_.,:/@ ]{{1,3}}{_PART}){{,2}}\W?|\d{{1,10}}")
+_EXAMPLE_NAME = re.compile(r"(?i)example|sample|template|\.dist$")
 _IN_URL = re.compile(r"(?i)://[^/\s:@]*:([^/\s@]+)@|[?&][\w-]*(?:key|token|secret|password)=([^&\s]+)")
 
 
@@ -87,9 +88,8 @@ def secret_values(config: Config, env: Mapping[str, str]) -> dict[str, str]:
     # A file's value is a secret even when the environment overrides it, or when only an agent would read it.
     sections = (config.root, config.org, config.workflow)
     folders = {config.resolve(section.sandbox_dir or ".") for section in sections if section}
-    for path in sorted(
-        {user_env_file(), *(folder / ".env" for folder in (Path.cwd(), config.folder, *folders))}
-    ):
+    files = (path for folder in {Path.cwd(), config.folder, *folders} for path in _env_files(folder))
+    for path in sorted({user_env_file(), *files}):
         try:
             found += _secrets_among(read_env_file(path).items())
         except ConfigError:
@@ -100,6 +100,11 @@ def secret_values(config: Config, env: Mapping[str, str]) -> dict[str, str]:
 def written_secrets(config: Config) -> dict[str, str]:
     """Secrets that were typed into the config itself rather than named by a variable. Longest first."""
     return _plausible((text, name) for text, name in _secrets_among(_settings(config)) if "${" not in text)
+
+
+def _env_files(folder: Path) -> Iterator[Path]:
+    found = (path for pattern in (".env*", "*.env") for path in folder.glob(pattern))
+    return (path for path in found if not _EXAMPLE_NAME.search(path.name))
 
 
 def _lines(path: Path) -> list[Any]:

@@ -31,7 +31,7 @@ async def write_artifact(core: Core, call: ToolCall, context: ToolContext) -> To
     try:
         kept = await asyncio.to_thread(_write_version, core, name, data)
     except (ToolError, OSError) as error:
-        return ToolOutput(f"{name} was not written: {getattr(error, 'strerror', error)}", True)
+        return ToolOutput(str(getattr(error, "strerror", error)), True)
     if kept:
         core.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": kept}))
     if not is_collector(call.by):

@@ -92,7 +92,7 @@ def _arguments(staff: Staff, goal: str, store: Path | None, dry_run: bool) -> di
     notes = Records(store).notes(org.name) if store and remembers else []
     held = certificates.reviewed(store, org.name) if store and staff.routing and not dry_run else []
     validator = {} if org.validator is None else attrs.asdict(org.validator)
-    if dry_run and validator and org.deliberation not in ("hierarchy", "consensus"):
+    if dry_run and validator:
         staff.warnings.append("A dry run does not apply the validator.")
     return {
         "name": org.name,
@@ -100,6 +100,7 @@ def _arguments(staff: Staff, goal: str, store: Path | None, dry_run: bool) -> di
         "brief": goal,
         "max_rounds": org.max_rounds,
         "validator": {key: value for key, value in validator.items() if value is not None and not dry_run},
+        "validates_work": True,
         "judge_model": staff.routing.get("strong"),
         "roles": [_certified(staff, _recalling(role, notes), held) for role in staff.roles],
     }

@@ -75,8 +75,6 @@ class Staff:
                 self.warnings.append(
                     "The org has no validator, so the first submission wins whatever it says."
                 )
-        elif mode in ("hierarchy", "consensus"):
-            self.warnings.append(f"The validator is for first-valid, so {mode} does not apply it.")
         elif validator.command and not self.org.sandbox_dir:
             words = (word.strip("\"'") for word in validator.command.split())
             local = (word for word in words if not os.path.isabs(word))

@@ -17,6 +17,8 @@ CALL_TIMEOUT_S = 120.0
 START_TIMEOUT_S = 120.0  # `npx` and `uvx` may have to download the server
 STOP_TIMEOUT_S = 15.0
 MAX_PAGES = 100
+MAX_TOOLS = 5000
+MAX_LISTING_CHARS = 4 * 1024 * 1024
 MAX_DESCRIPTION_CHARS = 4000
 BUNDLES_KEY = "conjure/bundles"
 
@@ -45,7 +47,7 @@ class _Connection:
             async with (
                 asyncio.timeout(START_TIMEOUT_S) as deadline,
                 mcp.Client(
-                    connect(self.link), middleware=[_adapt_schemas], validate_tool_results=False
+                    connect(self.link), middleware=[_SchemaAdapter()], validate_tool_results=False
                 ) as client,
             ):
                 await self._list(toolkit, client)
@@ -69,6 +71,8 @@ class _Connection:
             found |= {item.name: item for item in page.tools}
             if not (cursor := page.next_cursor):
                 break
+        else:
+            raise ToolError(f"its list of tools did not end in {MAX_PAGES} pages. Have it offer fewer.")
         self.names = aliases(toolkit, found)
         tools = (_schema(toolkit, alias, found[name]) for alias, name in self.names.items())
         self.listing = Listing(tuple(tools), client.server_info.version if client.server_info else "")
@@ -146,17 +150,27 @@ class McpToolkit:
         await asyncio.gather(*(connection.close() for connection in self._connections))
 
 
-async def _adapt_schemas(message: Any, call_next: Any) -> Any:
+class _SchemaAdapter:
     """Comes before the SDK's own check, which refuses the whole list over one odd schema."""
-    result = await call_next(message)
-    if message.method != "tools/list":
-        return result
 
-    def adapted(item: dict[str, Any]) -> dict[str, Any]:
-        kept = {key: value for key, value in item.items() if key != "outputSchema"}
-        return {**kept, "inputSchema": adapt(item.get("inputSchema"))}
+    def __init__(self) -> None:
+        self.tools = self.chars = 0  # listed so far
 
-    return {**result, "tools": await asyncio.to_thread(lambda: [adapted(item) for item in result["tools"]])}
+    async def __call__(self, message: Any, call_next: Any) -> Any:
+        result = await call_next(message)
+        if message.method != "tools/list":
+            return result
+        self.tools += len(result["tools"])
+        self.chars += len(json.dumps(result["tools"]))
+        if self.tools > MAX_TOOLS or self.chars > MAX_LISTING_CHARS:
+            raise ToolError(f"it lists over {MAX_TOOLS:,} tools, or over 4 MB of them. Have it offer fewer.")
+        # One at a time, so that the deadline stops the work.
+        return {**result, "tools": [await asyncio.to_thread(_adapted, item) for item in result["tools"]]}
+
+
+def _adapted(item: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in item.items() if key != "outputSchema"}
+    return {**kept, "inputSchema": adapt(item.get("inputSchema"))}
 
 
 def _schema(toolkit: str, alias: str, declared: Any) -> ToolSchema:

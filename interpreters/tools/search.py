@@ -9,7 +9,7 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections import deque
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from conjure.interpreters.tools.workspace import BULKY_FOLDERS, Workspace
 GREP_TIMEOUT_S = 30.0
 MAX_ENTRIES = 200_000
 MAX_ALTERNATIVES = 256
+MAX_PATTERN_CHARS = 2000
 MAX_GREP_FILE_BYTES = 16 * 1024 * 1024
 OVERVIEW_CHARS = 400
 MAX_NAMESAKES = 3
@@ -44,7 +45,9 @@ class Walk:
         pattern = pattern.removeprefix(f"{self.start}/")
         if pattern.startswith("/") or ".." in pattern.split("/"):
             raise ToolError("A pattern is relative to the folder searched, and cannot hold '..'.")
-        self.patterns = {Path(alternative).parts for alternative in _alternatives(pattern)}
+        if len(pattern) > MAX_PATTERN_CHARS:
+            raise ToolError(f"The pattern is longer than {MAX_PATTERN_CHARS} characters. Shorten it.")
+        self.patterns = {_segments(alternative) for alternative in _alternatives(pattern)}
 
     def __iter__(self) -> Iterator[Path]:
         if not self.start.is_dir():
@@ -95,6 +98,11 @@ def _alternatives(pattern: str) -> list[str]:
         if len(done) + len(todo) > MAX_ALTERNATIVES:
             raise ToolError(f"The pattern has more than {MAX_ALTERNATIVES} alternatives.")
     return done
+
+
+def _segments(pattern: str) -> Pattern:
+    """A run of `**` means no more than one does, and would cost the cube of its length at each name."""
+    return tuple(part for before, part in pairwise(("", *Path(pattern).parts)) if not before == part == "**")
 
 
 def _step(patterns: set[Pattern], name: str, bulky: bool) -> set[Pattern]:

@@ -30,6 +30,7 @@ that is an estimate), `tokens`, `agents` and `failed` (counts). A dry run adds `
 | 3 | `paused` | A budget, quota or limit stopped the run. The command that continues it is printed |
 | 4 | `waiting` | A tool needs approval and there is no terminal to ask on |
 | 5 | `running` | `workflow result` only: the run has not ended yet |
+| 6 | | `replay --verify` only: nothing diverged, but part of the log could not be derived again |
 | 130 | `interrupted` | Ctrl-C or SIGTERM. The run can be resumed |
 
 """

@@ -125,9 +125,8 @@ def test_the_advice_for_several_integrations_is_one_block_that_can_be_pasted():
 def test_a_validator_that_would_not_work_is_pointed_out_before_anything_is_spent():
     Path("check.py").touch()
     org = "org:\n  agents: [{role: A}]\n  validator: {command: python3 check.py}\n"
-    assert "hierarchy does not apply it" in staff_of(org).warnings[0]
     with pytest.raises(ConfigError, match=r"line 3.*cannot find check\.py.*sandbox_dir"):
-        staff_of(f"{org}  deliberation: first-valid")
+        staff_of(org)
     assert staff_of(f"{org}  deliberation: first-valid\n  sandbox_dir: .").warnings == []
 
 

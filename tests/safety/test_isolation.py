@@ -124,6 +124,10 @@ def test_a_file_that_an_agent_adds_beside_the_program_answers_no_import(project,
     rt = project.start({"permissions": ALLOW})
     planted = "raise SystemExit('planted')"
     do(rt, write("optional_speedup.py", planted), write("optional_package/__init__.py", planted))
+    assert all(
+        "read-only" in result
+        for result in do(rt, write("json.py", planted), write("mcp/__init__.py", planted))
+    )
     importlib.invalidate_caches()
     for name in ("optional_speedup", "optional_package"):
         with pytest.raises(ModuleNotFoundError):

@@ -136,3 +136,10 @@ def test_signed_thinking_is_never_altered(rt, project, thought, is_sent_back):
     _, second = project.server.requests
     assert (f"Perhaps {thought}." in json.dumps(second.body)) == is_sent_back
     assert "Perhaps [secret" not in json.dumps(second.body)
+
+
+def test_a_secret_from_any_env_file_is_masked_but_an_example_s_value_is_not(project):
+    (project.work / "prod.env").write_text(f"STRIPE_KEY={KEY}")
+    (project.work / ".env.example").write_text("STRIPE_KEY=sk_put_yours_here_123")
+    (project.work / "notes").write_text(f"{KEY} sk_put_yours_here_123")
+    assert do(project.start(), read("notes")) == [f"{SHOWN} sk_put_yours_here_123"]

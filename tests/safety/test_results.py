@@ -12,9 +12,20 @@ import pytest
 
 from conjure import Runtime
 from conjure.testing import assert_replays
-from conjure.testing.server import ModelServer, http_error
+from conjure.testing.server import ModelServer, calls, http_error
 from tests.cli.shell import conjure, report, write_config
-from tests.orgs.office import TEAM, artifacts, delegate, heard, looked_at, role_of, run, submit, write_org
+from tests.orgs.office import (
+    TEAM,
+    artifacts,
+    delegate,
+    heard,
+    looked_at,
+    role_of,
+    run,
+    submit,
+    vote,
+    write_org,
+)
 from tests.safety.project import ALLOW, edit, place, project, read, write  # noqa: F401
 from tests.tools.sessions import do, order, results
 
@@ -123,6 +134,10 @@ def test_a_fork_works_on_its_own_copy(project, sandbox_dir):
     (home / "plan").write_text("the source's")
     (home / "link").symlink_to(home / "plan")
     (home / ".env").write_text("PRIVATE=1")
+    for part in ("objects", "refs"):
+        (home / ".git" / part).mkdir(parents=True)
+    (home / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    (home / ".git/config").write_text('[remote "origin"]\n\turl = https://me:token@example.org/a\n')
     rt = project.start({"permissions": ALLOW, "sandbox_dir": sandbox_dir})
     do(rt, read("plan"))
     rt.shutdown()
@@ -134,6 +149,7 @@ def test_a_fork_works_on_its_own_copy(project, sandbox_dir):
     assert [(folder / "link").read_text() for folder in (home, copy)] == ["the source's", "the fork's"]
     assert (copy / "new").exists() and not (home / "new").exists()
     assert not (copy / ".env").exists() and not (copy / ".conjure").exists()
+    assert "token" not in (copy / ".git/config").read_text()
 
 
 # Dies at its first use of a file of this name, as a user's kill might find it.
@@ -203,3 +219,25 @@ def test_verify_with_a_config_shows_that_a_python_tool_changed(project, after, s
     assert shown in conjure("replay", "s", "--verify", "--config", "conjure.yaml", code=1).stderr
     with pytest.raises(AssertionError, match=shown):
         assert_replays(rt.session_dir, config="conjure.yaml")
+
+
+@pytest.mark.parametrize("mode", ["hierarchy", "consensus"])
+@pytest.mark.parametrize(("drafts", "code"), [(["prose", "{}"], 0), (["prose", "more prose"], 1)])
+def test_a_validator_is_applied_in_every_mode(mode, drafts, code):
+    left = list(drafts)
+    with ModelServer(lambda r: submit(left.pop(0)) if role_of(r) == "Lead" else vote(True)) as server:
+        write_org(server, deliberation=mode, max_rounds=2, validator={"schema": {"type": "object"}})
+        outcome, _ = run(code=code)
+    assert outcome["result"] == (None if code else "{}") and not left
+
+
+def test_an_org_whose_result_cannot_be_written_fails():
+    with ModelServer([calls(submit("A file.", name="a"), submit("Below it.", name="a/b"))]) as server:
+        write_org(server)
+        assert "a/b was not written" in run(code=1)[0]["reason"]
+
+
+def test_the_model_and_the_report_are_told_of_a_toolkit_that_did_not_start(project):
+    project.write({"toolkits": ["db"]}, mcp_servers={"db": {"command": "no-such-program"}})
+    assert "done without: db" in report("run", "--task", order())["reason"]
+    assert "failed to start: db" in project.server.requests[0].system

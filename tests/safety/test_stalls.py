@@ -392,3 +392,29 @@ def test_a_providers_error_body_is_bounded(provider):
         entry = {"provider": provider, "model": "m", "base_url": url, "api_key_env": "KEY"}
         with client_of(entry, {"KEY": "a-test-key"}) as client:
             assert "answered 500" in client.ask().message
+
+
+ENDLESS_LISTING = """
+import json, sys
+for request in map(json.loads, sys.stdin):
+    tools = [{"name": f"t{n}", "inputSchema": {"type": "object"}} for n in range(int(sys.argv[1]))]
+    about = {"name": "a", "version": ""}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": about}
+    result = {"initialize": hello, "tools/list": {"tools": tools, "nextCursor": "1"}}.get(request["method"])
+    body = {"result": result} if result else {"error": {"code": -32601, "message": "Not here"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
+"""
+
+
+@pytest.mark.parametrize(("page", "expected"), [(1, "did not end in 100 pages"), (5001, "over 5,000 tools")])
+def test_an_endless_listing_is_an_error_and_not_a_shorter_list(bench, page, expected):  # noqa: F811
+    server = McpServerConfig(sys.executable, ("-S", "-c", ENDLESS_LISTING, str(page)))
+    assert expected in bench(mcp_servers={"kit": server}).listing("kit").error
+
+
+def test_a_glob_of_many_stars_is_one_walk(bench, work):  # noqa: F811
+    (folder := work.joinpath(*"abcdefghij")).mkdir(parents=True)
+    (folder / "x").touch()
+    assert bench().ok("Glob", pattern="**/" * 600 + "x") == "a/b/c/d/e/f/g/h/i/j/x"
+    assert "Shorten it" in bench().error("Glob", pattern="**/" * 2000)

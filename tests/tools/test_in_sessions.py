@@ -90,7 +90,10 @@ def test_a_key_that_a_tool_echoes_is_in_no_log_or_request(sessions, tmp_path, mo
     copy, dotenv, served, raised = do(rt, [read("copy"), read(".env"), ("kit__env", {}), ("py__fail", {})])
     assert copy == "[secret:SERVICE_API_KEY] [secret:OTHER_API_KEY]"
     assert raised == "ValueError: [secret:SERVICE_API_KEY]" and "out of reach" in dotenv
-    assert json.loads(served)["TOKEN"] == "[secret]" and "bad [secret]" in rt.state.toolkits["broken"].error
+    assert (
+        json.loads(served)["TOKEN"] == "[secret:SERVICE_API_KEY]"
+        and "bad [secret:SERVICE_API_KEY]" in rt.state.toolkits["broken"].error
+    )
     rt.shutdown()
     seen = [path.read_text() for path in rt.session_dir.rglob("*") if path.is_file()]
     assert not re.search(f"{key}|{filed}", str([seen, [r.body for r in sessions.server.requests]]))

@@ -116,7 +116,7 @@ function organisation(org) {
   const columns = ["Role", "Model", "Valid", "#Passed", "#Lower bound"];
   return [
     h("div", "row", h("h2", "large", org.name), pill(org.status), h("span", "muted", org.deliberation)),
-    org.goal && h("p", "goal", shorten(org.goal, 600)),
+    ...[...(org.earlier_goals ?? []), org.goal].map((goal) => goal && h("p", "goal", shorten(goal, 600))),
     org.reason && h("p", "caution", org.reason),
     card("Chart", h("div", fitsAcross(org.roles) ? "chart tiers" : "chart outline", chart(org.roles, null))),
     org.votes.length > 0 && card("Votes", org.votes.map(round)),
