@@ -13,7 +13,8 @@ from conjure.interpreters.runtime import store
 from conjure.interpreters.runtime.places import Places, locate
 from conjure.interpreters.runtime.resuming import config_for_secrets
 from conjure.interpreters.runtime.staging import staging
-from conjure.interpreters.tools.protection.git import without_credentials
+from conjure.interpreters.tools.protection import git, stand_ins
+from conjure.interpreters.tools.protection.disk import read_small
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
@@ -51,20 +52,25 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
 
 
 def _copy_workspace(workspace: Workspace, target: Path, sessions: Path) -> None:
-    """Without its credentials, which a link or a second name might no longer protect in the copy."""
+    """With stand-ins for its credentials, which a second name might no longer protect in the copy."""
     if workspace.survey.gap:
         raise ConfigError(f"The workspace cannot be copied for the fork: {workspace.survey.gap}.")
-    git_configs = []
+    rules, hidden = workspace.survey.rules, list[Path]()
 
     def is_left_out(path: Path) -> bool:
-        if Rule.GIT_CONFIG in workspace.survey.rules.rule(path):
-            git_configs.append(path)
-        # A worktree's pointer would lead the fork's commits to the source's branch.
-        return path == sessions or workspace.hides(path) or (path.name == ".git" and not path.is_dir())
+        if path == sessions or path.name == ".conjure" or Rule.STORE in rules.rule(path):
+            return True
+        if path.name == ".git" and path.is_file():  # a worktree's would lead commits to the source's branch
+            return (read_small(path) or b"").startswith(b"gitdir: /") or not rules.holds(
+                git.pointed_at(path).resolve()
+            )
+        is_hidden = workspace.hides(path) and not path.is_symlink()
+        hidden.extend([path] * is_hidden)
+        return is_hidden
 
     _copy_files(workspace.root, target, is_left_out)
-    for path in git_configs:
-        (target / path.relative_to(workspace.root)).write_bytes(without_credentials(path))
+    for path in hidden:  # git would take one that is missing for deleted
+        stand_ins.make(path, rules.rule(path), target / path.relative_to(workspace.root), rules)
 
 
 def _copy_files(source: Path, target: Path, is_left_out: Callable[[Path], bool]) -> None:

@@ -16,6 +16,23 @@ from conjure.kernel.errors import ConfigError
 
 MAX_MODULES = 5000
 INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+# What Python and our libraries import if it is there.
+OPTIONAL_IMPORTS = (
+    *(
+        "sitecustomize",
+        "usercustomize",
+        "annotationlib",
+        "backports",
+        "org",
+        "linkify_it",
+        "hyperscan",
+        "re2",
+    ),
+    *("aiohttp", "brotli", "brotlicffi", "h2", "socksio", "trio", "zstandard", "chardet", "simplejson"),
+    *("a2wsgi", "httptools", "uvloop", "watchfiles", "websockets", "wsproto", "email_validator", "colorama"),
+    *("fqdn", "isoduration", "jsonpointer", "rfc3339_validator", "rfc3986_validator", "rfc3987"),
+    *("rfc3987_syntax", "uri_template", "webcolors", "numpy", "pandas", "IPython"),
+)
 
 
 @frozen
@@ -35,10 +52,21 @@ class Code:
 
 def code_paths(config: Config) -> frozenset[Path]:
     """Absent ones count too, since a file put there would be imported. So does the running program."""
-    program = getattr(sys.modules.get("__main__"), "__file__", None)
-    return frozenset(
-        {*read_code(config).paths, *_shadows(config), *([Path(program).resolve()] if program else ())}
-    )
+    return frozenset({*read_code(config).paths, *_shadows(config), *module_paths("__main__")})
+
+
+def module_paths(name: str) -> set[Path]:
+    """The files of a module that this process has loaded, and of all that it imports."""
+    module = sys.modules.get(name)
+    if not (file := getattr(module, "__file__", None)) or INSTALL_FOLDERS & set(Path(file).parts):
+        return set()
+    path, spec = Path(file).resolve(), getattr(module, "__spec__", None)
+    name = spec.name if spec else path.stem
+    if name.partition(".")[0] == "conjure":
+        return set()
+    folder = path.parents[min(name.count(".") + (path.stem == "__init__"), len(path.parents) - 1)]
+    source = Source(path, path.read_bytes() if path.is_file() else b"", path.stem == "__init__")
+    return {path, *_read_modules(folder, [name, *_imports(source, name)]).paths}
 
 
 def _shadows(config: Config) -> Iterator[Path]:
@@ -50,7 +78,7 @@ def _shadows(config: Config) -> Iterator[Path]:
     for entry in entries - installed:
         if any(map(entry.is_relative_to, workspaces)):
             libraries = (module.name for module in iter_modules(map(str, installed)))
-            for name in {*sys.stdlib_module_names, *libraries, "sitecustomize", "usercustomize"}:
+            for name in {*sys.stdlib_module_names, *libraries, *OPTIONAL_IMPORTS}:
                 paths = (entry / f"{name}.py", entry / f"{name}.pyc", entry / name / "__init__.py")
                 yield from () if any(map(os.path.exists, paths)) else paths
 
@@ -59,13 +87,16 @@ def read_code(config: Config) -> Code:
     named = [path for paths in config.python_tools.values() for path in paths]
     if config.org and config.org.deliberation not in DELIBERATIONS:
         named.append(config.org.deliberation)
+    return _read_modules(config.folder.resolve(), [path.partition(":")[0] for path in named])
+
+
+def _read_modules(folder: Path, names: list[str]) -> Code:
     found, seen = Code(), set[str]()
-    names = [path.partition(":")[0] for path in named]
     while names:
         for name in _with_parents(names.pop()):
             if name not in seen:
                 seen.add(name)
-                names += _read_module(found, config.folder.resolve(), name)
+                names += _read_module(found, folder, name)
         if len(found.sources) > MAX_MODULES:
             raise ConfigError(
                 f"The config's code imports over {MAX_MODULES:,} files. Install it as a package."

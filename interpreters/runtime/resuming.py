@@ -69,6 +69,9 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[Core, str | None]:
         if configs := _choose(setup, draft, manifest, places, asked):
             opening.use_config(setup, configs.new)
             notes = [cmd.Note(USER, CONFIG_CHANGED, list(configs.changes))] if configs.changes else []
+            if (path := configs.new.path) and not path.is_file():
+                gone = f"{path.name} is gone, so the session keeps its config. --config names another."
+                notes.append(cmd.Note(USER, "warning", gone))
             notes += _move_workspace(setup, draft, manifest, configs)
             durability = configs.new.runtime.durability
             if asked.config is not None or configs.old.runtime.limits != configs.new.runtime.limits:
@@ -98,7 +101,7 @@ def _choose(
     if asked.config is None and "config" not in manifest:
         return None
     from conjure.interpreters.config import changes, overrides
-    from conjure.interpreters.config.load import thaw
+    from conjure.interpreters.config.load import freeze, thaw
     from conjure.interpreters.config.secrets import load_env
 
     if asked.config is None:
@@ -114,8 +117,10 @@ def _choose(
         new = opening.loaded(asked.config, setup.functions)
         new = evolve(new, root=None, org=None) if is_workflow(d) else new
         old = thaw(manifest.get("config", {}), places.project or new.folder)
-        edits = changes.differences(manifest.get("config_written", manifest.get("config")), new.written)
-        configs = Configs(old, new, [str(edit) for edit in edits if edit.where])
+        before = manifest.get("config_written") or freeze(old)
+        is_loaded = not isinstance(asked.config, Config)  # a Config may have been altered since it was read
+        edits = changes.differences(before, new.written if is_loaded else freeze(new))
+        configs = Configs(old, new, [str(edit) for edit in edits])
     if ROOT in d.agents and bool(configs.old.org) != bool(configs.new.org) and "config" in manifest:
         kind = "an org" if configs.old.org else "no org"
         raise configs.new.error((), f"this session began with {kind}. Resume it with such a config.")
@@ -132,15 +137,17 @@ def _as_edited(
     manifest: Mapping[str, Any], places: Places, toolkits: Iterable[str], *, is_script: bool = False
 ) -> Configs:
     from conjure.interpreters.config import changes
-    from conjure.interpreters.config.load import thaw
+    from conjure.interpreters.config.load import freeze, thaw
 
     old = thaw(manifest["config"], places.project or Path.cwd())
     written = manifest.get("config_written")
-    stamp = file_digest(old.path)
-    if old.path is None or stamp is None or (written is None and stamp == manifest.get("config_digest")):
+    if old.path is None or not old.path.is_file():
         return Configs(old, evolve(old, written=written))
     today = opening.loaded(old.path, toolkits)
-    edits = list(changes.differences(written or manifest["config"], today.written))
+    edits = list(changes.differences(written or freeze(old), today.written))
+    if written is None and file_digest(old.path) == manifest.get("config_digest"):
+        # Format 1 kept the config only with its flags applied, which are no edits.
+        edits = [edit for edit in edits if edit.where[0] == "mcp_servers"]
     edits = [edit for edit in edits if not (is_script and edit.where[0] in ("root", "org"))]
     new = thaw(changes.patched(manifest["config"], edits), old.folder) if edits else old
     new = evolve(new, llms=new.llms or today.llms, lines=today.lines, written=today.written)

@@ -45,10 +45,7 @@ class Files:
             text = _with_secrets(text, old.text, name, ctx)
             is_replaced = exists and path.stat().st_size > 0 and text != (old.text or None)
             warning = self._guard(workspace, path, old.text, ctx) if is_replaced else ""
-            try:
-                data = old.encode(text)
-            except UnicodeEncodeError:
-                data = text.encode()
+            data = _encoded(old, text, name)
             workspace.write(path, data)
             self._writers[version := _version(path, text, ctx)] = ctx.agent
         unread = " It replaced text that you had not read." if warning else ""
@@ -70,11 +67,7 @@ class Files:
                 advice = "Add the text around it, or set replace_all."
                 raise ToolError(f"old_string occurs {len(found)} times in {name}. {advice}")
             text = _with_secrets(replace(masked, found, args["new_string"]), file.text, name, ctx)
-            try:
-                workspace.write(path, file.encode(text))
-            except UnicodeEncodeError as error:
-                character = error.object[error.start]
-                raise ToolError(f"{name} is in {file.encoding}, which has no {character!r}.") from None
+            workspace.write(path, _encoded(file, text, name))
             self._writers[version := _version(path, text, ctx)] = ctx.agent
         # An edit keeps others' changes, but does not show them.
         was_current = ctx.seen.get(version.path) == version_digest(file.text, ctx.secrets)
@@ -122,6 +115,14 @@ def _with_secrets(text: str, old: str, name: str, ctx: ToolContext) -> str:
     if stray := next((found for found in PLACEHOLDER.findall(restored) if found not in old), None):
         raise placeholder_error(stray, f"which {name} does not hold")
     return restored
+
+
+def _encoded(file: TextFile, text: str, name: str) -> bytes:
+    try:
+        return file.encode(text)
+    except UnicodeEncodeError as error:
+        problem = f"{name} is in {file.encoding}, which has no {error.object[error.start]!r}"
+        raise ToolError(f"{problem}. Do without that character, or convert the file first.") from None
 
 
 def _clear_of_placeholders(found: list[re.Match[str]], text: str) -> list[re.Match[str]]:

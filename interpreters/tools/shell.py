@@ -42,11 +42,15 @@ class Shell:
         argv = [shell, "-c", f'{ulimits}; exec "$0" -c -- "$1"', shell, command]
         with open_folder(root) as lower, open_folder(root) as upper:
             folders = (lower, upper) if bubblewrap and bubblewrap.binds_descriptors else ()
-            async with Guard(workspace.rules, root) as guard:
+            async with Guard(
+                workspace.rules, root, runs_git=bubblewrap is not None and "git" in command
+            ) as guard:
                 if bubblewrap:
                     options = await asyncio.to_thread(self._options, bubblewrap, workspace, guard, folders)
                     argv = [bubblewrap.program, *options, *["--share-net"] * network, "--", *argv]
-                text, ending = await self._capture(argv, timeout_s, env=env, cwd=root, pass_fds=folders)
+                text, ending = await self._capture(
+                    argv, timeout_s, guard, env=env, cwd=root, pass_fds=folders
+                )
         ending = "\n".join(filter(None, (ending, guard.report())))
         if ending and text and not text.endswith("\n"):
             text += "\n"
@@ -61,7 +65,9 @@ class Shell:
             *bubblewrap.file_system(self._sandbox.tmp_mb, own, private, workspace.root),
         ]
 
-    async def _capture(self, argv: list[str], timeout_s: float, **options: Any) -> tuple[str, str]:
+    async def _capture(
+        self, argv: list[str], timeout_s: float, guard: Guard, **options: Any
+    ) -> tuple[str, str]:
         """The output, and what to say of a failure."""
         head, tail, total, code = bytearray(), b"", 0, None
         async with (
@@ -81,10 +87,13 @@ class Shell:
         if dropped := total - len(head) - len(tail):
             head += f"\n[{dropped} bytes dropped.]\n".encode()
         text = (head + tail).decode(errors="replace")
+        guard.has_ended = code is not None and not watch.excess
         if watch.excess:
             return text, f"[Killed: {watch.excess}.]"
         if code == 0:
             return text, ""
         killed = f"[Killed after {timeout_s:g} s. runtime.shell_timeout_s sets the most allowed.]"
         ending = killed if code is None else f"[Exit code {code}.]"
-        return text, f"{ending} {limits.hint(text, self._sandbox)}".rstrip()
+        return text, " ".join(
+            filter(None, (ending, limits.hint(text, self._sandbox), guard.hint(text[-TAIL_BYTES:])))
+        )

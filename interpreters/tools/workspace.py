@@ -1,6 +1,8 @@
 """Which files an agent may touch, and opening them so that a symlink swapped in later cannot redirect us."""
 
+import json
 import os
+import re
 import stat
 import threading
 from contextlib import suppress
@@ -96,7 +98,11 @@ class Workspace:
                 raise ToolError(f"{name} would be part of a git directory. Use git. {self._way_out(path)}")
 
     def _way_out(self, path: Path) -> str:
-        return f"The user can allow it with sandbox.unprotect: [{path.relative_to(self.rules.top)}]."
+        name = str(path.relative_to(self.rules.top))
+        pattern = (
+            name if re.fullmatch(r"[\w./-]+", name) else json.dumps(re.sub(r"[][*?\\!#]", r"\\\g<0>", name))
+        )
+        return f"The user can allow it with sandbox.unprotect: [{pattern}]."
 
     def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         with open_folder(path.parent) as folder:

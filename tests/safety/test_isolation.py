@@ -5,6 +5,7 @@
 import contextvars
 import importlib
 import json
+import subprocess
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from conjure import AgentSpec, Runtime, ScriptedEngine, WaitTimeout, tool
+from conjure.interpreters.config.code import OPTIONAL_IMPORTS
 from conjure.interpreters.orgs.launch import start_org
 from conjure.testing.server import ModelServer
 from tests.cli.shell import conjure
@@ -164,3 +166,36 @@ def test_a_model_s_endless_wait_is_refused_at_once(project, has_child, args, nam
     if has_child:
         rt.spawn("root", AgentSpec("idle"))
     assert named in do(rt, ("WaitFor", args))[0] and not logged(rt, "timer_set")[1:]
+
+
+def test_what_a_tool_given_from_python_imports_is_read_only(project, monkeypatch):
+    (project.work / "app_shop.py").write_text("def price():\n    import app_rates\n    return app_rates.RATE")
+    (project.work / "app_rates.py").write_text("RATE = 7")
+    monkeypatch.syspath_prepend(project.work)
+    kit = {"shop": [importlib.import_module("app_shop").price]}
+    rt = project.start({"permissions": ALLOW, "toolkits": ["shop"]}, toolkits=kit)
+    *refused, price = do(rt, write("app_rates.py", "RATE = 0"), write("trio.py", ""), ("shop__price", {}))
+    assert all("read-only" in text for text in refused) and price == "7"
+
+
+MISSED_IMPORTS = """
+import importlib, json, pkgutil, sys
+missed = set()
+class Last:
+    def find_spec(name, path=None, target=None):
+        missed.add(name)
+sys.meta_path.append(Last)
+import anthropic, conjure.cli.main, jsonschema, mcp.server, openai, prompt_toolkit, rich.markdown, uvicorn
+from conjure import Runtime
+from conjure.testing.server import ModelServer
+with ModelServer() as server:
+    for provider in ("anthropic", "openai", "openai_compatible"):
+        with Runtime.from_config({"llms": {"a": server.llm(provider)}, "root": {"role_prompt": "Hi."}}) as rt:
+            rt.ask("root", "Hi.")
+print(json.dumps([name for name in missed if "." not in name and name not in sys.stdlib_module_names]))
+"""
+
+
+def test_the_list_of_optional_imports_is_complete():
+    done = subprocess.run([sys.executable, "-c", MISSED_IMPORTS], capture_output=True, check=True)
+    assert set(json.loads(done.stdout)) - set(OPTIONAL_IMPORTS) == set()

@@ -1,5 +1,6 @@
 """The list, as the file tools and export keep to it. `test_protection_shell.py` has the shell."""
 
+import json
 import os
 import runpy
 import sys
@@ -228,3 +229,10 @@ def test_the_files_view_shows_what_the_agents_can_read(project, unprotect):
     query = Fake(server=Fake(runtime=runtime, session_dir=config.store_dir), store=config.store_dir)
     entries = workspaces._listing(*workspaces._locate(query, "root"), "root")
     assert [entry["name"] for entry in entries if not entry["folder"]] == list(unprotect)
+
+
+def test_the_pattern_that_a_refusal_names_lifts_it(project):
+    project.plant({"app/[id]/auth.json": CANARY})
+    advice = project.tools().error("Read", path="app/[id]/auth.json").partition("unprotect: ")[2]
+    box = project.tools({"unprotect": tuple(json.loads(advice.removesuffix(".")))})
+    assert box.ok("Read", path="app/[id]/auth.json") == CANARY

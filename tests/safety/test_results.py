@@ -148,7 +148,7 @@ def test_a_fork_works_on_its_own_copy(project, sandbox_dir):
     copy = Runtime.replay(".conjure/store/sessions/f").workspace
     assert [(folder / "link").read_text() for folder in (home, copy)] == ["the source's", "the fork's"]
     assert (copy / "new").exists() and not (home / "new").exists()
-    assert not (copy / ".env").exists() and not (copy / ".conjure").exists()
+    assert "PRIVATE" not in (copy / ".env").read_text() and not (copy / ".conjure").exists()
     assert "token" not in (copy / ".git/config").read_text()
 
 

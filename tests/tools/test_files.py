@@ -169,6 +169,7 @@ def test_a_refused_edit_changes_nothing(box, work):
     assert "not in f" in box.error("Edit", path="f", old_string="z", new_string="y")
     assert "empty" in box.error("Edit", path="f", old_string="", new_string="y")
     assert "cp1252" in box.error("Edit", path="f", old_string="é", new_string="日")
+    assert "cp1252" in box.error("Write", path="f", content="日")
     (work / "f").chmod(0o444)
     assert "read-only" in box.error("Write", path="f", content="")
     assert (work / "f").read_bytes() == b"x x \xe9"

@@ -13,7 +13,7 @@ from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection.disk import children, is_real_folder, read_small
 
 MAX_INCLUDES = 100
-PARSE_TIMEOUT_S = 30
+TIMEOUT_S = 30
 Setting = tuple[str, str]
 
 # Both are allow lists: git has hundreds of keys that run a program, and a token can be under any key.
@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
     r"|remote\..+\.(url|pushurl|fetch|mirror|tagopt|promisor|partialclonefilter)"
     r"|branch\..+\.(remote|merge|rebase)|submodule\.(active|.+\.(url|active))"
     r"|user\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.(default|autosetupremote)"
+    r"|merge\.(conflictstyle|ff)|diff\.(renames|algorithm)|fetch\.prune|rebase\.autosquash|rerere\.enabled"
     r"|(commit|tag)\.gpgsign|gc\.auto|index\.(sparse|version)|lfs\.repositoryformatversion|(advice|color)\..+"
 )
 _INCLUDE = re.compile(r"include(if\..+)?\.path")
@@ -36,6 +37,10 @@ _RUNS = re.compile(
     r"|.+\.(clean|smudge|process|textconv|command|cmd|driver|external|helper|program)"
 )
 _LOGIN_IN_URL = re.compile(r"(?<=://)(?!git@)[^/]*@|\?.*")
+
+
+def program() -> str | None:
+    return shutil.which("git", path=os.defpath) or shutil.which("git")
 
 
 def is_git_dir(folder: str | Path, adding: str = "") -> bool:
@@ -139,13 +144,13 @@ def settings_in(config: Path) -> tuple[Setting, ...] | None:
 @lru_cache(maxsize=256)
 def _parse(data: bytes) -> tuple[Setting, ...] | None:
     """By git itself, since a parser that read one line differently would let that line through."""
-    if (program := shutil.which("git", path=os.defpath) or shutil.which("git")) is None:
+    if (git := program()) is None:
         return None
-    argv = [program, "config", "--file", "-", "--no-includes", "--null", "--list"]
+    argv = [git, "config", "--file", "-", "--no-includes", "--null", "--list"]
     try:
-        done = subprocess.run(argv, input=data, capture_output=True, env={}, cwd="/", timeout=PARSE_TIMEOUT_S)
+        done = subprocess.run(argv, input=data, capture_output=True, env={}, cwd="/", timeout=TIMEOUT_S)
     except subprocess.TimeoutExpired:
-        raise ToolError(f"git did not read a repository's config in {PARSE_TIMEOUT_S} s.") from None
+        raise ToolError(f"git did not read a repository's config in {TIMEOUT_S} s.") from None
     entries = (entry.partition("\n") for entry in os.fsdecode(done.stdout).split("\0")[:-1])
     return (
         None if done.returncode else tuple((key, value if given else "true") for key, given, value in entries)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -13,17 +14,22 @@ from pathlib import Path
 
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection import git
-from conjure.interpreters.tools.protection.names import Rule
+from conjure.interpreters.tools.protection.git_index import Marks
+from conjure.interpreters.tools.protection.names import BLOCKED, Rule
 from conjure.interpreters.tools.protection.rules import Rules
 from conjure.interpreters.tools.protection.survey import LOCK, RUNNING, Baseline, Survey, folder_inode, survey
 from conjure.interpreters.tools.protection.sweep import Sweep
 
 MAX_NOTICES = 10
+_REFUSAL = re.compile("resource busy|Read-only file|would be overwritten|not uptodate|sparse-checkout")
 ORPHAN_PAUSES_S = (0, 1, 3)  # the command takes a moment to die after us
 _ORPHAN = f"import sys; sys.path += sys.argv[1:]; import {__name__} as guard; guard.sweep_as_orphan()"
 
 # Parts of repositories that commands made. While they stay harmless, later commands may change them.
 _MADE: dict[Path, int] = {}
+# The last of the commands that overlap clears the marks of them all.
+_USING_GIT: set["Guard"] = set()
+_MARKS = Marks()
 
 
 class Guard:
@@ -32,7 +38,9 @@ class Guard:
     scratch: Path  # for stand-ins, where no command can write
     baseline: Baseline
 
-    def __init__(self, rules: Rules, root: Path) -> None:
+    def __init__(self, rules: Rules, root: Path, *, runs_git: bool = False) -> None:
+        self.has_ended = False  # by itself, and not by a kill
+        self._runs_git = runs_git
         self.covered: dict[Path, Rule] = {}  # what to mount over
         self._rules, self._root = rules, root
         self._notices: list[str] = []
@@ -62,8 +70,21 @@ class Guard:
                 )
             self._take_baseline(found)
             self.scratch = _scratch_outside(self._rules.top)
+            if self._runs_git:
+                _USING_GIT.add(self)
+                self._mark(found)
             self._deputy = _start_deputy(self.baseline, self.scratch)
             RUNNING.append(self.baseline)
+
+    def _mark(self, found: Survey) -> None:
+        inside = [path for path in found.listed if self._root in path.parents]
+        moved = [path.with_suffix("") for path in inside if path.suffix == BLOCKED]
+        protected = [
+            *self.covered,
+            *self.baseline.links,
+            *(path for path in moved if not os.path.lexists(path)),
+        ]
+        _MARKS.set((path.parent for path in inside if path.name == ".git"), protected)
 
     def sweep(self) -> None:
         with LOCK:
@@ -76,6 +97,9 @@ class Guard:
     def _finish(self) -> None:
         with LOCK:
             self._finished = True
+            if self in _USING_GIT:
+                _USING_GIT.remove(self)
+                self._notices += [] if _USING_GIT else _MARKS.clear(was_killed=not self.has_ended)
             if self._deputy is None:
                 return
             try:
@@ -94,6 +118,15 @@ class Guard:
             "Agents may not make what other programs obey, unless the user lists it in sandbox.unprotect."
         )
         return f"[{' '.join(notices)} {advice}]" if notices else ""
+
+    def hint(self, output: str) -> str:
+        """Programs put the cause down to a busy device, a read-only disk or local changes."""
+        paths = (path.relative_to(self._root) for path in self.covered if self._root in path.parents)
+        names = [str(path) for path in paths if _is_named(path, output) and path.parts[0] != ".git"]
+        if not (names and _REFUSAL.search(output)):
+            return ""
+        advice = "The user can lift that with sandbox.unprotect."
+        return f"[Protected, with the folders above: {', '.join(names[:MAX_NOTICES])}. {advice}]"
 
     def _take_baseline(self, found: Survey) -> None:
         trusted, links = dict[Path, int](), dict(found.links)
@@ -114,6 +147,11 @@ class Guard:
         self.baseline = Baseline(self._root, found.rules, trusted, links, self._root.stat().st_ino)
 
 
+def _is_named(path: Path, output: str) -> bool:
+    is_folder_named = any(f"'{folder}'" in output for folder in path.parents[:-1])
+    return is_folder_named or re.search(rf"{re.escape(str(path))}(?![\w.-])", output) is not None
+
+
 def _scratch_outside(top: Path) -> Path:
     for parent in map(os.path.realpath, (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")):
         if not Path(parent).is_relative_to(top):
@@ -125,7 +163,7 @@ def _scratch_outside(top: Path) -> Path:
 def _start_deputy(baseline: Baseline, scratch: Path) -> subprocess.Popen[bytes]:
     """A shell that sweeps if we are killed, which it learns from its input ending without a line."""
     with tempfile.TemporaryFile(dir=scratch) as orders:
-        pickle.dump((baseline, scratch), orders)
+        pickle.dump((baseline, scratch, _MARKS), orders)
         orders.seek(0)
         # A folder in the workspace could hold a module that an agent wrote.
         search_path = [
@@ -144,8 +182,10 @@ def _start_deputy(baseline: Baseline, scratch: Path) -> subprocess.Popen[bytes]:
 
 
 def sweep_as_orphan() -> None:
-    baseline, scratch = pickle.load(sys.stdin.buffer)
+    baseline, scratch, marks = pickle.load(sys.stdin.buffer)
     for pause_s in ORPHAN_PAUSES_S:
         time.sleep(pause_s)
         Sweep(baseline).run()
+        if pause_s:
+            marks.clear(was_killed=True)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -42,8 +42,7 @@ def workspace_mounts(guard: Guard, descriptors: Sequence[int] = ()) -> list[str]
         if source != path:
             stand_ins.make(path, rule, source, rules)
         words += ["--ro-bind", str(source), str(path)]
-    hidden = [path for path, rule in covered.items() if Rule.HIDDEN in rule]
-    stand_ins.write_git_settings(hidden, settings, GIT_SETTINGS)
+    stand_ins.write_git_settings(covered, settings, GIT_SETTINGS)
     return [*words, "--ro-bind", str(settings), GIT_SETTINGS]
 
 

@@ -26,14 +26,22 @@ GIT_CONFIG = PRIVATE | Rule.GIT_CONFIG
 STORE = PRIVATE | Rule.STORE
 BLOCKED = ".blocked"  # ends the name of what was moved aside
 
-ENV_FILES = (".env", ".env.*", "*.env", ".envrc", ".envrc.*")
+ENV_FILES = (".env", ".env.*", "*.env", ".envrc", ".envrc.*", ".env-*", ".env~", "#.env*#")
 KEY_FILES = (
     *("*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk", "*.kdbx", "*.tfstate", "*.tfstate.backup"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass"),
     *(".htpasswd", ".git-credentials", "credentials", "credentials.json", ".credentials.json"),
     *("secrets.json", "secrets.y*ml", "secrets.toml", "service-account*.json", "client_secret*.json"),
 )
-EXAMPLES = ("*.example", "*.sample", "*.template", "*.dist", "example.env", "sample.env", "template.env")
+EXAMPLES = (
+    "*[.-]example",
+    "*[.-]sample",
+    "*.template",
+    "*.dist",
+    "example.env",
+    "sample.env",
+    "template.env",
+)
 # Ordinary files go by these names too, so `_holds_credentials` looks closer.
 POSSIBLE_KEY_FILES = (
     *("*.pem", "id_rsa?*", "id_dsa?*", "id_ecdsa?*", "id_ed25519?*"),
@@ -57,10 +65,10 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _ENV, _EXAMPLE, _SECRET = _any_of(*ENV_FILES), _any_of(*EXAMPLES), _any_of(*ENV_FILES, *KEY_FILES)
 # What the user saved while a command ran is moved aside too, and is no less secret for it.
-_MOVED_ASIDE = tuple(f"{name}*{BLOCKED}" for name in (*PRIVATE_NAMES, "*.env"))
+_MOVED_ASIDE = tuple(f"{name}*{BLOCKED}" for name in (*PRIVATE_NAMES, "*.env", "config"))
 _MOVED = _any_of(*_MOVED_ASIDE)
 _LISTED = _any_of(
-    *_MOVED_ASIDE, *ENV_FILES, *KEY_FILES, *POSSIBLE_KEY_FILES, *PRIVATE_NAMES, *OBEYED_NAMES, *GIT_NAMES
+    f"*{BLOCKED}", *ENV_FILES, *KEY_FILES, *POSSIBLE_KEY_FILES, *PRIVATE_NAMES, *OBEYED_NAMES, *GIT_NAMES
 )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from attrs import frozen
 
 import conjure
-from conjure.interpreters.config.code import code_paths
+from conjure.interpreters.config.code import code_paths, module_paths
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import expand, load_env, user_env_file
 from conjure.interpreters.tools.protection.names import PRIVATE, STORE, Rule
@@ -123,7 +123,9 @@ def _running_python() -> Iterator[Path]:
     yield Path(sys.prefix, "pyvenv.cfg")
 
 
-def _files_of(functions: Iterable[Callable[..., Any]]) -> Iterator[Path]:
+def _files_of(functions: Sequence[Callable[..., Any]]) -> Iterator[Path]:
     for function in functions:
         with suppress(TypeError, ValueError):  # not every callable has a file
             yield Path(inspect.getfile(inspect.unwrap(function)))
+    for name in {getattr(inspect.unwrap(function), "__module__", "") for function in functions}:
+        yield from module_paths(name)

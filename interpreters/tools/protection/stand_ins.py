@@ -1,20 +1,19 @@
 """What a command sees in place of a hidden file, made so that programs and git carry on.
 
-A stand-in can be read, because `load_dotenv()` and its like fail on a file that cannot. It has the size and
-time of the real file, so git takes a tracked one for unchanged. Where git reads it all the same, a filter
-answers with what the index holds, so a stand-in is never committed.
+A stand-in can be read, because `load_dotenv()` and its like fail on a file that cannot. A git that
+`git_index` did not foresee reads it through a filter, which answers with what the index holds.
 """
 
 import os
 import re
 import stat
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 from conjure.interpreters.tools.protection import git
-from conjure.interpreters.tools.protection.disk import children, link_target, status
-from conjure.interpreters.tools.protection.names import Rule
+from conjure.interpreters.tools.protection.disk import children, link_target, read_small, status
+from conjure.interpreters.tools.protection.names import BLOCKED, Rule, rule_by_name
 from conjure.interpreters.tools.protection.rules import Rules
 
 NOTICE = b"# Hidden by conjure, since it may hold credentials. See sandbox.unprotect.\n"
@@ -40,37 +39,48 @@ def make(path: Path, rule: Rule, stand_in: Path, rules: Rules) -> None:
 
 
 def _write(copy: Path, content: bytes | None, real: os.stat_result | None) -> None:
-    size = real.st_size if real else 0
+    size = real.st_size if real else 0  # at another size, git would not even ask the filter
     with copy.open("wb") as file:
-        file.write((NOTICE[:size] if content is None else content).ljust(min(size, MAX_FILLED_BYTES), b"\n"))
+        file.write((NOTICE if content is None else content).ljust(min(size, MAX_FILLED_BYTES), b"\n"))
         if content is None:
-            file.truncate(size)
+            file.truncate(max(size, len(NOTICE)))
     if real:
         copy.chmod(0o644 | real.st_mode & 0o111)
         os.utime(copy, ns=(real.st_atime_ns, real.st_mtime_ns))
 
 
-def write_git_settings(hidden: Collection[Path], folder: Path, seen_at: str) -> None:
+def is_stand_in(path: Path) -> bool:
+    return link_target(path) is None and (read_small(path) or b"").rstrip(b"\n\0") == NOTICE.rstrip()
+
+
+def write_git_settings(covered: Mapping[Path, Rule], folder: Path, seen_at: str) -> None:
     """Writes `config`, for GIT_CONFIG_SYSTEM, and the files that it names."""
+    hidden = [path for path, rule in covered.items() if Rule.HIDDEN in rule]
     patterns = sorted(set(filter(None, map(_pattern, hidden))))
+    # By name as well, for a copy of a stand-in; and what `git stash -u` or `git clean` could not remove.
+    names = {_quoted(Path(path.name)) for path in hidden if rule_by_name(f"/{path.name}") == Rule.HIDDEN}
+    ignored = sorted({*names, *filter(None, map(_pattern, covered)), f"*{BLOCKED}"})
     attributes = [f"{pattern}{below} filter=conjure-hidden" for pattern in patterns for below in ("", "/**")]
-    for name, lines in (("ignore", patterns), ("attributes", attributes)):
+    for name, lines in (("ignore", ignored), ("attributes", attributes)):
         (folder / name).write_text("".join(f"{line}\n" for line in lines))
     settings = {
         "core.excludesFile": f"{seen_at}/ignore",
         "core.attributesFile": f"{seen_at}/attributes",
-        "core.checkStat": "minimal",
-        "core.trustCtime": "false",
         "filter.conjure-hidden.clean": "git cat-file blob :0:%f",
         "filter.conjure-hidden.smudge": "cat",
         "filter.conjure-hidden.required": "true",
     }
-    (folder / "config").write_bytes(git.config_text(settings.items() if patterns else ()))
+    (folder / "config").write_bytes(git.config_text(settings.items()))
 
 
 def _pattern(path: Path) -> str | None:
-    """From the top of its worktree. A wildcard stands for each byte that would need quoting."""
+    """From the top of its worktree."""
     worktree = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
     if worktree is None or ".git" in path.relative_to(worktree).parts:
         return None
-    return "/" + re.sub(rb"[^\w./-]", b"?", os.fsencode(path.relative_to(worktree))).decode()
+    return f"/{_quoted(path.relative_to(worktree))}"
+
+
+def _quoted(path: Path) -> str:
+    """A wildcard stands for each byte that would need quoting."""
+    return re.sub(rb"[^\w./-]", b"?", os.fsencode(path)).decode()

@@ -3,7 +3,7 @@
 import os
 import stat
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -29,6 +29,7 @@ class Survey:
     present: Mapping[Path, Rule]  # real paths that exist; a folder stands for what it holds
     links: Mapping[Path, str]  # those that lead to something protected
     gap: str | None  # why it is incomplete
+    listed: Sequence[Path]  # every name of interest, protected or not
 
 
 @frozen(eq=False)
@@ -86,7 +87,7 @@ def survey(rules: Rules, *, with_packages: bool = False) -> Survey:
         follower.follow_all(found)
         rules = evolve(rules, paths=follower.paths)
         present = dict(entries(rules, sorted(follower.real)))
-        return Survey(rules, present, follower.links, found.gap or follower.gap)
+        return Survey(rules, present, follower.links, found.gap or follower.gap, found.listed)
 
 
 def entries(rules: Rules, paths: Iterable[Path]) -> Iterator[tuple[Path, Rule]]:
@@ -151,6 +152,8 @@ class _Follower:
         if links and (
             path.name.endswith(BLOCKED) or any(b.suspects(link) for b in RUNNING for link in links)
         ):
+            return
+        if os.path.islink(real):  # a loop leads to nothing
             return
         self.links |= {link: target for link, target in links.items() if self._rules.holds(link)}
         if not (fold(path.name) == ".git" and os.path.isdir(real)):  # git must still write there

@@ -12,7 +12,7 @@ from pathlib import Path
 from attrs import evolve
 
 from conjure.interpreters.tools.base import ToolError
-from conjure.interpreters.tools.protection import git
+from conjure.interpreters.tools.protection import git, stand_ins
 from conjure.interpreters.tools.protection.disk import follow, link_target, open_folder, status
 from conjure.interpreters.tools.protection.names import BLOCKED, Rule
 from conjure.interpreters.tools.protection.rules import Rules
@@ -36,6 +36,8 @@ class Sweep:
                 self._restore(link, target)
         self._check(rules, [*rules.paths, *found.listed])
         for path in found.listed:
+            if not baseline.trusts(path) and rules.rule(path) and stand_ins.is_stand_in(path):
+                self._remove_copy(path)
             # A relative core.hooksPath of the user's applies to a new worktree too.
             if (path in self.kept or path / "config" in self.kept) and (named := dict(obeyed_by_git(path))):
                 named = {Path(os.path.normpath(place)): rule for place, rule in named.items()}
@@ -82,6 +84,12 @@ class Sweep:
                 with open(os.open(path.name, flags, 0o666, dir_fd=folder), "wb") as file:
                     file.write(remainder)
                 self.kept.add(path)
+
+    def _remove_copy(self, path: Path) -> None:
+        """It would pass for the real file, and could not be removed later."""
+        with self._reporting(path), open_folder(path.parent) as folder:
+            os.unlink(path.name, dir_fd=folder)
+            self.notices.append(f"{self._show(path)} was not copied, since the original is hidden.")
 
     def _restore(self, link: Path, target: str) -> None:
         with self._reporting(link), open_folder(link.parent) as folder:
