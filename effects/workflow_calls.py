@@ -1,7 +1,7 @@
 """From a script's `agent()` call to the spec of an agent, and to what earlier executions left of it."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -92,12 +92,6 @@ class Earlier:
         # watches the budget would see all its spend at once, and stop before it had its results back.
         same = (e for e in executions if e.program == program and e.script == history.scripts[program])
         self.path = max((execution.steps for execution in same), key=len, default=[])
-        self.stale: Container[str] = ()
-
-    def forget(self, stale: Container[str]) -> None:
-        """These agents' work is out of date, finished or not."""
-        self.stale = stale
-        self.results = {key: reply for key, reply in self.results.items() if reply.from_ not in stale}
 
 
 def _built_on(history: History, program: str, of_user: bool) -> list[Execution]:

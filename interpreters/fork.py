@@ -3,7 +3,8 @@
 import os
 import shutil
 from collections.abc import Callable
-from itertools import count
+from contextlib import suppress
+from itertools import count, islice
 from pathlib import Path
 
 from conjure.interpreters.journal.disk import Folder
@@ -11,14 +12,15 @@ from conjure.interpreters.journal.reader import JournalReader
 from conjure.interpreters.journal.writer import Journal
 from conjure.interpreters.runtime import store
 from conjure.interpreters.runtime.places import Places, locate
-from conjure.interpreters.runtime.resuming import config_for_secrets
+from conjure.interpreters.runtime.resuming import CONFIG_CHANGED, config_for_secrets
 from conjure.interpreters.runtime.staging import staging
 from conjure.interpreters.tools.protection import git, stand_ins
 from conjure.interpreters.tools.protection.disk import read_small
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.errors import ConfigError
+from conjure.kernel.errors import ConfigError, JournalError
+from conjure.kernel.events import Noted
 
 MAX_ENTRIES = 1_000_000
 
@@ -37,18 +39,26 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
     with staging(target.parent, target.parent) as scratch:
         store.make_parts(made := scratch / "fork")
         kept, head = _copy_prefix(source, made, at)
-        for part in ("workspaces", "engines"):
-            _copy_files(source / part, made / part, lambda path: False)
         if places.workspace and places.workspace.is_dir():
             protection = Protection.of(config_for_secrets(source, manifest), source.parents[1])
             _copy_workspace(Workspace(places.workspace, protection), made / "workspaces/root", target.parent)
+        for part in ("workspaces", "engines"):  # last, so that an org's artifacts keep their names
+            _copy_files(source / part, made / part, lambda path: False)
         origin = {"forked_from": {"session": source.name, "at": kept - 1, "head": head}}
+        origin["forked_from"]["predates_config"] = _is_reconfigured_after(source, kept)
         entries = manifest | store.new_manifest(name) | origin | Places(places.project).entries(target)
         store.update_manifest(made, **entries)
         if store.free_folder(target.parents[1], name).exists():  # a session that never began
             shutil.rmtree(target)
         made.rename(target)
     return target
+
+
+def _is_reconfigured_after(source: Path, kept: int) -> bool:
+    with suppress(JournalError):  # a fork is also how a damaged log is rescued
+        later = islice(JournalReader(source).events(), kept, None)
+        return any(isinstance(event, Noted) and event.kind == CONFIG_CHANGED for event in later)
+    return True
 
 
 def _copy_workspace(workspace: Workspace, target: Path, sessions: Path) -> None:

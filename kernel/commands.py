@@ -256,6 +256,12 @@ class Reauthorize(Command):
     spec: AgentSpec
 
 
+@wire("forget_approvals")
+@frozen
+class ForgetApprovals(Command):
+    """The workspace is another one, so no earlier answer covers what a call would now do."""
+
+
 @wire("answer")
 @frozen
 class Answer(Command):

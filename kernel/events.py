@@ -529,6 +529,14 @@ class ApprovalAnswered(Event):
     subject: str | None = None  # the argument that names a command or file; empty for all the arguments
 
 
+@wire("approval_lapsed")
+@frozen
+class ApprovalLapsed(Event):
+    """The answer to this call no longer holds, since its tool was denied or the workspace changed."""
+
+    call: str
+
+
 @wire("toolkit_listed")
 @frozen
 class ToolkitListed(Event):

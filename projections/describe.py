@@ -225,6 +225,8 @@ def _tool(e: ev.Event, width: int) -> str | None:
         case ev.ApprovalAnswered():
             reason = f": {one_line(e.reason, width)}" if e.reason else ""
             return f"The tool call {e.call} was {VERDICTS[e.verdict]}{reason}"
+        case ev.ApprovalLapsed():
+            return f"The approval of {e.call} no longer holds"
         case ev.ToolkitListed():
             if e.error:
                 return f"The toolkit {e.toolkit} failed: {one_line(e.error, width)}"

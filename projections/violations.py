@@ -92,6 +92,10 @@ class Checker:
                 self.uses[e.call].asked = True
             case ev.ApprovalAnswered():
                 yield from self._approval(e)
+            case ev.ApprovalLapsed():
+                self._standing = [pair for pair in self._standing if pair[0].call != e.call]
+                if (lapsed := self.uses.get(e.call)) and not lapsed.started:
+                    lapsed.approved = False
             case ev.ToolStarted() | ev.ToolFinished():
                 yield from self._use(e)
             case Acted():

@@ -28,6 +28,10 @@ def why(events: Iterable[ev.Event], source: str, target: str) -> dict[str, Any]:
         asking |= tools_asked(event)
         if isinstance(event, ev.ApprovalAnswered) and event.verdict not in ("once", "deny"):
             standing.setdefault(asking[event.call], []).append(event)
+        if isinstance(event, ev.ApprovalLapsed):
+            standing = {
+                tool: [a for a in answers if a.call != event.call] for tool, answers in standing.items()
+            }
         if isinstance(event, ev.ToolFinished):
             asking.pop(event.call, None)
     labels = {address: holder.birth.label for address, holder in held.agents.items()}

@@ -13,7 +13,6 @@ from conjure.kernel.models import is_allowed
 from conjure.kernel.rules.authority import is_built_in, permission, toolkit_of
 from conjure.kernel.rules.inheritance import narrow
 from conjure.kernel.spec import PERMISSIONS, AgentSpec
-from conjure.kernel.values import clip
 
 _ENDPOINT = ("provider", "base_url", "api_key_env", "headers", "region", "project")
 _NOT_ACCESS = ("timeout_s", "max_retries", "models", "pricing")  # of a server's or an engine's options
@@ -28,7 +27,7 @@ class Change:
     new: Any
 
     def __str__(self) -> str:
-        return f"{'.'.join(self.where)}: {clip(_shown(self.old), 200)} → {clip(_shown(self.new), 200)}"
+        return f"{'.'.join(self.where)}: {_shown(self.old)} → {_shown(self.new)}"
 
 
 def _shown(value: Any) -> str:

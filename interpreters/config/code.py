@@ -158,6 +158,14 @@ def _imports(source: Source, name: str) -> list[str]:
         for node in ast.walk(ast.parse(source.code)):
             if isinstance(node, ast.Import):
                 names += [alias.name for alias in node.names]
+            elif (
+                isinstance(node, ast.Assign)
+                and source.is_package
+                and ast.unparse(node.targets[0]) == "__all__"
+            ):
+                names += [
+                    f"{name}.{one.value!s}" for one in ast.walk(node.value) if isinstance(one, ast.Constant)
+                ]
             elif isinstance(node, ast.ImportFrom):
                 with suppress(ImportError):
                     base = resolve_name("." * node.level + (node.module or ""), package)

@@ -4,8 +4,8 @@ import builtins
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from itertools import count
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +17,7 @@ from conjure.interpreters.config.model import Config
 _numbers = count(1)
 
 
-class SessionImporter(MetaPathFinder, Loader):
+class SessionImporter(MetaPathFinder):
     """Its modules live under a package of their own, so two sessions may each have a `tools.py`.
 
     The folder never joins `sys.path`, where any file that an agent wrote could answer an import.
@@ -73,12 +73,19 @@ class SessionImporter(MetaPathFinder, Loader):
         if (source := self._sources.get(name)) is None:
             why = "conjure loads only the files that import statements name"
             raise ModuleNotFoundError(f"No module named {name!r} ({why})", name=fullname)
-        spec = ModuleSpec(fullname, self, origin=str(source.path))
+        spec = ModuleSpec(fullname, _Loader(fullname, source, self._import), origin=str(source.path))
         spec.has_location = True
         spec.submodule_search_locations = [str(source.path.parent)] if source.is_package else None
         return spec
 
+
+class _Loader(SourceFileLoader):
+    """The ordinary one, which also finds a package's data files, but for where the code comes from."""
+
+    def __init__(self, name: str, source: Source, importing: Callable[..., ModuleType]) -> None:
+        super().__init__(name, str(source.path))
+        self._source, self._importing = source, importing
+
     def exec_module(self, module: ModuleType) -> None:
-        source = self._sources[module.__name__.partition(".")[2]]
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
-        exec(compile(source.code, source.path, "exec", dont_inherit=True), vars(module))
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._importing}
+        exec(compile(self._source.code, self.path, "exec", dont_inherit=True), vars(module))

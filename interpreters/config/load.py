@@ -54,8 +54,7 @@ def load_config(
     return evolve(config, written=freeze(evolve(config, llms={}) if is_detected else config))
 
 
-def freeze(config: Config) -> dict[str, Any]:
-    """The config as JSON in the shape of the file, without secrets or this machine's folders."""
+def _in_file_shape(config: Config) -> dict[str, Any]:
     data: dict[str, Any] = _to_json(evolve(config, path=None, lines={}, written=None), skip=("folder",))
     runtime = data.setdefault("runtime", {})
     for section in ("models", "sandbox", "workflow"):  # so that adding one key replaces no other
@@ -67,7 +66,12 @@ def freeze(config: Config) -> dict[str, Any]:
         data.pop("budget_lifted")
         section = data.setdefault("org" if config.org else "root" if config.root else "workflow", {})
         section.setdefault("budget", "none")
-    secrets = written_secrets(config)
+    return data
+
+
+def freeze(config: Config) -> dict[str, Any]:
+    """The config as JSON in the shape of the file, without secrets or this machine's folders."""
+    secrets = sorted(written_secrets(config), key=len, reverse=True)
 
     def portable(where: Where, text: str) -> str:
         for secret in secrets:
@@ -78,7 +82,7 @@ def freeze(config: Config) -> dict[str, Any]:
                     return str(name / Path(text).relative_to(base))
         return text
 
-    return {"file": config.path.name if config.path else None, **map_text(data, portable)}
+    return {"file": config.path.name if config.path else None, **map_text(_in_file_shape(config), portable)}
 
 
 def thaw(frozen: Mapping[str, Any], folder: Path) -> Config:
@@ -91,7 +95,7 @@ def thaw(frozen: Mapping[str, Any], folder: Path) -> Config:
         if WITHHELD not in text or path is None:
             return text
         with suppress(ConfigError, LookupError):
-            value = _to_json(load_config(path, {}))
+            value: Any = _in_file_shape(load_config(path, {}))
             for key in where:
                 value = value[key]
             return str(value)

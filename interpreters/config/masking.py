@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any
 
 PLACEHOLDER = re.compile(r"\[secret:\w+\]")
+UNNAMED = "[secret]"
 _PASSWORD_NAME = re.compile(r"(?i)pass|secret(?!.*key)")
 _GUESSABLE = re.compile(r"(?=.{,19}$)[A-Za-z][a-z_-]*\d{,6}!?")
 
@@ -14,12 +15,15 @@ _GUESSABLE = re.compile(r"(?=.{,19}$)[A-Za-z][a-z_-]*\d{,6}!?")
 class Secrets:
     """`names` maps each value to the name of its variable or setting."""
 
+    has_unnamed = False  # the log began in format 1, whose placeholders cannot be put back
+
     def __init__(self, names: Mapping[str, str] = {}) -> None:
         self._placeholders: dict[str, str] = {}
-        uses = Counter[str]()
+        self._taken: set[str] = set()
         for value, name in names.items():
-            uses[name] += 1
-            self._placeholders[value] = f"[secret:{name}{f'_{uses[name]}' if uses[name] > 1 else ''}]"
+            options = (f"[secret:{name}{f'_{number}' * (number > 1)}]" for number in count(1))
+            self._placeholders[value] = next(one for one in options if one not in self._taken)
+            self._taken.add(self._placeholders[value])
         self.masked = tuple(names)
         self._all = self._pattern = _any_of(names)
 
@@ -31,6 +35,13 @@ class Secrets:
         """Puts back these secrets, and leaves other placeholders as they are."""
         restored = {self._placeholders[value]: value for value in values}
         return PLACEHOLDER.sub(lambda found: restored.get(found[0], found[0]), text) if restored else text
+
+    def stray(self, text: str, old: str = "") -> str | None:
+        """A placeholder that would be stored or run in its secret's place, unless `old` spells it."""
+        is_any_suspect = bool(self.within(old))  # a model may have altered the name
+        found = [one for one in PLACEHOLDER.findall(text) if one in self._taken or is_any_suspect]
+        found += [UNNAMED] if self.has_unnamed and UNNAMED in text else []
+        return next((one for one in found if one not in old), None)
 
     def within(self, value: Any) -> frozenset[str]:
         """The secrets in a text or a JSON value."""

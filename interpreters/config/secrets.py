@@ -1,12 +1,14 @@
 """Where secrets come from, and which values must never be shown or logged."""
 
 import io
+import json
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.source import read_text
@@ -15,21 +17,28 @@ from conjure.kernel.errors import ConfigError
 MIN_SECRET_CHARS = 8  # masking anything shorter would eat ordinary words
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_NOT_THE_SECRET = "file|path|dir|sock|ur[li]|env|id|name|type|mode|domain|host|issuer|endpoint|backend|user"
 _SECRET_NAME = re.compile(
-    r"(?i)(^|[_-])(\w*(apikey|secret|password)|key|token|passwd|pass|pat|credentials?|auth|authorization|cookie)"
-    r"($|[_-](?!(file|path|dir|sock|url|env|id|name|type|mode)$))"
+    r"(?i)(^|[_-])(\w*(apikey|secret|password|passphrase|token)|key|passwd|pass|(?<=_)pwd|pat|credential|auth"
+    rf"|authorization|cookie)s?\d*($|[_-](?!({_NOT_THE_SECRET})$))"
 )
-# Under any other name, such as SORT_KEY or COOKIE_DOMAIN, a value made of words and numbers is a setting.
+# Under any other name, such as SORT_KEY or COOKIE_NAMES, a value made of words and numbers is a setting.
 _SURE_NAME = re.compile(
-    r"(?i)(secret|password|passwd|pass|pat|token|credentials?|authorization"
-    r"|(api|secret|private|access|auth|master|signing|encryption|licen[cs]e)[_-]?key)$"
+    r"(?i)(secret|password|passphrase|passwd|pwd|pass|pat|token|credentials?|authorization"
+    r"|(api|secret|private|access|auth|master|signing|encryption|licen[cs]e)[_-]?keys?)[_-]?\d*$"
 )
 # Random letters seldom keep to one case and to few consonants in a row.
 _WORD = r"(?!(?i:[a-z]*[^\W\daeiouy_]{5}))(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})"
-_PART = rf"(?>{_WORD}(?:[A-Z][a-z]{{2,14}}|Id){{,4}}\d{{,2}}|\d\d?)"
-_SETTING = re.compile(rf"(?!sk-|(?i:.*secret))\W?{_PART}(?:[-_.,:/@ ]{{1,3}}{_PART}){{,2}}\W?|\d{{1,10}}")
+_PART = rf"(?>https?|{_WORD}(?:[A-Z][a-z]{{2,14}}|Id){{,4}}\d{{,2}}|\d{{1,5}})"
+_SETTING = re.compile(
+    rf"(?!sk-|(?i:.*secret))(?:{_PART}(?:[-_ ]{_PART}){{,2}}|\d{{1,10}}"
+    rf"|(?=.*[.,:/])\W?{_PART}(?:[-_.,:/@ ]{{1,3}}{_PART}){{,20}}\W?)"
+)
 _EXAMPLE_NAME = re.compile(r"(?i)example|sample|template|\.dist$")
-_IN_URL = re.compile(r"(?i)://[^/\s:@]*:([^/\s@]+)@|[?&][\w-]*(?:key|token|secret|password)=([^&\s]+)")
+_IN_URL = re.compile(
+    r"(?i)://(?:[^/\s:@]*:([^/\s]+)|(\w{20,}))@|[?&][\w-]*(?:key|token|secret|password)=([^&\s]+)"
+)
+MIN_LINE_CHARS = 20  # of a secret that has several lines
 
 
 def user_env_file() -> Path:
@@ -94,16 +103,32 @@ def secret_values(config: Config, env: Mapping[str, str]) -> dict[str, str]:
             found += _secrets_among(read_env_file(path).items())
         except ConfigError:
             continue  # a file that we cannot read holds nothing that our tools could leak
-    return _plausible(found)
+    return _plausible((form, name) for value, name in _plausible(found).items() for form in _forms(value))
+
+
+def _forms(secret: str) -> list[str]:
+    """As it is, as JSON, Python and URLs write it, and line by line, as `cat -n` and Grep show it."""
+    escaped = [json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)]
+    escaped += [json.dumps(form[1:-1], ensure_ascii=False) for form in escaped]  # a result that holds JSON
+    lines = [
+        line for line in re.split(r"\n|\\n", secret) if len(line) >= MIN_LINE_CHARS and "-----" not in line
+    ]
+    return [
+        secret,
+        *(form[1:-1] for form in escaped),
+        unquote(secret),
+        quote(secret, "", errors="replace"),
+        *lines,
+    ]
 
 
 def written_secrets(config: Config) -> dict[str, str]:
-    """Secrets that were typed into the config itself rather than named by a variable. Longest first."""
+    """Secrets that were typed into the config itself rather than named by a variable."""
     return _plausible((text, name) for text, name in _secrets_among(_settings(config)) if "${" not in text)
 
 
 def _env_files(folder: Path) -> Iterator[Path]:
-    found = (path for pattern in (".env*", "*.env") for path in folder.glob(pattern))
+    found = (path for pattern in (".env*", "*.env", "*/.env") for path in folder.glob(pattern))
     return (path for path in found if not _EXAMPLE_NAME.search(path.name))
 
 
@@ -115,9 +140,20 @@ def _lines(path: Path) -> list[Any]:
     return list(parse_stream(io.StringIO(read_text(path, errors="replace"))))
 
 
+def extra_body_settings(config: Config) -> Iterator[tuple[str, str]]:
+    """Each text in an `extra_body`, with its key."""
+    holders = (*config.llms.values(), config.root, *(config.org.agents if config.org else ()))
+    bodies = [(holder.settings or {}).get("extra_body") for holder in holders if holder]
+    for body in bodies:  # it grows as nested mappings are found
+        for name, value in body.items() if isinstance(body, Mapping) else ():
+            yield from [(name, value)] if isinstance(value, str) else ()
+            bodies.append(value)
+
+
 def _settings(config: Config) -> Iterator[tuple[str, str]]:
     for llm in config.llms.values():
         yield from (*llm.headers.items(), ("url", llm.base_url or ""))
+    yield from extra_body_settings(config)
     for server in config.mcp_servers.values():
         yield from (*server.headers.items(), *server.env.items(), ("url", server.url or ""))
         for before, argument in zip(("", *server.args), server.args, strict=False):
@@ -134,12 +170,12 @@ def _secrets_among(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]
     """Each secret, with its name."""
     for name, value in pairs:
         label = name.strip("-").replace("-", "_") if re.fullmatch(r"[\w-]{1,60}", name) else "URL"
-        is_path = value.startswith("/") and os.path.exists(value)
+        is_path = value.startswith(("./", "../", "~/")) or (value.startswith("/") and os.path.exists(value))
         is_setting = not _SURE_NAME.search(name) and _SETTING.fullmatch(value)
         if _SECRET_NAME.search(name) and not (is_path or is_setting):
             yield re.sub(r"(?i)^(bearer|basic|token)\s+", "", value), label
         for match in _IN_URL.finditer(value):
-            yield (match[1], f"{label}_PASSWORD") if match[1] else (match[2], f"{label}_KEY")
+            yield (match[1], f"{label}_PASSWORD") if match[1] else (match[2] or match[3], f"{label}_KEY")
 
 
 def _plausible(found: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -147,4 +183,4 @@ def _plausible(found: Iterable[tuple[str, str]]) -> dict[str, str]:
     for value, name in found:
         if len(value := value.strip()) >= MIN_SECRET_CHARS and not re.fullmatch(_WORD, value):
             names.setdefault(value, name)
-    return dict(sorted(names.items(), key=lambda pair: -len(pair[0])))
+    return names

@@ -14,6 +14,7 @@ from conjure.interpreters.workflows.root import is_workflow, workflow_root
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.models import to_nano
 from conjure.kernel.rules import authority
 from conjure.kernel.rules.authority import GIVE, USE
 from conjure.kernel.spec import AgentSpec, Settings, without_groups
@@ -54,6 +55,8 @@ class Amendments:
             old, new = workflow_root(self.old), workflow_root(self.new)
         if new:
             yield cmd.Reauthorize(ROOT, self._with_users_grants(root, old, new))
+        elif old:
+            yield _warning("The config has no root now, so the root keeps its tools and permissions.")
         if not self._is_changed:
             return
         main = root.profile.model or self.was.default_model or next((m.id for m in self.was.models), None)
@@ -136,14 +139,18 @@ class Amendments:
 
     def _budget(self, agent: Agent, old: float | None, new: float | None) -> Iterator[cmd.Command]:
         """A top-up lasts until the file's own figure changes."""
-        is_lifted = agent.id == ROOT and self.new.budget_lifted
-        if new is not None or is_lifted:
-            if self.is_explicit or new != old or (is_lifted and not self.old.budget_lifted):
+        is_root, account = agent.id == ROOT, self.d.accounts.get(agent.id)
+        is_lifted, was_lifted = (is_root and config.budget_lifted for config in (self.new, self.old))
+        if new is None and not is_lifted:
+            if (old is not None or was_lifted) and not self.is_explicit:
+                yield _warning(
+                    f"{agent.profile.label or agent.id} keeps its ceiling, or lack of one. --budget sets it."
+                )
+        elif self.is_explicit or (new, is_lifted) != (old, was_lifted):
+            ceiling = account.budget if account else None
+            is_cut = new is not None and (old is None or new < old) and not self.is_explicit
+            if not (is_cut and ceiling is not None and ceiling <= to_nano(new or 0)):  # a cut never raises it
                 yield cmd.SetBudget(USER, agent.id, new)
-        elif old is not None:
-            yield _warning(
-                f"{agent.profile.label or agent.id} keeps its budget. To lift it, pass --budget none."
-            )
 
     def _moves(self, top: Agent, old: str | None, new: str | None) -> Iterator[cmd.Command]:
         """Whoever is on the model that it inherited moves too."""

@@ -9,6 +9,8 @@ from attrs import evolve, frozen
 from conjure.effects.fingerprint import serialised
 from conjure.effects.planner import model_for
 from conjure.effects.request import ModelRequest
+from conjure.interpreters.config.load import map_text
+from conjure.interpreters.config.secrets import extra_body_settings
 from conjure.interpreters.providers.endpoints import Endpoints
 from conjure.interpreters.providers.tokens import most_tokens
 from conjure.interpreters.runtime.core import Core, Job
@@ -81,9 +83,20 @@ class ModelCalls:
                 call, request = started
                 await core.durable()
                 stream = DeltaStream(core, call)
-                outcome = await self.endpoints.complete(request, stream.write, Progress(core, call).report)
+                outcome = await self.endpoints.complete(
+                    self._unmasked(request), stream.write, Progress(core, call).report
+                )
                 stream.flush()
                 report(core, call, outcome)
+
+    def _unmasked(self, request: ModelRequest) -> ModelRequest:
+        """The log holds a placeholder for a key that the user put in `extra_body`."""
+        setup = self.core.setup
+        if "extra_body" not in request.settings or setup.config is None:
+            return request
+        typed = setup.secrets.within([value for _, value in extra_body_settings(setup.config)])
+        settings = map_text(request.settings, lambda where, text: setup.secrets.unmask(text, typed))
+        return evolve(request, settings=settings)
 
     def _begin(
         self, address: str, work: Work, job: Job, *, count_first: bool = False
@@ -103,7 +116,7 @@ class ModelCalls:
 
     async def _count(self, due: Uncounted) -> None:
         await self.core.durable()
-        if (tokens := await self.endpoints.count(due.request)) is None:
+        if (tokens := await self.endpoints.count(self._unmasked(due.request))) is None:
             known, start = (due.measured.usage.prompt, due.measured.size) if due.measured else (0, 0)
             tokens = known + most_tokens(serialised(due.request)[start:])
         self.core.submit(cmd.CountPrompt(due.command.agent, due.command.digest, tokens))

@@ -44,10 +44,11 @@ def locate(folder: Path, manifest: Mapping[str, Any]) -> Places:
     came_along = _is_present(here, name) and _keeps_its_place(home, folder, there)
     if came_along and (not stayed or (home.exists() and _has_same_config(here, there, name))):
         outside = there.workspace and there.project and not there.workspace.is_relative_to(there.project)
-        if outside and there.workspace and there.workspace.is_dir():
-            return Places(here.project, there.workspace)
-        if not outside or (here.workspace and here.workspace.is_dir()):
+        found = {path for path in (here.workspace, there.workspace) if path and path.is_dir()}
+        if not outside:
             return here
+        if len(found) == 1:
+            return Places(here.project, found.pop())
     elif stayed and not came_along:
         return there
     if here.workspace is None:

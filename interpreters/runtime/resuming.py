@@ -27,6 +27,7 @@ from conjure.kernel.spec import Limits, Settings
 
 Confirm = Callable[[Sequence[str]], bool]
 CONFIG_CHANGED = "config_changed"  # the kind of note that lists the changes
+_SET_BY_FLAGS = ("budget", "default", "llms")
 
 
 @frozen(kw_only=True)
@@ -63,27 +64,33 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[Core, str | None]:
             raise JournalError(f"{disk.name} is empty: the session stopped before it began. Start it again.")
         setup.dry_run = manifest.get("dry_run", False)
         places = (locate if asked.config is None else known_places)(folder, manifest)
-        setup.root_folder, was, notes = places.workspace, draft.settings, []
+        setup.root_folder, was, notes = places.workspace, draft.settings, list[cmd.Command]()
+        origin = manifest.get("forked_from", {})
+        # A fork's log may stop short of edits that its source, and so its manifest, has taken in.
+        is_whole = asked.config is not None or (
+            origin.get("predates_config") and origin["at"] == draft.seq - 1
+        )
         limits, durability = was.limits, "fsync"
         setup.has_workspace = "forked_from" in manifest
         if configs := _choose(setup, draft, manifest, places, asked):
             opening.use_config(setup, configs.new)
-            notes = [cmd.Note(USER, CONFIG_CHANGED, list(configs.changes))] if configs.changes else []
+            setup.secrets.has_unnamed = manifest.get("versions", {}).get("format") == 1
+            notes += [cmd.Note(USER, CONFIG_CHANGED, list(configs.changes))] if configs.changes else []
             if (path := configs.new.path) and not path.is_file():
                 gone = f"{path.name} is gone, so the session keeps its config. --config names another."
                 notes.append(cmd.Note(USER, "warning", gone))
             notes += _move_workspace(setup, draft, manifest, configs)
             durability = configs.new.runtime.durability
-            if asked.config is not None or configs.old.runtime.limits != configs.new.runtime.limits:
+            if is_whole or configs.old.runtime.limits != configs.new.runtime.limits:
                 limits = configs.new.runtime.limits
         fsync = opening.is_fsync(asked.durability or durability)
         settings = setup.settings(asked.limits or limits, asked.auto_approve)
         setup.join_cluster()
         core = Core(draft, Journal(disk, size=reader.size, head=reader.head, fsync=fsync), setup)
-        opening.must(core, cmd.Resume(manifest.get("forked_from", {}).get("at", -1) + 1))
+        opening.must(core, cmd.Resume(origin.get("at", -1) + 1))
         for command in (*notes, *([cmd.Configure(settings)] if configs or not was.models else ())):
             opening.must(core, command)
-        for command in _amendments(core, was, configs, asked):
+        for command in _amendments(core, was, configs, asked, is_whole=is_whole):
             opening.must(core, command)
         opening.record_config(setup)
         core.proceed()
@@ -145,9 +152,10 @@ def _as_edited(
         return Configs(old, evolve(old, written=written))
     today = opening.loaded(old.path, toolkits)
     edits = list(changes.differences(written or freeze(old), today.written))
-    if written is None and file_digest(old.path) == manifest.get("config_digest"):
-        # Format 1 kept the config only with its flags applied, which are no edits.
-        edits = [edit for edit in edits if edit.where[0] == "mcp_servers"]
+    if written is None:  # format 1 kept the config only with its flags applied, which are no edits
+        is_edited = file_digest(old.path) != manifest.get("config_digest")
+        edits = [edit for edit in edits if edit.new is not None or edit.where[-1] not in _SET_BY_FLAGS]
+        edits = [edit for edit in edits if is_edited or edit.where[0] == "mcp_servers"]
     edits = [edit for edit in edits if not (is_script and edit.where[0] in ("root", "org"))]
     new = thaw(changes.patched(manifest["config"], edits), old.folder) if edits else old
     new = evolve(new, llms=new.llms or today.llms, lines=today.lines, written=today.written)
@@ -168,7 +176,9 @@ def config_for_secrets(folder: Path, manifest: Mapping[str, Any]) -> Config:
     return thaw(manifest["config"], known_places(folder, manifest).project or Path.cwd())
 
 
-def _move_workspace(setup: Setup, d: Draft, manifest: Mapping[str, Any], configs: Configs) -> list[cmd.Note]:
+def _move_workspace(
+    setup: Setup, d: Draft, manifest: Mapping[str, Any], configs: Configs
+) -> list[cmd.Command]:
     old, new = (
         config.workflow if is_workflow(d) else config.org or config.root
         for config in (configs.old, configs.new)
@@ -189,10 +199,13 @@ def _move_workspace(setup: Setup, d: Draft, manifest: Mapping[str, Any], configs
         return [] if is_same else [cmd.Note(USER, "warning", "A fork keeps its own copy of the workspace.")]
     setup.root_folder = workflow_folder(configs.new) if is_lost and is_workflow(d) else wanted
     where = setup.root_folder.name if setup.root_folder else "the session's own folder"
-    return [cmd.Note(USER, "warning", f"The workspace is now {where}.")] if ROOT in d.agents else []
+    moved = cmd.Note(USER, "warning", f"The workspace is now {where}.")
+    return [moved, cmd.ForgetApprovals()] if ROOT in d.agents else []
 
 
-def _amendments(core: Core, was: Settings, configs: Configs | None, asked: Resumption) -> list[cmd.Command]:
+def _amendments(
+    core: Core, was: Settings, configs: Configs | None, asked: Resumption, *, is_whole: bool
+) -> list[cmd.Command]:
     commands = list(asked.first)
     if configs:
         from conjure.interpreters.config.overrides import for_dry_run
@@ -200,7 +213,7 @@ def _amendments(core: Core, was: Settings, configs: Configs | None, asked: Resum
 
         assert core.setup.config is not None
         old = for_dry_run(configs.old, core.setup.env) if core.setup.dry_run else configs.old
-        ours = Amendments(core.d, was, old, core.setup.config, asked.config is not None).commands()
+        ours = Amendments(core.d, was, old, core.setup.config, is_whole).commands()
         given = {command.address for command in commands if isinstance(command, cmd.SetBudget)}
         commands[:0] = [c for c in ours if not (isinstance(c, cmd.SetBudget) and c.address in given)]
     # A move to an unpriced model needs the ceiling lifted first; a new ceiling needs the priced model.

@@ -1,6 +1,7 @@
 """Tool calls that the kernel has permitted, and the toolkits behind them."""
 
 import asyncio
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -71,9 +72,13 @@ class ToolCalls:
         if call.foreign:
             return self.permitted.pop(call.id, lambda: None)()
         agent = d.agents[owner_of(call.by)]
+        later = [d.tools[key] for key in agent.turn.tools] if agent.turn and call.name == "Read" else []
         context = evolve(
             self.context(agent),
             own_secrets=self.own_secrets.pop(call.id, frozenset()),
+            written_next={
+                os.path.normpath(str(one.args.get("path"))) for one in later if one.name == "Write"
+            },
             was_approved=clearance(d, agent, call.name) != "allow",
             backups=self.core.setup.scratch / REPLACED / str(d.seq) if call.name == "Write" else None,
         )

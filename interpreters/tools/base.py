@@ -1,7 +1,7 @@
 """What every kind of tool shares."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,6 +27,7 @@ class ToolContext:
     secrets: Secrets = Factory(Secrets)
     own_secrets: frozenset[str] = frozenset()  # those that the model itself wrote in this call
     seen: Mapping[str, str] = Factory(dict)  # by path, the digests of the files as the agent knows them
+    written_next: Container[str] = ()  # by the same reply, so with text that was settled before this call
     can_read: bool = True
     was_approved: bool = False  # by a user who saw the arguments
     backups: Path | None = None  # where a file goes that this call replaces unread

@@ -30,8 +30,15 @@ class Files:
     def read(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
         path = workspace.resolve(args["path"])
         file = _text_of(workspace, path)
-        shown = page(with_lf(ctx.secrets.mask(file.text)), args, ctx.max_chars)
-        return ToolOutput(shown, file=_version(path, file.text, ctx))
+        text, version = with_lf(ctx.secrets.mask(file.text)), _version(path, file.text, ctx)
+        shown = page(text, args, ctx.max_chars)
+        # Neither shows the agent another's change in time for a Write.
+        is_glance = (
+            bool(args.get("limit") or args.get("offset")) and shown != text and version.path in ctx.seen
+        )
+        is_late = os.path.normpath(args["path"]) in ctx.written_next
+        is_known = ctx.seen.get(version.path) == version.digest or not (is_glance or is_late)
+        return ToolOutput(shown, file=version if is_known else None)
 
     def write(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
         path, content = _target(workspace, args["path"], ctx), args["content"]
@@ -112,7 +119,7 @@ def _target(workspace: Workspace, written: str, ctx: ToolContext) -> Path:
 def _with_secrets(text: str, old: str, name: str, ctx: ToolContext) -> str:
     """Only those that the file holds: anywhere else, a command could read one out in another encoding."""
     restored = ctx.secrets.unmask(text, ctx.secrets.within(old) | ctx.own_secrets)
-    if stray := next((found for found in PLACEHOLDER.findall(restored) if found not in old), None):
+    if stray := ctx.secrets.stray(restored, old):
         raise placeholder_error(stray, f"which {name} does not hold")
     return restored
 

@@ -64,6 +64,10 @@ def tool(function: Any = None, /, *, bundles: Sequence[str] = (), **options: Any
 def import_functions(path: str, importer: "SessionImporter") -> list[Function]:
     """`module:function`, or every `@tool` of `module`."""
     module_name, _, attribute = path.partition(":")
+    if module_name.endswith(".py"):
+        raise ConfigError(
+            f"python_tools: name the module and not its file: {module_name.removesuffix('.py')}"
+        )
     try:
         module = importer.import_module(module_name)
     except (Exception, SystemExit) as error:

@@ -15,7 +15,6 @@ from attrs import evolve
 
 from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.load import map_text
-from conjure.interpreters.config.masking import PLACEHOLDER
 from conjure.interpreters.config.model import Config, McpServerConfig
 from conjure.interpreters.config.secrets import expand
 from conjure.interpreters.processes import guarded
@@ -197,8 +196,8 @@ def exact_arguments(args: Mapping[str, Any], ctx: ToolContext) -> Mapping[str, A
     """As the model wrote them. A command or a toolkit would take a placeholder for the real thing."""
 
     def exact(text: str) -> str:
-        if stray := PLACEHOLDER.search(text := ctx.secrets.unmask(text, ctx.own_secrets)):
-            raise placeholder_error(stray[0], "which this tool is not given")
+        if stray := ctx.secrets.stray(text := ctx.secrets.unmask(text, ctx.own_secrets)):
+            raise placeholder_error(stray, "which this tool is not given")
         return text
 
     return map_text(args, lambda where, text: exact(text))  # type: ignore[no-any-return]

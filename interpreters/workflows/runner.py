@@ -15,6 +15,7 @@ from conjure.interpreters.journal.reader import JournalReader
 from conjure.interpreters.runtime.core import Core
 from conjure.interpreters.workflows.driver import drive
 from conjure.interpreters.workflows.scopes import Scopes
+from conjure.interpreters.workflows.staleness import Staleness
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError, RefusedError
@@ -29,16 +30,11 @@ _NO_ROOM = ("max_agents", "max_workflow_concurrency", "max_workflow_calls")
 async def run_script(core: Core, program: str) -> None:
     history = await asyncio.to_thread(History().feed, JournalReader(core.journal.disk).events())
     script = history.scripts[program]
-    with core.lock:
-        if program not in core.d.programs:
-            return
-        earlier = Earlier(history, program, of_user=core.d.programs[program].profile.slot == USER)
-    await _forget_stale(core, earlier)
     try:
         with core.lock:
             if program not in core.d.programs:
                 return
-            host = LiveHost(core, program, earlier)
+            host = LiveHost(core, program, history)
         outcome = host.outcome(await drive(script, host))
     except ScriptError as error:
         outcome = failed(error.code, script.explain(error))
@@ -51,29 +47,20 @@ async def run_script(core: Core, program: str) -> None:
             core.submit(cmd.EndProgram(program, failed(ended["code"], f"{script.name}: {ended['error']}")))
 
 
-async def _forget_stale(core: Core, earlier: Earlier) -> None:
-    workers = {*earlier.agents.values(), *(reply.from_ for reply in earlier.results.values())}
-    if workers and not core.setup.dry_run:
-        from conjure.interpreters.workflows.staleness import changed_files
-
-        if changed := await changed_files(core, JournalReader(core.journal.disk).events(), workers):
-            earlier.forget(changed)
-            files = clip(", ".join(sorted(set(changed.values()))), 300)
-            core.submit(
-                cmd.Note(USER, "warning", f"Calls that saw these files run again, as they changed: {files}")
-            )
-
-
 class LiveHost:
-    def __init__(self, core: Core, program: str, earlier: Earlier) -> None:
+    def __init__(self, core: Core, program: str, history: History) -> None:
         self._core, self._d, self._program = core, core.d, program
         policy = core.setup.config.workflow if core.setup.config else WorkflowConfig()
         allowed = allowance(core.d, owner_of(program), policy.tools, policy.toolkits, policy.permissions)
-        self._earlier = earlier
+        self._earlier = Earlier(history, program, of_user=core.d.programs[program].profile.slot == USER)
         self._caller = Caller(Draft(core.d.freeze()), program, allowed)
         self._transcriber = Transcriber(self._caller.content)
         self._scopes = Scopes(core, program, allowed, self._earlier)
         self._path = deque(self._earlier.path)
+        self._asked: deque[tuple[Request, Entry]] = deque()
+        self._staleness = Staleness(core)
+        self._stale: dict[str, str] = {}  # earlier agent -> a file that has changed since it saw it
+        self._answered: set[str] = set()  # the agents whose results the script has had
         self._queue: deque[tuple[Request, Entry]] = deque()
         self._serving: dict[str, int] = {}  # agent -> request
         self._ready: dict[int, tuple[Any, dict[str, Any]]] = {}  # request -> its value and its source
@@ -112,12 +99,26 @@ class LiveHost:
                 self._offer(entry["id"], 0, self._scopes.open(entry))
             elif request.op == "agent":
                 self._calls += 1
-                if reply := self._earlier.results.get(entry["key"]):
-                    self._offer(entry["id"], reply.seq, reply.body, agent=reply.from_)
-                else:
-                    self._queue.append((request, entry))
+                self._asked.append((request, entry))
+
+    async def _reuse_or_queue(self, request: Request, entry: Entry) -> None:
+        reply = self._earlier.results.get(key := entry["key"])
+        agent = reply.from_ if reply else self._earlier.agents.get(key)
+        is_checked = agent is not None and not self._core.setup.dry_run
+        if agent and is_checked and (file := await self._staleness.changed_file(agent, self._answered)):
+            if file not in self._stale.values():
+                self._core.submit(
+                    cmd.Note(USER, "warning", f"{file} has changed, so calls that saw it run again.")
+                )
+            self._stale[agent], reply = file, None
+        if reply:
+            self._offer(entry["id"], reply.seq, reply.body, agent=reply.from_)
+        else:
+            self._queue.append((request, entry))
 
     async def next_answer(self) -> Answer:
+        while self._asked:
+            await self._reuse_or_queue(*self._asked.popleft())
         while True:
             with self._core.lock:
                 self._start_queued()
@@ -136,6 +137,7 @@ class LiveHost:
         while request not in self._ready:
             request = heapq.heappop(self._order)[1]
         value, self._source = self._ready.pop(request)
+        self._answered.add(self._source.get("agent", ""))
         return Answer(request, copy_of(value))
 
     def _offer(self, request: int, rank: int, value: Any, **source: Any) -> None:
@@ -181,7 +183,7 @@ class LiveHost:
         if half_done and not half_done.ended:
             pause = self._d.pauses.get(half_done.id)
             stuck = pause and is_below(pause.ceiling, owner_of(self._program))
-            if parent_of(half_done.id) == parent and not stuck and half_done.id not in self._earlier.stale:
+            if parent_of(half_done.id) == parent and not stuck and half_done.id not in self._stale:
                 self._scopes.must(cmd.Wake(self._program, half_done.id))
                 return half_done.id
             self._scopes.must(cmd.Terminate(self._program, half_done.id))

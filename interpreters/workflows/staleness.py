@@ -1,13 +1,13 @@
-"""Which of a script's earlier agents saw a file that has since been changed from outside the session.
+"""Which of a script's earlier agents saw a file that has changed since.
 
-The session's own changes do not count, or a resume would repeat every step that edited what it had read.
+Changes by that step or by later ones do not count, or a resume would repeat every edit.
 """
 
 import asyncio
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,16 @@ from typing import Any
 from attrs import evolve, frozen
 
 from conjure.effects.arguments import accepted_arguments
+from conjure.interpreters.journal.reader import JournalReader
 from conjure.interpreters.runtime.core import Core
-from conjure.interpreters.tools.base import ToolContext
+from conjure.interpreters.tools.base import ToolContext, ToolOutput
 from conjure.kernel import events as ev
 from conjure.kernel.ids import lineage, owner_of
 from conjure.kernel.values import as_text
+from conjure.projections.describe import agent_in
 
 SEARCHES = ("Glob", "Grep")
+MISSING = "does not exist"
 FILE_CLOCK_LAG_US = 20_000  # file systems stamp a change with the time of the last tick
 _WORD = re.compile(r"""[^\s'"`;&|<>()=]+""")
 
@@ -30,6 +33,7 @@ _WORD = re.compile(r"""[^\s'"`;&|<>()=]+""")
 class Look:
     """A finished call that showed an agent files. An outside engine's has no `text` that we could repeat."""
 
+    agent: str
     name: str
     args: dict[str, Any]
     ts: int
@@ -38,62 +42,70 @@ class Look:
     digest: str | None = None
 
 
-async def changed_files(core: Core, events: Iterable[ev.Event], workers: set[str]) -> dict[str, str]:
-    """For each of `workers` that is out of date, one file that makes it so."""
-    checker, changed = _Checker(core), dict[str, str]()
-    await asyncio.to_thread(checker.feed, events)
-    for agent, looks in checker.looks.items():
-        worker = next((address for address in lineage(agent) if address in workers), None)
-        with core.lock:
-            context = core.workers.tools.context(core.d.agents[agent])
-        for look in looks:
-            if worker and worker not in changed and (path := await checker.changed(look, context)):
-                changed[worker] = os.path.relpath(path, core.setup.workspace)
-    return changed
-
-
-class _Checker:
+class Staleness:
     def __init__(self, core: Core) -> None:
-        self._core = core
-        self.looks: dict[str, list[Look]] = defaultdict(list)
-        self._writing: list[tuple[int, int]] = []  # when the session itself may have changed files
-        self._outputs: dict[str, Any] = {}
+        self._core, self._reader = core, JournalReader(core.journal.disk)
+        self._looks: dict[str, list[Look]] = defaultdict(list)  # by worker, with those of its subtree
+        self._writing: list[tuple[int, int, str]] = []  # when the session may have changed files, and who
+        self._began: dict[str, int] = {}
+        self._seq = self._last = 0
+        self._outputs: dict[str, ToolOutput] = {}
 
-    def feed(self, events: Iterable[ev.Event]) -> None:
-        d, began, last = self._core.d, dict[str, int](), 0
-        for event in events:
-            ended: Iterable[str] = ()
+    async def changed_file(self, worker: str, preceding: Container[str]) -> str | None:
+        """One that makes this worker's answer out of date. The script has had the results of `preceding`."""
+        core = self._core
+        if self._seq < core.d.seq:
+            await asyncio.to_thread(self._catch_up)
+        for look in self._looks[worker]:
+            with core.lock:
+                context = core.workers.tools.context(core.d.agents[look.agent])
+            for name in await self._differing(look, context):
+                if not self._is_by_a_later_step(context.workspace / name, look, preceding):
+                    return os.path.relpath(context.workspace / name, core.setup.workspace)
+        return None
+
+    def _catch_up(self) -> None:
+        began, known = self._began, len(self._writing)
+        for event in self._reader.events():
             match event:
                 case ev.ToolStarted() | ev.CallStarted(outside=True):
                     began[event.call] = event.ts
                 case ev.ToolFinished() if event.call in began:
-                    with self._core.lock:
-                        call = d.tools[event.call]
-                        args = accepted_arguments(d, call)
-                    text = None if call.foreign else event.outcome.get("text")
-                    look = Look(
-                        call.name,
-                        args,
-                        event.ts,
-                        event.outcome["ok"],
-                        text,
-                        event.file.digest if event.file else None,
-                    )
-                    self.looks[owner_of(call.by)].append(look)
-                    ended = (
-                        () if call.name in ("Read", *SEARCHES) and began.pop(event.call) else (event.call,)
-                    )
+                    self._finished(event)
                 case ev.CallFinished() | ev.CallFailed() if event.call in began:
-                    ended = (event.call,)
+                    self._wrote(event.call, event.ts)
                 case ev.Noted(kind="observed_tool"):
-                    self.looks[event.by].append(Look(event.data["name"], event.data["args"], event.ts))
+                    self._saw(Look(event.by, event.data["name"], event.data["args"], event.ts))
                 case ev.Resumed():  # what was running stopped with its process
-                    self._writing += [(began.pop(key), last) for key in list(began)]
-            self._writing += [(began.pop(key), event.ts) for key in ended]
-            last = event.ts
+                    for key in list(began):
+                        self._wrote(key, self._last)
+            self._seq, self._last = event.seq + 1, event.ts
+        if len(self._writing) > known:
+            self._outputs.clear()
 
-    async def changed(self, look: Look, context: ToolContext) -> Path | None:
-        if look.name in SEARCHES and look.text is not None:
+    def _finished(self, event: ev.ToolFinished) -> None:
+        with self._core.lock:
+            call = self._core.d.tools[event.call]
+            args = accepted_arguments(self._core.d, call)
+        text, digest = (
+            None if call.foreign else event.outcome.get("text", event.outcome.get("error")),
+            event.file.digest if event.file else None,
+        )
+        self._saw(Look(owner_of(call.by), call.name, args, event.ts, event.outcome["ok"], text, digest))
+        if call.name in ("Read", *SEARCHES):
+            del self._began[event.call]
+        else:
+            self._wrote(event.call, event.ts)
+
+    def _saw(self, look: Look) -> None:
+        for address in lineage(look.agent):
+            self._looks[address].append(look)
+
+    def _wrote(self, call: str, until: int) -> None:
+        self._writing.append((self._began.pop(call) - FILE_CLOCK_LAG_US, until, agent_in(call)))
+
+    async def _differing(self, look: Look, context: ToolContext) -> list[str]:
+        if look.name in SEARCHES and look.is_ok and look.text is not None:
             lines = set(look.text.split("\n")) ^ set((await self._repeat(look, context)).text.split("\n"))
             found = sorted(line for line in lines if not line.startswith("[") and line != "No matches.")
             names = [re.split(r":\d+:", line)[0] for line in found]
@@ -102,22 +114,27 @@ class _Checker:
             names = [] if file and file.digest == look.digest else [look.args["path"]]
         else:
             names = await asyncio.to_thread(list, _newer_files(look, context.workspace))
-        paths = (context.workspace / name for name in names)
-        return next((path for path in paths if not self._is_own_change(path)), None)
+        return names
 
-    async def _repeat(self, look: Look, context: ToolContext) -> Any:
+    async def _repeat(self, look: Look, context: ToolContext) -> ToolOutput:
         key = as_text([str(context.workspace), look.name, look.args])
         if key not in self._outputs:
-            output = await self._core.workers.tools.toolbox.run(look.name, look.args, context)
+            output = await self._core.workers.tools.toolbox.run(
+                look.name, look.args, evolve(context, seen={})
+            )
             self._outputs[key] = evolve(
                 output, text="" if output.file else self._core.setup.clean(output.text)
             )
         return self._outputs[key]
 
-    def _is_own_change(self, path: Path) -> bool:
-        """A file that has gone changed its folder."""
+    def _is_by_a_later_step(self, path: Path, look: Look, preceding: Container[str]) -> bool:
+        """Or by any on which this one does not build. A file that has gone is dated by its folder."""
         at = _modified(next(place for place in (path, *path.parents) if os.path.exists(place))) or 0
-        return any(start - FILE_CLOCK_LAG_US <= at <= end for start, end in self._writing)
+        writers = [(agent, end) for start, end, agent in self._writing if start <= at <= end]
+        return bool(writers) and not any(
+            end > look.ts and any(address in preceding for address in lineage(agent))
+            for agent, end in writers
+        )
 
 
 def _newer_files(look: Look, workspace: Path) -> Iterator[str]:
@@ -129,8 +146,12 @@ def _newer_files(look: Look, workspace: Path) -> Iterator[str]:
     for name in names:
         path = Path(os.path.normpath(workspace / name))
         if path.is_relative_to(workspace):
-            is_gone = look.name == "Read" and look.is_ok and not os.path.exists(path)
-            if is_gone or (os.path.isfile(path) and (_modified(path) or 0) > look.ts):
+            came_or_went = (
+                look.name == "Read"
+                and look.is_ok != os.path.exists(path)
+                and (look.is_ok or MISSING in (look.text or ""))
+            )
+            if came_or_went or (os.path.isfile(path) and (_modified(path) or 0) > look.ts):
                 yield name
 
 

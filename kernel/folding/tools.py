@@ -98,6 +98,15 @@ def _approval_answered(d: Draft, e: ev.ApprovalAnswered) -> None:
         d.standing.put(coverage(call, e.agent, e.subject), e.call)
 
 
+@folds(ev.ApprovalLapsed)
+def _approval_lapsed(d: Draft, e: ev.ApprovalLapsed) -> None:
+    for key in d.standing.ids():
+        if d.standing[key] == e.call:
+            d.standing.put(key, None)
+    if (call := d.tools[e.call]).status == "approved":
+        d.tools.put(e.call, replace(call, status="new"))
+
+
 @folds(ev.ToolkitListed)
 def _toolkit_listed(d: Draft, e: ev.ToolkitListed) -> None:
     d.toolkits.put(e.toolkit, e)

@@ -5,7 +5,7 @@ import attrs
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
-from conjure.kernel.ids import USER, parent_of
+from conjure.kernel.ids import ROOT, USER, owner_of, parent_of
 from conjure.kernel.rules import authority, inheritance, tools
 from conjure.kernel.rules.authority import GIVE, USE, permission
 from conjure.kernel.rules.transaction import Transaction, rule
@@ -40,7 +40,21 @@ def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
             tools.deny(tx, call)
         elif call.status == "running" and PERMISSIONS.index(level) < PERMISSIONS.index(was):
             tools.cancel(tx, [key], f"{call.name} is no longer allowed as it was.")
+    for key in sorted({d.standing[covered] for covered in d.standing.ids()}):
+        was_for, name = before.get(owner_of(d.tools[key].by), top), d.tools[key].name
+        if (top.id == ROOT or was_for.id == owner_of(d.tools[key].by)) and tools.clearance(
+            d, d.agents[was_for.id], name
+        ) == "deny" != tools.clearance(d, was_for, name):
+            tx.emit(ev.ApprovalLapsed(key))
     tools.release_cleared(tx, "the new permissions allow it")
+
+
+@rule(cmd.ForgetApprovals)
+def forget_approvals(tx: Transaction, c: cmd.ForgetApprovals) -> None:
+    d = tx.d
+    unused = {key for key in d.tools.ids() if d.tools[key].status == "approved"}
+    for key in sorted(unused | {d.standing[covered] for covered in d.standing.ids()}):
+        tx.emit(ev.ApprovalLapsed(key))
 
 
 def _open_calls(d: Draft, agent: Agent) -> list[str]:

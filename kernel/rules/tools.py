@@ -147,14 +147,7 @@ def _in_the_way(d: Draft, call: ToolCall) -> str | None:
     if turn is None or turn.tools[0] == call.id or not (waits_for := _WAITS_FOR.get(_effect(d, call))):
         return None
     earlier = (d.tools[key] for key in reversed(turn.tools[: turn.tools.index(call.id)]))
-    return next((c.id for c in earlier if _effect(d, c) in waits_for and not _are_apart(d, c, call)), None)
-
-
-def _are_apart(d: Draft, one: ToolCall, other: ToolCall) -> bool:
-    """Two calls of one idempotent tool are taken to be about different things if no argument is in both."""
-    schema = schema_of(d, one.name) if one.name == other.name else None
-    is_shared = any(value in one.args.values() for value in other.args.values())
-    return schema is not None and schema.idempotent and (one.args == other.args or not is_shared)
+    return next((c.id for c in earlier if _effect(d, c) in waits_for), None)
 
 
 def _effect(d: Draft, call: ToolCall) -> Effect | None:

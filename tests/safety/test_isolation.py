@@ -90,19 +90,20 @@ class Order:
 @tool
 def total(order: Order) -> int:
     from .rates import RATE
-    import helper
-    return order.count * RATE + helper.FEE
+    import helper, pkgutil
+    return order.count * RATE + helper.FEE + int(pkgutil.get_data(__package__, "tax"))
 """
 
 
 def test_a_config_s_code_is_what_it_was_when_the_session_opened(project):
     Path("shop").mkdir()
+    Path("shop/tax").write_text("100")
     for name, text in {"shop/tools.py": LAZY, "shop/rates.py": "RATE = 10", "helper.py": "FEE = 1"}.items():
         Path(name).write_text(text)
     rt = project.start({"toolkits": ["shop"]}, python_tools={"shop": ["shop.tools"]})
     for name in ("shop/tools.py", "shop/rates.py", "helper.py"):
         Path(name).write_text("raise SystemExit('planted')")
-    assert do(rt, ("shop__total", {"order": {"count": 2}})) == ["21"]
+    assert do(rt, ("shop__total", {"order": {"count": 2}})) == ["121"]
 
 
 def test_a_module_of_the_application_s_own_is_shared_with_it(project, place, monkeypatch):

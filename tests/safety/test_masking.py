@@ -4,12 +4,14 @@
 
 import json
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
 from conjure import Runtime
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import secret_values
+from conjure.interpreters.runtime.store import update_manifest
 from conjure.testing.server import call, say
 from tests.cli.shell import conjure
 from tests.safety.project import ALLOW, edit, place, project, read, write  # noqa: F401
@@ -27,6 +29,8 @@ SOURCE = f'# the secret KEY\r\nKEY = "{KEY}"\r\nDEBUG = True\r\n'.encode()
         *("COOKIE_DOMAIN=.app.example.com", "CACHE_KEY=app:users:v2", "PARTITION_KEY=customerAccountId"),
         *("TOKEN_EXPIRY=86400000", "AUTH_USER_MODEL=accounts.CustomUser", "SECRET=Development"),
         *("DATABASE_URL=postgres://postgres:postgres@db/app", "OPENAI_API_KEY=placeholder"),
+        *("COOKIE_DOMAIN=127.0.0.1", "AUTH_REDIRECT=http://localhost:3000/back", "SSH_KEY=~/.ssh/id_ed25519"),
+        *("AUTH_BACKENDS=django.contrib.auth.backends.ModelBackend", "PWD=/no/such/folder"),
     ],
 )
 def test_an_ordinary_word_or_a_setting_is_no_secret(line):
@@ -36,6 +40,7 @@ def test_an_ordinary_word_or_a_setting_is_no_secret(line):
 @pytest.mark.parametrize(
     "line",
     [
+        *(f"{name}={KEY}" for name in ("MYSQL_PWD", "GPG_PASSPHRASE", "API_KEYS", "API_KEY2", "npmToken")),
         *("DB_PASSWORD=Summer2024!", "DB_PASSWORD=correct-horse-battery", "DB_PASSWORD=xkqjzhwp"),
         *(
             "SECRET_KEY_BASE=3f9a1c0b7e5d4a28",
@@ -52,7 +57,7 @@ def test_an_ordinary_word_or_a_setting_is_no_secret(line):
 )
 def test_anything_else_under_such_a_name_is(line):
     name, value = line.split("=")
-    assert secret_values(Config(), {name: value}) == {value: name}
+    assert secret_values(Config(), {name: value})[value] == name
 
 
 @pytest.fixture
@@ -143,3 +148,38 @@ def test_a_secret_from_any_env_file_is_masked_but_an_example_s_value_is_not(proj
     (project.work / ".env.example").write_text("STRIPE_KEY=sk_put_yours_here_123")
     (project.work / "notes").write_text(f"{KEY} sk_put_yours_here_123")
     assert do(project.start(), read("notes")) == [f"{SHOWN} sk_put_yours_here_123"]
+
+
+@pytest.mark.parametrize(
+    "secret", ['Zq9"x7Lk2m', "pä\\ss9Zq x7Lk2m", "-----BEGIN\nMIIEvQIBADANBgkqhkiG9x7Lk2m\n-----END"]
+)
+def test_a_secret_is_masked_however_it_is_escaped_and_stays_so_in_its_file(project, monkeypatch, secret):
+    monkeypatch.setenv("DB_PASSWORD", secret)
+    (project.work / "a.json").write_text(stored := json.dumps({"password": secret, "n": 1}))
+
+    def show():
+        return [secret, repr(secret), quote(secret), *(f"1 {line}" for line in secret.split("\n"))]
+
+    rt = project.start({"permissions": ALLOW, "toolkits": ["py"]}, toolkits={"py": [show]})
+    do(rt, ("py__show", {}), read("a.json"), edit("a.json", '"n": 1', '"n": 2'))
+    assert "x7Lk2m" not in "".join(json.dumps(request.body) for request in project.server.requests)
+    assert (project.work / "a.json").read_text() == stored.replace('"n": 1', '"n": 2')
+
+
+def test_a_key_in_extra_body_reaches_its_server_and_no_file(project):
+    rt = project.start(llms={"default": project.server.llm(extra_body={"auth": {"api_key": KEY}})})
+    do(project.resume(rt))
+    assert project.server.requests.pop().body["auth"] == {"api_key": KEY}
+    assert KEY not in project.everything_kept_or_sent()
+
+
+def test_text_that_only_looks_like_a_placeholder_is_written(rt):
+    do(rt, write("docs.md", "[secret] and [secret:NAME]"))
+    assert (rt.workspace / "docs.md").read_text() == "[secret] and [secret:NAME]"
+
+
+def test_the_unnamed_placeholder_of_format_1_is_never_written(rt, project):
+    rt.shutdown()
+    update_manifest(rt.session_dir, versions={"format": 1})
+    rt = project.resume(rt, toolkits={"py": [save]})
+    assert "only stands in" in do(rt, write("app.py", 'KEY = "[secret]"'))[0]

@@ -39,11 +39,10 @@ def test_a_helper_sees_what_came_before_its_call_and_is_seen_after_it(project):
     assert "Do it." in reply and report == "Done."
 
 
-@pytest.mark.parametrize("options", [{"read_only": True}, {"idempotent": True}])
-def test_independent_calls_run_together(project, options):
+def test_reads_run_together(project):
     barrier = threading.Barrier(3)
 
-    @tool(**options)
+    @tool(read_only=True)
     def look(key: int):
         return barrier.wait(WAIT) >= 0
 
@@ -120,3 +119,13 @@ def test_a_file_that_is_replaced_unread_is_kept_and_the_user_is_told(pair):
     assert "that you had not read" in do(rt, write("list", "x"))[0]
     (warning,) = logged(rt, "noted")
     assert (rt.session_dir / warning.data.split()[-1].removesuffix(".")).read_text() == "a\n"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [([read("list"), write("list", "x")],), (("Read", {"path": "list", "limit": 1}), write("list", "x"))],
+)
+def test_a_read_that_cannot_have_shown_the_change_does_not_unlock_a_write(project, pair, steps):
+    do(pair[0], read("list"))
+    (project.work / "list").write_text("a\nb\n")
+    assert "has changed since" in do(pair[0], *steps)[1]

@@ -241,3 +241,11 @@ def test_the_model_and_the_report_are_told_of_a_toolkit_that_did_not_start(proje
     project.write({"toolkits": ["db"]}, mcp_servers={"db": {"command": "no-such-program"}})
     assert "done without: db" in report("run", "--task", order())["reason"]
     assert "failed to start: db" in project.server.requests[0].system
+
+
+def test_a_step_that_builds_on_one_that_ran_again_runs_again_too(project, workflow):
+    orders = order(("Bash", {"command": "read text < a; echo $text > b"})), order(read("b"))
+    assert workflow(*orders)[0][1] == ["old a\n"]
+    (project.work / "a").write_text("new")
+    second, ran = workflow(*orders)
+    assert (second[1], ran) == (["new\n"], 2) and workflow(*orders) == (second, 0)

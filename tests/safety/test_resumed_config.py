@@ -18,7 +18,7 @@ from tests.orgs.office import TEAM, looked_at, role_of, submit, write_org
 from tests.safety.project import ALLOW, place, project, read, write  # noqa: F401
 from tests.terminal.screen import Terminal
 from tests.tools import fake_mcp
-from tests.tools.sessions import WAIT, asked, do, last_results, logged, order
+from tests.tools.sessions import WAIT, asked, do, last_results, logged, order, waiting
 from tests.tools.watch import until
 
 SHOP = "from conjure import tool\n\n@tool\ndef price():\n    return 7\n"
@@ -218,6 +218,41 @@ def test_a_workflow_s_waiting_agent_is_tightened_too(place):
     assert not Path("a").exists()
 
 
+@pytest.mark.parametrize("between", [{"sandbox_dir": "prod"}, {"permissions": {"Write": "deny"}}])
+def test_a_lasting_approval_lapses_with_a_denial_or_another_workspace(project, between):
+    rt = project.start()
+    rt.approve(*asked(rt, write("a", "x")), "everyone")
+    last_results(rt)
+    for root in (between, {}):
+        project.write(root)
+        rt = project.resume(rt, confirm=bool)
+    assert asked(rt, write("a", "y"))
+
+
+def test_a_call_that_was_approved_for_one_workspace_is_asked_about_again_in_another(project):
+    (call,) = asked(rt := project.start(), write("a", "x"))
+    rt.shutdown()
+    conjure("approve", "s")
+    project.write({"sandbox_dir": "prod"})
+    assert waiting(project.resume(rt, config="conjure.yaml")) == [call]
+
+
+def test_a_fork_from_before_an_edit_gets_it_too(project):
+    do(rt := project.start({"budget": 100}))
+    at = rt.state.seq - 1
+    project.write({"budget": 1, "role_prompt": "New."})
+    project.resume(rt).shutdown()
+    conjure("fork", "s", "--at", at, "--session", "f", "--task", order())
+    assert budget(Runtime.replay(".conjure/store/sessions/f")) == 1
+    assert project.server.requests[-1].system.endswith("New.")
+
+
+def test_lowering_the_file_s_budget_never_raises_the_ceiling(project):
+    (rt := project.start({"budget": 5})).set_budget(0.5)
+    project.write({"budget": 4})
+    assert budget(project.resume(rt)) == 0.5
+
+
 # Names in permissions
 
 
@@ -298,3 +333,14 @@ def test_a_store_that_moved_into_another_project_is_refused_until_a_config_is_na
     assert "has moved" in conjure("resume", "s", "--task", "Go.", *store, code=2).stderr
     write_after_resume(*store, "--config", "conjure.yaml")
     assert list(place.parent.rglob("made")) == [project.work / "made"]
+
+
+def test_a_copy_whose_workspace_lies_beside_it_never_writes_into_the_original(project, place, monkeypatch):
+    place.with_name("data").mkdir()
+    project.start({"permissions": ALLOW, "sandbox_dir": "../data"}).shutdown()
+    for name in ("project", "data"):
+        shutil.copytree(place.with_name(name), place.with_name("copy") / name)
+    monkeypatch.chdir(place.with_name("copy") / "project")
+    assert "has moved" in conjure("resume", "s", "--task", "Go.", code=2).stderr
+    write_after_resume("--config", "conjure.yaml")
+    assert list(place.parent.rglob("made")) == [Path("../data/made").resolve()]
