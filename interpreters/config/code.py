@@ -31,7 +31,7 @@ OPTIONAL_IMPORTS = (
     *("aiohttp", "brotli", "brotlicffi", "h2", "socksio", "trio", "zstandard", "chardet", "simplejson"),
     *("a2wsgi", "httptools", "uvloop", "watchfiles", "websockets", "wsproto", "email_validator", "colorama"),
     *("fqdn", "isoduration", "jsonpointer", "rfc3339_validator", "rfc3986_validator", "rfc3987"),
-    *("rfc3987_syntax", "uri_template", "webcolors", "numpy", "pandas", "IPython"),
+    *("rfc3987_syntax", "uri_template", "webcolors", "pvectorc", "numpy", "pandas", "IPython"),
 )
 
 

@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from attrs import evolve
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -189,6 +190,10 @@ class Authority(RuleBasedStateMachine):
         output = asyncio.run(toolbox.run("Write", args, context))
         is_elsewhere = model.folder != "/top" and path in ("link", "kit.py")  # there they are ordinary names
         assert output.is_error != (path in ("notes", "a/notes") or is_elsewhere), output.text
+
+    @rule(tool=st.sampled_from([*TOOLS, "k"]), level=st.sampled_from(LEVELS))
+    def resume_with_one_permission_changed(self, tool, level):
+        self.resume(evolve(self.config.root, permissions={**self.config.root.permissions, tool: level}))
 
     @rule(spec=st.none() | specs([None]))
     def resume(self, spec):
