@@ -1,6 +1,6 @@
 """Finds the Python files that a config names, and those that they import. It runs none of them."""
 
-import ast
+import dis
 import os
 import sys
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib.util import cache_from_source, find_spec, resolve_name
 from pathlib import Path
 from pkgutil import iter_modules
+from types import CodeType
 
 from attrs import Factory, define, frozen
 
@@ -152,22 +153,23 @@ def _source(files: list[Path], *, is_elsewhere: bool) -> Source | None:
 
 def _imports(source: Source, name: str) -> list[str]:
     """Those inside functions too, which would otherwise be read after agents have been at work."""
-    names: list[str] = []
-    package = name if source.is_package else name.rpartition(".")[0]
-    with suppress(SyntaxError, ValueError):  # the import itself will report it
-        for node in ast.walk(ast.parse(source.code)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif (
-                isinstance(node, ast.Assign)
-                and source.is_package
-                and ast.unparse(node.targets[0]) == "__all__"
-            ):
-                names += [
-                    f"{name}.{one.value!s}" for one in ast.walk(node.value) if isinstance(one, ast.Constant)
-                ]
-            elif isinstance(node, ast.ImportFrom):
+    try:
+        # Not ast.parse, which in Python 3.11 fails if another thread is parsing too.
+        blocks = [compile(source.code, source.path, "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):  # the import itself will report it
+        return []
+    names, package = list[str](), name if source.is_package else name.rpartition(".")[0]
+    if source.is_package and "__all__" in blocks[0].co_names:  # `import *` loads the modules that it lists
+        constants = (
+            one for value in blocks[0].co_consts for one in (value if type(value) is tuple else (value,))
+        )
+        names += [f"{name}.{one}" for one in constants if isinstance(one, str) and one.isidentifier()]
+    for block in blocks:  # it grows as functions and classes are found
+        blocks += [value for value in block.co_consts if isinstance(value, CodeType)]
+        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
                 with suppress(ImportError):
-                    base = resolve_name("." * node.level + (node.module or ""), package)
-                    names += [base, *(f"{base}.{alias.name}" for alias in node.names if alias.name != "*")]
+                    base = resolve_name("." * level.argval + step.argval, package)
+                    names += [base, *(f"{base}.{member}" for member in members.argval or () if member != "*")]
     return names

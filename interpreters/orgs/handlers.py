@@ -29,26 +29,24 @@ async def write_artifact(core: Core, call: ToolCall, context: ToolContext) -> To
     """Artifacts stay with their session, so that neither a rerun nor a dry run can replace another's."""
     name, data = call.args["name"], as_text(call.args["content"]).encode()
     try:
-        kept = await asyncio.to_thread(_write_version, core, name, data)
+        await asyncio.to_thread(_write_version, core, call, data)
     except (ToolError, OSError) as error:
         return ToolOutput(str(getattr(error, "strerror", error)), True)
-    if kept:
-        core.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": kept}))
-    if not is_collector(call.by):
-        core.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(core, call)[1]}))
     return ToolOutput(f"Wrote {len(data)} bytes to {name}.")
 
 
-def _write_version(core: Core, name: str, data: bytes) -> str | None:
-    """The newest takes the name. Returns the one that the version before it now has, such as plan.v1.md."""
+def _write_version(core: Core, call: ToolCall, data: bytes) -> None:
+    """The newest takes the name, and the version before it becomes, say, plan.v1.md."""
     folder = Workspace(core.setup.scratch / ARTIFACTS, core.workers.tools.toolbox.protection)
-    path, kept = folder.root / name, None
-    with _WRITING:
+    path = folder.root / (name := call.args["name"])
+    with _WRITING:  # the notes too, which must be in the order of the writes
         if os.path.lexists(path) and (old := folder.read(path)) != data:
             names = (path.with_name(f"{path.stem}.v{number}{path.suffix}") for number in count(1))
             folder.write(kept := next(one for one in names if not os.path.lexists(one)), old)
+            core.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": folder.show(kept)}))
         folder.write(path, data)
-    return folder.show(kept) if kept else None
+        if not is_collector(call.by):
+            core.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(core, call)[1]}))
 
 
 async def remember(core: Core, call: ToolCall, context: ToolContext) -> ToolOutput:

@@ -200,3 +200,12 @@ print(json.dumps([name for name in missed if "." not in name and name not in sys
 def test_the_list_of_optional_imports_is_complete():
     done = subprocess.run([sys.executable, "-c", MISSED_IMPORTS], capture_output=True, check=True)
     assert set(json.loads(done.stdout)) - set(OPTIONAL_IMPORTS) == set()
+
+
+def test_a_star_import_finds_the_modules_that_a_package_lists(project):
+    Path("kit").mkdir()
+    Path("kit/__init__.py").write_text("__all__ = ['rates']")
+    Path("kit/rates.py").write_text("RATE = 7")
+    Path("shop.py").write_text("from kit import *\ndef price():\n    return rates.RATE")
+    rt = project.start({"toolkits": ["shop"]}, python_tools={"shop": ["shop:price"]})
+    assert do(rt, ("shop__price", {})) == ["7"]
