@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 from conjure.interpreters.journal.disk import Folder
@@ -74,8 +74,8 @@ def _copy_workspace(workspace: Workspace, target: Path, sessions: Path) -> None:
             return (read_small(path) or b"").startswith(b"gitdir: /") or not rules.holds(
                 git.pointed_at(path).resolve()
             )
-        is_hidden = workspace.hides(path) and not path.is_symlink()
-        hidden.extend([path] * is_hidden)
+        if is_hidden := workspace.hides(path) and not path.is_symlink():
+            hidden.append(path)
         return is_hidden
 
     _copy_files(workspace.root, target, is_left_out)
@@ -85,11 +85,12 @@ def _copy_workspace(workspace: Workspace, target: Path, sessions: Path) -> None:
 
 def _copy_files(source: Path, target: Path, is_left_out: Callable[[Path], bool]) -> None:
     """Sockets and pipes cannot be copied. A link into the source would let the fork change it."""
-    links, seen = list[Path](), count(1)
+    links, seen = list[Path](), 0
 
     def ignored(folder: str, names: list[str]) -> list[str]:
+        nonlocal seen
         paths = [Path(folder, name) for name in names]
-        if max((next(seen) for _ in paths), default=0) > MAX_ENTRIES:
+        if (seen := seen + len(paths)) > MAX_ENTRIES:
             raise ConfigError(
                 f"{source} has over {MAX_ENTRIES:,} files, which is too many to copy for a fork."
             )

@@ -127,11 +127,7 @@ def _preview(q: Query, data: bytes, name: str) -> dict[str, Any]:
 def _secrets(q: Query) -> Secrets:
     if q.server.runtime:
         return q.server.runtime.core.setup.secrets
-    config = None
-    if q.store:
-        with suppress(ConjureError):
-            config = config_for_secrets(q.server.session_dir, read_manifest(q.server.session_dir))
-    return Secrets(secret_values(config or Config(), load_env()))
+    return Secrets(secret_values(_config(q) or Config(), load_env()))
 
 
 def _image_kind(data: bytes) -> str | None:

@@ -8,7 +8,9 @@ from typing import Any
 from attrs import evolve, frozen
 
 from conjure.interpreters.config.load import freeze
-from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig, WorkflowConfig
+from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
+from conjure.interpreters.config.overrides import budget_of
+from conjure.interpreters.workflows.root import workflow_root
 from conjure.kernel.models import is_allowed
 from conjure.kernel.rules.authority import is_built_in, permission, toolkit_of
 from conjure.kernel.rules.inheritance import narrow
@@ -61,10 +63,9 @@ def widenings(old: Config, new: Config) -> list[str]:
     had, found = _holders(old), []
     for who, spec in _holders(new).items():
         found += [f"{who} {gain}" for gain in _gains(had.get(who, AgentSpec("", tools=())), spec)]
-    was = old.org or old.root or old.workflow
     if new.budget_lifted and not old.budget_lifted:
         found.append("the budget is lifted")
-    elif _is_higher(was.budget, usd := (new.org or new.root or new.workflow).budget):
+    elif _is_higher(budget_of(old), usd := budget_of(new)):
         found.append(f"the budget rises to ${usd:g}")
     if _covers_more(old.models.allow, new.models.allow):
         found.append(f"models.allow is {_shown(new.models.allow)}")
@@ -73,18 +74,13 @@ def widenings(old: Config, new: Config) -> list[str]:
 
 
 def _holders(config: Config) -> dict[str, AgentSpec]:
-    holders = {"a workflow's agents": _workflow_spec(config.workflow)}
+    holders = {"a workflow's agents": evolve(workflow_root(config), budget=None)}
     if config.root:
         holders["root"] = evolve(config.root, budget=None)
     if config.org:
         holders["the org"] = AgentSpec("", tools=(), sandbox_dir=config.org.sandbox_dir)
         holders |= {f"the role {role.role}": _role_spec(role) for role in config.org.agents}
     return holders
-
-
-def _workflow_spec(policy: WorkflowConfig) -> AgentSpec:
-    given = {name: getattr(policy, name) for name in ("tools", "toolkits", "permissions", "sandbox_dir")}
-    return AgentSpec("", **given)
 
 
 def _role_spec(role: RoleConfig) -> AgentSpec:

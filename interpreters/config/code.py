@@ -19,16 +19,8 @@ MAX_MODULES = 5000
 INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 # What Python and our libraries import if it is there.
 OPTIONAL_IMPORTS = (
-    *(
-        "sitecustomize",
-        "usercustomize",
-        "annotationlib",
-        "backports",
-        "org",
-        "linkify_it",
-        "hyperscan",
-        "re2",
-    ),
+    *("sitecustomize", "usercustomize", "annotationlib", "backports", "org"),
+    *("linkify_it", "hyperscan", "re2"),
     *("aiohttp", "brotli", "brotlicffi", "h2", "socksio", "trio", "zstandard", "chardet", "simplejson"),
     *("a2wsgi", "httptools", "uvloop", "watchfiles", "websockets", "wsproto", "email_validator", "colorama"),
     *("fqdn", "isoduration", "jsonpointer", "rfc3339_validator", "rfc3986_validator", "rfc3987"),

@@ -65,8 +65,8 @@ def record_config(setup: Setup, **more: Any) -> None:
             "config": freeze(config),
             "config_digest": file_digest(config.path),
             "dry_run": setup.dry_run,
+            "config_written": config.written,
         }
-        more |= {"config_written": config.written}
     places = Places(config.folder.resolve() if config else None, setup.root_folder)
     store.update_manifest(setup.session_dir, **more, **places.entries(setup.session_dir))
 

@@ -26,9 +26,11 @@ def slot_waits(d: Draft, slot: str | None) -> None:
 
 def coverage(call: ToolCall, agent: str | None, subject: str | None) -> str:
     """The key of a lasting approval of this call. What is None is left open."""
-    shown = call.args.get(subject) if subject else call.args
-    covered = hashlib.sha256(orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)).hexdigest()
-    return f"{call.name} {agent or '*'} {'*' if subject is None else covered}"
+    covered = "*"
+    if subject is not None:
+        shown = call.args.get(subject) if subject else call.args
+        covered = hashlib.sha256(orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)).hexdigest()
+    return f"{call.name} {agent or '*'} {covered}"
 
 
 @folds(ev.ToolRequested)

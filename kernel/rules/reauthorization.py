@@ -40,11 +40,9 @@ def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
             tools.deny(tx, call)
         elif call.status == "running" and PERMISSIONS.index(level) < PERMISSIONS.index(was):
             tools.cancel(tx, [key], f"{call.name} is no longer allowed as it was.")
-    for key in sorted({d.standing[covered] for covered in d.standing.ids()}):
-        was_for, name = before.get(owner_of(d.tools[key].by), top), d.tools[key].name
-        if (top.id == ROOT or was_for.id == owner_of(d.tools[key].by)) and tools.clearance(
-            d, d.agents[was_for.id], name
-        ) == "deny" != tools.clearance(d, was_for, name):
+    for key in sorted(_lasting_approvals(d)):
+        asker, name = owner_of(d.tools[key].by), d.tools[key].name
+        if (top.id == ROOT or asker in before) and _is_newly_denied(d, before.get(asker, top), name):
             tx.emit(ev.ApprovalLapsed(key))
     tools.release_cleared(tx, "the new permissions allow it")
 
@@ -53,8 +51,17 @@ def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
 def forget_approvals(tx: Transaction, c: cmd.ForgetApprovals) -> None:
     d = tx.d
     unused = {key for key in d.tools.ids() if d.tools[key].status == "approved"}
-    for key in sorted(unused | {d.standing[covered] for covered in d.standing.ids()}):
+    for key in sorted(unused | _lasting_approvals(d)):
         tx.emit(ev.ApprovalLapsed(key))
+
+
+def _lasting_approvals(d: Draft) -> set[str]:
+    return {d.standing[covered] for covered in d.standing.ids()}
+
+
+def _is_newly_denied(d: Draft, as_it_was: Agent, tool: str) -> bool:
+    is_denied = tools.clearance(d, d.agents[as_it_was.id], tool) == "deny"
+    return is_denied and tools.clearance(d, as_it_was, tool) != "deny"
 
 
 def _open_calls(d: Draft, agent: Agent) -> list[str]:

@@ -73,7 +73,7 @@ def _scope(d: Draft, call: ToolCall, verdict: str) -> tuple[str | None, str | No
     return owner_of(call.by) if verdict == "agent" else None, None
 
 
-def denial(d: Draft, agent: Agent, tool: str) -> str:
+def _denial(d: Draft, agent: Agent, tool: str) -> str:
     if authority.can_use(d, agent, tool):
         return f"{agent.id} is denied {tool}. Do without it, or say in your answer that you need it."
     return f"{agent.id} holds no tool called {clip(tool, 80)}.{did_you_mean(tool, agent.authority.tools)}"
@@ -86,7 +86,7 @@ def act(tx: Transaction, c: cmd.Act) -> ev.Outcome:
         refuse("ended", f"That turn of {c.agent} is over, so it can do nothing more.")
     check_action(c.action, c.agent)
     if c.tool and clearance(tx.d, agent, c.tool) != "allow":
-        refuse("denied", denial(tx.d, agent, c.tool))
+        refuse("denied", _denial(tx.d, agent, c.tool))
     tx.in_turn = c.turn > 0
     return tx.attempt(c.action, c.agent)
 
@@ -136,7 +136,7 @@ def use_tool(tx: Transaction, c: cmd.UseTool) -> None:
 
 
 def deny(tx: Transaction, call: ToolCall) -> None:
-    why = denial(tx.d, tx.d.agents[owner_of(call.by)], call.name)
+    why = _denial(tx.d, tx.d.agents[owner_of(call.by)], call.name)
     tx.emit(ev.Refused(call.by, "use_tool", "denied", why))
     deliver(tx, call.id, failed("denied", why))
 
