@@ -6,7 +6,7 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from attrs import define
 
@@ -15,7 +15,7 @@ from conjure.interpreters.processes import child_process
 from conjure.interpreters.tools.base import MAX_OUTPUT
 
 MAX_MESSAGE_BYTES = 4 * MAX_OUTPUT
-MAX_UNANSWERED = 1000  # of the server's own requests, each of which holds a task
+MAX_UNANSWERED = 1000  # each holds a task
 STDERR_TAIL_BYTES = 1500
 EXIT_GRACE_S = 2.0
 TOO_LONG = f"It sent a message of more than {MAX_MESSAGE_BYTES} bytes."
@@ -28,6 +28,44 @@ class Link:
     ended: asyncio.Event
     detail: str = ""  # the end of its stderr, or the last HTTP refusal
     refused: bool = False
+    unanswered: int = 0  # of the server's own requests
+
+
+@define
+class _Counted:
+    """Either of a transport's streams. It ends the link when too many of the server's requests wait."""
+
+    stream: Any
+    link: Link
+
+    async def __anext__(self) -> Any:
+        from mcp.types import JSONRPCRequest
+
+        item = await anext(self.stream)  # a message, or an exception
+        self.link.unanswered += isinstance(getattr(item, "message", None), JSONRPCRequest)
+        if self.link.unanswered > MAX_UNANSWERED:
+            self.link.detail = f"It sent over {MAX_UNANSWERED} requests and read no answer."
+            self.link.ended.set()
+            raise StopAsyncIteration
+        return item
+
+    async def send(self, item: Any) -> None:
+        from mcp.types import JSONRPCError, JSONRPCResponse
+
+        await self.stream.send(item)
+        self.link.unanswered -= isinstance(item.message, JSONRPCResponse | JSONRPCError)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.stream.aclose()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 @asynccontextmanager
@@ -35,15 +73,13 @@ async def stdio(argv: Sequence[str], env: Mapping[str, str], cwd: Path, link: Li
     """Unlike the SDK's, it runs under our guard, bounds a message, and reports a death between calls."""
     import anyio
     from mcp.shared.message import SessionMessage
-    from mcp.types import JSONRPCError, JSONRPCRequest, JSONRPCResponse, jsonrpc_message_adapter
+    from mcp.types import jsonrpc_message_adapter
 
     to_client, from_server = anyio.create_memory_object_stream[Any](0)
     to_server, from_client = anyio.create_memory_object_stream[Any](0)
     gone = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
-    unanswered = 0
 
     async def read(process: Process) -> None:
-        nonlocal unanswered
         assert process.stdout
         try:
             with to_client, suppress(*gone):
@@ -51,25 +87,18 @@ async def stdio(argv: Sequence[str], env: Mapping[str, str], cwd: Path, link: Li
                     await asyncio.sleep(0)  # a line that is already buffered gives other tasks no turn
                     with suppress(ValueError, RecursionError):  # servers print banners and logs there too
                         data = json.loads(line.decode(errors="replace"))
-                        message = jsonrpc_message_adapter.validate_python(data)
-                        unanswered += isinstance(message, JSONRPCRequest)
-                        if unanswered > MAX_UNANSWERED:
-                            link.detail = f"It sent over {MAX_UNANSWERED} requests and read no answer."
-                            break
-                        await to_client.send(SessionMessage(message))
+                        await to_client.send(SessionMessage(jsonrpc_message_adapter.validate_python(data)))
         except ValueError:
             link.detail = TOO_LONG
         link.ended.set()
 
     async def write(process: Process) -> None:
-        nonlocal unanswered
         assert process.stdin
         with from_client, suppress(*gone):
             async for item in from_client:
                 text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
                 process.stdin.write(text.encode() + b"\n")
                 await process.stdin.drain()
-                unanswered -= isinstance(item.message, JSONRPCResponse | JSONRPCError)
 
     async def remember_stderr(process: Process) -> None:
         assert process.stderr
@@ -84,7 +113,7 @@ async def stdio(argv: Sequence[str], env: Mapping[str, str], cwd: Path, link: Li
             assert process.stdin
             tasks = [asyncio.create_task(job(process)) for job in (remember_stderr, read, write)]
             try:
-                yield from_server, to_server
+                yield _Counted(from_server, link), _Counted(to_server, link)
             finally:
                 process.stdin.close()  # the protocol's way to ask a server to exit
                 try:
@@ -107,7 +136,7 @@ async def http(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterato
         is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
         if not (is_stream and response.is_success):  # a stream's events are bounded one by one
             cut_body(response, MAX_MESSAGE_BYTES, give_up)
-        if response.request.method == "POST":
+        if response.request.method == "POST" and not link.ended.is_set():
             link.refused = response.is_error
             link.detail = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
 
@@ -117,4 +146,4 @@ async def http(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterato
         httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]}) as client,
         streamable_http_client(url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES) as streams,
     ):
-        yield streams
+        yield tuple(_Counted(stream, link) for stream in streams)

@@ -22,7 +22,11 @@ def answer(request):
 
 if __name__ == "__main__":
     for request in map(json.loads, sys.stdin):
-        while request.get("method") == "tools/call":
+        if "--polite" in sys.argv and request.get("method") == "tools/call":  # it waits for each answer
+            for ping in FLOODS["pings"].splitlines()[:1200]:
+                print(ping, flush=True)
+                sys.stdin.readline()
+        while "--polite" not in sys.argv and request.get("method") == "tools/call":
             sys.stdout.write(FLOODS[request["params"]["name"]])
         if "id" in request:
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer(request)}), flush=True)

@@ -347,24 +347,30 @@ def test_an_mcp_server_that_never_stops_writing_is_stopped(bench, tool, timeout_
     assert expected in bench(mcp_servers={"kit": server}).error(f"kit__{tool}")
 
 
+def test_an_mcp_server_that_reads_the_answers_may_ask_without_limit(bench):  # noqa: F811
+    server = McpServerConfig(sys.executable, ("-S", flooding_mcp.__file__, "--polite"))
+    assert bench(mcp_servers={"kit": server}).error("kit__pings") == "Not here"
+
+
 @contextmanager
-def endless_server(status):
-    """It greets and lists as an MCP server. Any other answer has 200 MB, and is counted if it is all read."""
+def endless_server(status, kind="application/json", piece=b"x" * 2**20):
+    """It greets and lists as an MCP server. Any other answer has 200 pieces, and must not all be read."""
     finished = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            is_endless = request.get("method", "tools/call") == "tools/call"
-            self.send_response(status if is_endless else 200 if "id" in request else 202)
-            self.send_header("content-type", "application/json")
+            is_endless = request.get("method") == "tools/call" or "jsonrpc" not in request
+            is_asked = "id" in request and "method" in request
+            self.send_response(status if is_endless else 200 if is_asked else 202)
+            self.send_header("content-type", kind if is_endless else "application/json")
             self.end_headers()
             if is_endless:
                 with suppress(OSError):
                     for _ in range(200):
-                        self.wfile.write(b"x" * 2**20)
+                        self.wfile.write(piece)
                     finished.append(request)
-            elif "id" in request:
+            elif is_asked:
                 answer = {"jsonrpc": "2.0", "id": request["id"], **flooding_mcp.answer(request)}
                 self.wfile.write(json.dumps(answer).encode())
 
@@ -384,6 +390,13 @@ def endless_server(status):
 def test_an_mcp_result_over_http_is_bounded(bench, status):  # noqa: F811
     with endless_server(status) as url:
         assert "more than" in bench(mcp_servers={"kit": McpServerConfig(url=url)}).error("kit__line")
+
+
+def test_an_mcp_servers_requests_over_http_are_bounded(bench):  # noqa: F811
+    pings = "".join(f"data: {line}\n\n" for line in flooding_mcp.FLOODS["pings"].splitlines())
+    with endless_server(200, "text/event-stream", pings.encode()) as url:
+        server = McpServerConfig(url=url, timeout_s=30)
+        assert "read no answer" in bench(mcp_servers={"kit": server}).error("kit__pings")
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai_compatible"])
