@@ -48,7 +48,7 @@ class OrgView:
         elif isinstance(event, ev.CallFinished | ev.CallFailed):
             for address in self._roles.keys() & lineage(event.agent):
                 self._spent[self._roles[address]] += event.charge
-        elif isinstance(event, ev.Noted) and (event.by in self._roles or event.by == self.started.program):
+        elif isinstance(event, ev.Noted) and event.by in (*self._roles, self.started.program, USER):
             self._noted(event)
         return row
 

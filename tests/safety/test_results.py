@@ -6,11 +6,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from conjure import Runtime
+from conjure.interpreters.tools.workspace import Workspace
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, calls, http_error
 from tests.cli.shell import conjure, report, write_config
@@ -205,6 +208,33 @@ def test_every_version_of_an_artifact_and_every_goal_is_kept():
     assert "in French" in server.requests[-1].last_user and view["earlier_goals"] == [
         "Plan a launch, in French."
     ]
+
+
+def test_an_artifact_is_listed_though_its_role_ended_during_the_write(monkeypatch):
+    is_writing, write = threading.Event(), Workspace.write
+
+    def slow_write(workspace, path, data):
+        if path.name == "notes.v1.md":
+            is_writing.set()
+            time.sleep(1)  # a slow disk, during which the lead hands in and so ends the team
+        write(workspace, path, data)
+
+    def respond(request):
+        if (role := role_of(request)) != "Lead":
+            return submit(f"{role}'s", name="notes.md")
+        if heard(request) != "goal":
+            assert is_writing.wait(30)
+            return submit("The plan", name="plan.md")
+        step = request.turn_steps
+        return "Asked." if step > 1 else delegate(("Tester", "Writer")[step], "Go.")
+
+    monkeypatch.setattr(Workspace, "write", slow_write)
+    with ModelServer(respond) as server:
+        write_org(server, TEAM)
+        run("Plan a launch.", "--session", "s")
+    by = {row["name"]: row["role"] for row in looked_at("s")["artifacts"]}
+    assert {name: f"{role}'s" for name, role in by.items()} | {"plan.md": "The plan"} == artifacts()
+    assert len(by) == 3
 
 
 @pytest.mark.parametrize(("after", "shown"), [("cost(item: str)", "shop__cost"), ("price(sku: int)", "sku")])
