@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,19 @@ from typing import Any
 from conjure.interpreters import process_guard
 
 STOP_LIMIT_S = 30.0
+
+
+async def run_to_end(clean_up: Awaitable[object]) -> None:
+    """Waits however often we are cancelled. `shield` alone would return while the clean-up still ran."""
+    running, cancelled = asyncio.ensure_future(clean_up), None
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    running.result()
+    if cancelled:
+        raise cancelled
 
 
 def guarded(argv: Sequence[str | Path]) -> list[str]:
@@ -63,6 +76,10 @@ def kill_process(process: Process, number: int = process_guard.KILL_NOW) -> None
 
 async def stop_process(process: Process, *, gently: bool = False) -> None:
     """Returns once every descendant has gone. `gently` gives the command SIGTERM and two seconds first."""
+    await run_to_end(_stop(process, gently))
+
+
+async def _stop(process: Process, gently: bool) -> None:
     try:
         kill_process(process, signal.SIGTERM if gently else process_guard.KILL_NOW)
         # Not wait(): it also waits for the pipes, and a full one that nobody reads never closes.
@@ -71,7 +88,7 @@ async def stop_process(process: Process, *, gently: bool = False) -> None:
                 while process.returncode is None:
                     await asyncio.sleep(0.005)
     finally:
-        # If we were cancelled again this kills the guard's front, and its keeper finishes the job.
+        # If the loop is closing, this kills the guard's front, and its keeper finishes the job.
         process._transport.close()  # type: ignore[attr-defined]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from conjure.interpreters.engines.bridge import SERVER_NAME
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost
+from conjure.interpreters.processes import run_to_end
 from conjure.interpreters.tools.base import ToolError, ToolOutput
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.survey import survey
@@ -33,10 +34,8 @@ class Gate:
 
     async def aclose(self) -> None:
         for command in self._commands:
-            if not command.cancelling():  # a second cancellation would cut its clean-up short
-                command.cancel()
-        if self._commands:
-            await asyncio.wait(self._commands)
+            command.cancel()
+        await run_to_end(asyncio.gather(*self._commands, return_exceptions=True))
 
     async def before_tool(self, event: Any, use: str | None, context: Any) -> Any:
         """A PreToolUse hook. The permission callback would not do: it never sees a command such as `ls`."""

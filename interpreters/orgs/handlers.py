@@ -12,7 +12,7 @@ from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConjureError
-from conjure.kernel.ids import USER, is_collector
+from conjure.kernel.ids import is_collector
 from conjure.kernel.state import ToolCall
 from conjure.kernel.values import as_text
 
@@ -43,16 +43,10 @@ def _write_version(core: Core, call: ToolCall, data: bytes) -> None:
         if os.path.lexists(path) and (old := folder.read(path)) != data:
             names = (path.with_name(f"{path.stem}.v{number}{path.suffix}") for number in count(1))
             folder.write(kept := next(one for one in names if not os.path.lexists(one)), old)
-            _note(core, call, SUPERSEDED, {"name": name, "kept_as": folder.show(kept)})
+            core.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": folder.show(kept)}))
         folder.write(path, data)
         if not is_collector(call.by):
-            _note(core, call, "artifact", {"name": name, "role": _role(core, call)[1]})
-
-
-def _note(core: Core, call: ToolCall, kind: str, data: dict[str, str]) -> None:
-    """The role may have ended during the write. The file is there all the same, so the log must say so."""
-    if not core.submit(cmd.Note(call.by, kind, data))["ok"]:
-        core.submit(cmd.Note(USER, kind, data))
+            core.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(core, call)[1]}))
 
 
 async def remember(core: Core, call: ToolCall, context: ToolContext) -> ToolOutput:
@@ -61,11 +55,15 @@ async def remember(core: Core, call: ToolCall, context: ToolContext) -> ToolOutp
     (org, role), store, note = _role(core, call), core.setup.store_dir, call.args["note"].strip()
     if org is None or store is None or core.setup.dry_run:
         return ToolOutput("Not kept: this run has no store, or is a dry run.", True)
+
+    def keep() -> None:  # the thread goes on if the role ends, so the log is told from there
+        Records(store).remember(org["name"], role, note, core.setup.name)
+        core.submit(cmd.Note(call.by, "remembered", note))
+
     try:
-        await asyncio.to_thread(Records(store).remember, org["name"], role, note, core.setup.name)
+        await asyncio.to_thread(keep)
     except ConjureError as error:
         return ToolOutput(str(error).replace(str(store), "<store>"), True)
-    core.submit(cmd.Note(call.by, "remembered", note))
     return ToolOutput("Remembered.")
 
 

@@ -68,5 +68,6 @@ def at_work(d: Draft, key: str) -> int:
 
 @rule(cmd.Note)
 def note(tx: Transaction, c: cmd.Note) -> None:
-    authority.actor(tx.d, c.by)
+    if c.by not in tx.d.agents:  # what an agent's tool did is worth a note even if the agent ended meanwhile
+        authority.actor(tx.d, c.by)
     tx.emit(ev.Noted(c.by, c.kind, c.data))

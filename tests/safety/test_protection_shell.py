@@ -1,14 +1,18 @@
 """The list, as the shell keeps to it: mounts for what exists, and a sweep for what is new."""
 
+import asyncio
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conjure.interpreters.config.model import RuntimeConfig
+from conjure.interpreters.config.model import Config, RuntimeConfig
 from conjure.interpreters.tools import bubblewrap
 from conjure.interpreters.tools.protection import mounts, scan
+from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.shell import Shell
+from conjure.interpreters.tools.workspace import Workspace
 from tests.safety.protected import (
     CANARY,
     CREDENTIALS,
@@ -143,6 +147,21 @@ def test_the_sweep_follows_a_timeout_and_a_cancellation(project, shell):
     until(lambda: project.exists("conjure.yaml"))
     call.cancel()
     until(lambda: project.exists("conjure.yaml.blocked"))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("confined", [pytest.param(True, marks=real), False])
+async def test_a_command_that_is_cancelled_again_and_again_ends_only_after_its_sweep(
+    project, tmp_path, confined
+):
+    shell = Shell({"PATH": os.defpath if confined else path_without_bubblewrap(tmp_path)}, Config())
+    command = {"command": "while :; do echo > conjure.yaml; done"}
+    task = asyncio.create_task(shell.run(Workspace(project.root, Protection()), command, False))
+    await asyncio.to_thread(until, lambda: project.exists("conjure.yaml"))
+    while task.cancel():
+        await asyncio.sleep(0)
+    assert task.cancelled()
+    assert project.exists("conjure.yaml.blocked") and not project.exists("conjure.yaml")
 
 
 def test_the_sweep_follows_the_death_of_conjure(project):

@@ -235,6 +235,7 @@ def test_an_artifact_is_listed_though_its_role_ended_during_the_write(monkeypatc
     by = {row["name"]: row["role"] for row in looked_at("s")["artifacts"]}
     assert {name: f"{role}'s" for name, role in by.items()} | {"plan.md": "The plan"} == artifacts()
     assert len(by) == 3
+    assert "refused" not in conjure("log", "s").stdout
 
 
 @pytest.mark.parametrize(("after", "shown"), [("cost(item: str)", "shop__cost"), ("price(sku: int)", "sku")])

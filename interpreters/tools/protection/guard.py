@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from conjure.interpreters.processes import run_to_end
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection import git
 from conjure.interpreters.tools.protection.git_index import Marks
@@ -56,7 +57,7 @@ class Guard:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self._finish))
+        await run_to_end(asyncio.get_running_loop().run_in_executor(None, self._finish))
 
     def _start(self) -> None:
         with LOCK:
