@@ -5,12 +5,12 @@ A live run, a resume and a verify all ask this one planner, which is why they ag
 
 from collections.abc import Callable, Mapping
 
-from conjure.effects import compaction, fingerprint, router, view
-from conjure.effects.org.tools import hand_in
-from conjure.effects.programs import PROGRAMS, Program, ProgramRun
-from conjure.effects.request import ModelRequest
-from conjure.effects.tool_plans import plan_tool
-from conjure.effects.turn import final_text
+from conjure.effects.programs.org.tools import hand_in
+from conjure.effects.programs.running import PROGRAMS, Program, ProgramRun
+from conjure.effects.tools.plans import plan_tool
+from conjure.effects.turns import build_request, compaction, fingerprint, router
+from conjure.effects.turns.attempts import final_text
+from conjure.effects.turns.request import ModelRequest
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.events import Outcome
@@ -22,7 +22,7 @@ PURE = frozenset({"turn", "step", "use", "program"})
 
 # How to build the request for each purpose of a call, given the items up to a point.
 REQUESTS: dict[str, Callable[[Draft, Agent, ModelInfo, int], ModelRequest]] = {
-    "step": view.step_request,
+    "step": build_request.step_request,
     "compact": compaction.compaction_request,
     **router.ROUTER_REQUESTS,
 }

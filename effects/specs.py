@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from conjure.effects.arguments import checked_args
-from conjure.effects.tool_schemas import SPEC_FIELDS
+from conjure.effects.tools.schemas import SPEC_FIELDS
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.values import as_text, clip

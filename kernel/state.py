@@ -122,18 +122,18 @@ class Agent:
 
 
 @frozen
-class Heard:
+class MailItem:
     mail: tuple[str, ...]
 
 
 @frozen
-class Told:
+class Correction:
     text: str
     rejects: bool = True  # what the agent had answered, so that a new attempt begins
 
 
 @frozen
-class Given:
+class GrantChange:
     """A grant came, or went."""
 
     capability: str
@@ -141,7 +141,7 @@ class Given:
 
 
 @frozen
-class Said:
+class ModelReply:
     """A model's reply. The result of its tool use number `i` is the tool call `f"{call}.{i}"`."""
 
     call: str
@@ -162,7 +162,7 @@ class Measured:
 
 @frozen
 class Conversation:
-    items: PVector[Heard | Told | Given | Said] = _VECTOR
+    items: PVector[MailItem | Correction | GrantChange | ModelReply] = _VECTOR
     first: int = 0  # earlier items were compacted, or are kept by an outside engine
     summary: str = ""
     kept: tuple[str, ...] = ()  # the compacted mail that is still shown: the user's, and open requests

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from attrs import frozen
 
-from conjure.effects.file_tools import describe
-from conjure.effects.org.chart import PREFIX
-from conjure.effects.org.tools import text_of
 from conjure.effects.outcomes import with_mail
+from conjure.effects.programs.org.chart import PREFIX
+from conjure.effects.programs.org.tools import text_of
+from conjure.effects.tools.files import describe
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER, is_collector, owner_of

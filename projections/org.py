@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from conjure.effects.org.chart import ARTIFACTS, PREFIX, SUPERSEDED, Chart
-from conjure.effects.org.tools import parts_of
-from conjure.effects.router import revocation
+from conjure.effects.programs.org.chart import ARTIFACTS, PREFIX, SUPERSEDED, Chart
+from conjure.effects.programs.org.tools import parts_of
+from conjure.effects.turns.router import revocation
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER, lineage
 from conjure.kernel.models import NANO

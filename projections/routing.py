@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import define
 
-from conjure.effects.router import model_name, tier_of
+from conjure.effects.turns.router import model_name, tier_of
 from conjure.kernel import events as ev
 from conjure.kernel.models import NANO, ModelInfo, dollars, price
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 import orjson
 from attrs import frozen
 
-from conjure.effects.org.chart import org_of
-from conjure.effects.org.tools import text_of
-from conjure.effects.router import shortened
-from conjure.effects.view import Transcript, as_prose
+from conjure.effects.programs.org.chart import org_of
+from conjure.effects.programs.org.tools import text_of
+from conjure.effects.turns.build_request import Transcript, as_prose
+from conjure.effects.turns.router import shortened
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.folding import advance
-from conjure.kernel.state import Said
+from conjure.kernel.state import ModelReply
 from conjure.kernel.values import as_text, digest
 
 SAMPLE_CHARS = 8000
@@ -41,7 +41,7 @@ def _sample(d: Draft, reply: ev.Sent) -> Sample | None:
     agent, talk = d.agents[reply.from_], d.conversations.get(reply.from_)
     if not (talk and reply.in_reply_to and (org := org_of(d, agent))) or agent.profile.engine != "api":
         return None
-    steps = [(n, item) for n, item in enumerate(talk.items) if isinstance(item, Said)]
+    steps = [(n, item) for n, item in enumerate(talk.items) if isinstance(item, ModelReply)]
     model = d.models.get(steps[-1][1].model) if steps else None
     answer = as_text(reply.body) if reply.tag == "vote" else text_of(reply.body)
     if model is None or model.provider == "offline" or not answer.strip():

@@ -8,7 +8,7 @@ from conjure.kernel.draft import Draft
 from conjure.kernel.events import Event, ProgramStarted, Sent
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import NANO, Usage, price
-from conjure.kernel.state import Account, Said, State
+from conjure.kernel.state import Account, ModelReply, State
 from conjure.kernel.status import session_status
 from conjure.projections.costs import cost_text, tokens
 from conjure.projections.text import one_line
@@ -68,7 +68,7 @@ def real_cost(state: State | Draft) -> tuple[int, int] | None:
     if not rates:
         return None
     items = (item for address in state.conversations for item in state.conversations[address].items)
-    steps = [item for item in items if isinstance(item, Said) and item.model in rates]
+    steps = [item for item in items if isinstance(item, ModelReply) and item.model in rates]
     total = sum(price(rates[step.model], step.reply.usage or Usage()) for step in steps)
     return total, sum(not rates[step.model] for step in steps)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from conjure.effects.org.meeting import JUDGE
+from conjure.effects.programs.org.org_context import JUDGE
 from conjure.kernel import events as ev
 from conjure.kernel.ids import owner_of
 from conjure.projections.text import (

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from conjure.effects.workflow import Execution, History
+from conjure.effects.programs.workflow import Execution, History
 from conjure.kernel.events import CallFailed, CallFinished, Event
 from conjure.kernel.models import NANO
 

@@ -7,12 +7,12 @@ from attrs import frozen
 from rich.console import RenderableType
 from rich.text import Text
 
-from conjure.cli.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal import drawing
+from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.transcript import way_on, who_asks
 from conjure.interpreters.config.conform import suggest
-from conjure.interpreters.config.overrides import parse_budget
+from conjure.interpreters.runtime.overrides import parse_budget
 from conjure.kernel.errors import ConfigError, ConjureError
 from conjure.kernel.ids import ROOT, USER, is_below, tree_order
 from conjure.kernel.state import State

@@ -10,9 +10,9 @@ from typing import Self
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from conjure.cli.approval_prompt import ANSWERS
-from conjure.cli.control.client import Client
+from conjure.cli.server.client import Client
 from conjure.cli.terminal import drawing
+from conjure.cli.terminal.approval_prompt import ANSWERS
 from conjure.cli.terminal.controls import Controls, is_command
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.transcript import MAX_UNPRINTED, Transcript, who_asks

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from conjure.cli.tree_view import STATUS_STYLES
+from conjure.cli.terminal.tree_view import STATUS_STYLES
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, lineage
 from conjure.kernel.models import NANO, dollars

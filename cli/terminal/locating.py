@@ -5,11 +5,11 @@ from pathlib import Path
 
 from attrs import evolve
 
-from conjure.cli.control import daemon
-from conjure.cli.control.client import Client
-from conjure.cli.launch import Flags
-from conjure.cli.sessions import as_argument, find_config, list_sessions, short_path, store_dir
-from conjure.interpreters.journal.disk import is_being_written
+from conjure.cli.common.launch import Flags
+from conjure.cli.common.sessions import as_argument, find_config, list_sessions, short_path, store_dir
+from conjure.cli.server import daemon
+from conjure.cli.server.client import Client
+from conjure.interpreters.store.disk import is_being_written
 from conjure.kernel.errors import ConfigError
 
 

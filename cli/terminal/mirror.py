@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from conjure.cli.control.client import PATIENCE_S, Client
-from conjure.interpreters.runtime.subscriptions import Delta
+from conjure.cli.server.client import PATIENCE_S, Client
+from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConjureError

@@ -11,14 +11,14 @@ from typing import Any, cast
 from rich.console import RenderableType
 from rich.text import Text
 
-from conjure.cli.approval_prompt import ANSWERS, read_answer
-from conjure.cli.control.client import Client
-from conjure.cli.output import fail, note, say
+from conjure.cli.common.output import fail, note, say
+from conjure.cli.server.client import Client
+from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal.controls import Controls, is_command
 from conjure.cli.terminal.mirror import Mirror
+from conjure.cli.terminal.run_view import View, indented
 from conjure.cli.terminal.transcript import who_asks
-from conjure.cli.view import View, indented
-from conjure.interpreters.runtime.subscriptions import Delta
+from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError, ConjureError, SessionClosed

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from conjure.cli.records.reading import Log
 from conjure.cli.terminal.dashboard import Dashboard
-from conjure.interpreters.journal.disk import is_being_written
+from conjure.cli.terminal.reading import Log
+from conjure.interpreters.store.disk import is_being_written
 from conjure.kernel.state import State
 from conjure.projections.history import History
 

@@ -17,7 +17,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.console import RenderableType
 from rich.text import Text
 
-from conjure.cli.output import console
+from conjure.cli.common.output import console
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.controls import Controls
 from conjure.cli.terminal.dialogue import Dialogue

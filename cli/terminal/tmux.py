@@ -14,7 +14,7 @@ from contextlib import suppress
 from attrs import frozen
 from rich.cells import set_cell_size
 
-from conjure.cli.control.client import PATIENCE_S, Client
+from conjure.cli.server.client import PATIENCE_S, Client
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
 

@@ -7,10 +7,10 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from conjure.cli.approval_prompt import DIFF_STYLES
+from conjure.cli.terminal.approval_prompt import DIFF_STYLES
 from conjure.cli.terminal.drawing import MAX_SHOWN, line, name, prose
 from conjure.cli.terminal.mirror import users_words
-from conjure.interpreters.runtime.subscriptions import Delta
+from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_below, is_collector, is_within, owner_of, parent_of

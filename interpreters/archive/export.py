@@ -15,11 +15,11 @@ from conjure.interpreters.archive import tarball, workspaces
 from conjure.interpreters.archive.origin import Origin
 from conjure.interpreters.archive.relog import Relog
 from conjure.interpreters.archive.scrub import Scrubber
-from conjure.interpreters.journal.disk import BLOBS, JOURNAL
-from conjure.interpreters.runtime.places import LOCAL_ENTRIES
-from conjure.interpreters.runtime.staging import staging
-from conjure.interpreters.runtime.store import MANIFEST
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.store.disk import BLOBS, JOURNAL
+from conjure.interpreters.store.folders import MANIFEST
+from conjure.interpreters.store.places import LOCAL_ENTRIES
+from conjure.interpreters.system.staging import staging
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError, JournalError
 from conjure.kernel.ids import owner_of

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from conjure.interpreters.archive.tarball import unpack
-from conjure.interpreters.journal.disk import JOURNAL
-from conjure.interpreters.journal.writer import SEAL
-from conjure.interpreters.runtime.store import read_manifest
+from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.writer import SEAL
 from conjure.kernel.errors import JournalError
 
 SUFFIXES = (".tar.gz", ".tgz")

@@ -12,8 +12,8 @@ from conjure.interpreters.archive.scrub import Scrubber, local_scrubber
 from conjure.interpreters.config.load import load_config, thaw
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, read_env_file, secret_values
-from conjure.interpreters.runtime.places import known_places
-from conjure.interpreters.runtime.store import read_manifest
+from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.places import known_places
 from conjure.kernel.errors import ConfigError
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from conjure.interpreters.archive.scrub import Scrubber
-from conjure.interpreters.journal.disk import Folder
-from conjure.interpreters.journal.reader import Batch, JournalReader
-from conjure.interpreters.journal.writer import Journal
-from conjure.interpreters.verify import TRUST, Checker, Verification
+from conjure.interpreters.records.verify import TRUST, Checker, Verification
+from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.reader import Batch, JournalReader
+from conjure.interpreters.store.writer import Journal
 from conjure.kernel.codec import Json, decode_command, decode_event
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.events import Event

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from conjure.interpreters.config.model import LlmConfig
-from conjure.interpreters.providers.presets import PRESETS
+from conjure.interpreters.config.presets import PRESETS
 
 NO_MODEL = (
     "No model is set up. Save a key with `conjure config set ANTHROPIC_API_KEY` (or OPENAI_API_KEY), "

@@ -13,7 +13,7 @@ from conjure.interpreters.engines.options import (
     options_of,
     program_env,
 )
-from conjure.interpreters.processes import guarded
+from conjure.interpreters.system.processes import guarded
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, Rates, to_nano
 
@@ -58,7 +58,7 @@ def engine_models(config: Config, env: Mapping[str, str]) -> tuple[ModelInfo, ..
 
 
 def _entry(engine: str, model: str, options: Options) -> ModelInfo:
-    from conjure.interpreters.providers.catalog import known_rates
+    from conjure.interpreters.models.catalog import known_rates
 
     provider = "openai" if engine == "codex" else "anthropic"
     rates, window = known_rates(provider, model)

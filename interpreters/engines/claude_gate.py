@@ -9,7 +9,7 @@ from typing import Any
 
 from conjure.interpreters.engines.bridge import SERVER_NAME
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost
-from conjure.interpreters.processes import run_to_end
+from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools.base import ToolError, ToolOutput
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.survey import survey

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from conjure.interpreters.processes import child_process
+from conjure.interpreters.system.processes import child_process
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
 GRACE_S = 10.0  # for a CLI to save its conversation and leave

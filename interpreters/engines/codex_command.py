@@ -13,7 +13,7 @@ from conjure.interpreters.engines.bridge import LONGEST_CALL_S, SERVER_NAME
 from conjure.interpreters.engines.common import digest, prompt_with_role
 from conjure.interpreters.engines.contract import OutsideTurn
 from conjure.interpreters.engines.options import KEY_VARIABLE, Options
-from conjure.interpreters.providers.legal import is_strict
+from conjure.interpreters.models.tool_schemas import is_strict
 from conjure.interpreters.tools.protection.mounts import GIT_ENV
 
 TOKEN_VARIABLE = "CONJURE_BRIDGE_TOKEN"

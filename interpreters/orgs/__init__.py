@@ -1,1 +1,1 @@
-"""What an org needs from outside the log: its config, personas, memory, artifacts and certificates."""
+"""Starting an org, and certifying and benchmarking its roles."""

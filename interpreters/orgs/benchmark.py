@@ -10,16 +10,16 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from conjure.effects.router import model_name
-from conjure.interpreters.config import overrides
+from conjure.effects.turns.router import model_name
 from conjure.interpreters.config.conform import Document, quoted
 from conjure.interpreters.config.model import Config, problem
-from conjure.interpreters.config.settings import build_settings, first_model
 from conjure.interpreters.config.source import Node, read_file, read_text
 from conjure.interpreters.orgs import exams
 from conjure.interpreters.orgs.launch import start_org
+from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.blocking import Runtime
-from conjure.interpreters.runtime.store import fresh_name
+from conjure.interpreters.runtime.settings import build_settings, first_model
+from conjure.interpreters.store.folders import fresh_name
 from conjure.kernel.errors import AgentFailed, Paused
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-from conjure.effects.router import revocation
-from conjure.interpreters.clock import now
-from conjure.interpreters.journal.disk import JOURNAL
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.orgs.records import Records, Row
+from conjure.effects.turns.router import revocation
+from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.org_records import Records, Row
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.system.clock import now
 from conjure.kernel.errors import JournalError
 from conjure.kernel.events import Routed
 from conjure.kernel.values import digest

@@ -7,16 +7,16 @@ from typing import Any
 
 from attrs import frozen
 
-from conjure.effects.org.certification import lower_bound
-from conjure.effects.router import model_name
-from conjure.interpreters.clock import now
-from conjure.interpreters.journal.disk import JOURNAL
-from conjure.interpreters.journal.reader import JournalReader
+from conjure.effects.programs.org.certification import lower_bound
+from conjure.effects.turns.router import model_name
+from conjure.interpreters.config.roles import Role, Staff
 from conjure.interpreters.orgs import exams
 from conjure.interpreters.orgs.certificates import persona_digest
-from conjure.interpreters.orgs.records import Records
-from conjure.interpreters.orgs.roles import Role, Staff
-from conjure.interpreters.runtime.store import read_manifest
+from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.org_records import Records
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.system.clock import now
 from conjure.kernel.errors import JournalError
 from conjure.projections.samples import Sample, samples
 

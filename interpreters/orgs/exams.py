@@ -7,7 +7,7 @@ from attrs import evolve
 
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime.blocking import Runtime
-from conjure.interpreters.runtime.store import fresh_name
+from conjure.interpreters.store.folders import fresh_name
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import AgentFailed, Paused, RefusedError
 from conjure.kernel.ids import ROOT

@@ -5,14 +5,14 @@ from typing import Any
 
 import attrs
 
-from conjure.effects.org.certification import with_heading
-from conjure.effects.org.chart import PREFIX, Chart
+from conjure.effects.programs.org.certification import with_heading
+from conjure.effects.programs.org.chart import PREFIX, Chart
 from conjure.interpreters.config.detect import NO_MODEL
+from conjure.interpreters.config.roles import Role, Staff
 from conjure.interpreters.orgs import certificates
-from conjure.interpreters.orgs.records import Records
-from conjure.interpreters.orgs.roles import Role, Staff
 from conjure.interpreters.runtime import opening
-from conjure.interpreters.runtime.session import Session
+from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.store.org_records import Records
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import ProgramStarted

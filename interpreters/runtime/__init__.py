@@ -1,1 +1,1 @@
-"""The loop that drives the kernel, and the blocking and async faces on it."""
+"""The blocking and async runtimes, and how one is opened or resumed."""

@@ -6,11 +6,11 @@ from typing import Any
 from attrs import evolve, frozen
 
 from conjure.effects.arguments import accepted_arguments
-from conjure.effects.org.chart import org_of
+from conjure.effects.programs.org.chart import org_of
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.config.settings import first_model
-from conjure.interpreters.orgs.roles import Staff, additions_to
-from conjure.interpreters.workflows.root import is_workflow, workflow_root
+from conjure.interpreters.config.roles import Staff, additions_to
+from conjure.interpreters.config.workflow_root import is_workflow, workflow_root
+from conjure.interpreters.runtime.settings import first_model
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Self
 
-from conjure.interpreters.runtime import flows
-from conjure.interpreters.runtime.flows import run_async
-from conjure.interpreters.runtime.session import Session
-from conjure.interpreters.runtime.subscriptions import Delta
+from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.session import blocking_calls
+from conjure.interpreters.session.blocking_calls import run_async
+from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Event, Verdict
 from conjure.kernel.ids import ROOT, USER
@@ -32,7 +32,7 @@ class Runtime(Session):
         return str(await self._do(cmd.Send(USER, to, body), "msg_id"))
 
     async def ask(self, to: str, body: Any, *, timeout_s: float | None = None) -> Any:
-        return await run_async(flows.ask(self.core, to, body, timeout_s))
+        return await run_async(blocking_calls.ask(self.core, to, body, timeout_s))
 
     async def terminate(self, address: str) -> None:
         await self._do(cmd.Terminate(USER, address))
@@ -47,10 +47,10 @@ class Runtime(Session):
         await self._do(cmd.SetBudget(USER, address, usd))
 
     async def wait_quiet(self, *, timeout_s: float | None = None) -> bool:
-        return await run_async(flows.quiet(self.core, timeout_s))
+        return await run_async(blocking_calls.quiet(self.core, timeout_s))
 
     async def wait_settled(self, *, timeout_s: float | None = None) -> SessionStatus:
-        return await run_async(flows.settle(self.core, timeout_s))
+        return await run_async(blocking_calls.settle(self.core, timeout_s))
 
     async def stream(self, *, after: int = 0) -> AsyncIterator[Event | Delta]:
         """The log from `after` events in, then new events and token deltas until the session closes."""
@@ -83,4 +83,4 @@ class Runtime(Session):
         await self.shutdown()
 
     async def _do(self, command: cmd.Command, key: str | None = None) -> Any:
-        return await run_async(flows.do(self.core, command, key))
+        return await run_async(blocking_calls.do(self.core, command, key))

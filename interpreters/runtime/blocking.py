@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
-from conjure.interpreters.runtime import flows
-from conjure.interpreters.runtime.flows import run_blocking
-from conjure.interpreters.runtime.session import Session
+from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.session import blocking_calls
+from conjure.interpreters.session.blocking_calls import run_blocking
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import ROOT, USER
@@ -29,7 +29,7 @@ class Runtime(Session):
 
     def ask(self, to: str, body: Any, *, timeout_s: float | None = None) -> Any:
         """Sends, and returns the body of the reply."""
-        return run_blocking(flows.ask(self.core, to, body, timeout_s))
+        return run_blocking(blocking_calls.ask(self.core, to, body, timeout_s))
 
     def terminate(self, address: str) -> None:
         """Ends an agent and everything below it."""
@@ -49,11 +49,11 @@ class Runtime(Session):
 
     def wait_quiet(self, *, timeout_s: float | None = None) -> bool:
         """Returns once no agent has anything to do. Raises `Paused` if only the user can move things on."""
-        return run_blocking(flows.quiet(self.core, timeout_s))
+        return run_blocking(blocking_calls.quiet(self.core, timeout_s))
 
     def wait_settled(self, *, timeout_s: float | None = None) -> SessionStatus:
         """Like `wait_quiet`, but returns the status, whichever it is."""
-        return run_blocking(flows.settle(self.core, timeout_s))
+        return run_blocking(blocking_calls.settle(self.core, timeout_s))
 
     def shutdown(self) -> None:
         """Stops all work and frees the log. What was unfinished can be resumed."""
@@ -67,4 +67,4 @@ class Runtime(Session):
         self.shutdown()
 
     def _do(self, command: cmd.Command, key: str | None = None) -> Any:
-        return run_blocking(flows.do(self.core, command, key))
+        return run_blocking(blocking_calls.do(self.core, command, key))

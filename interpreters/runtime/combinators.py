@@ -4,11 +4,11 @@ from collections.abc import Callable, Coroutine, Iterable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from conjure.effects import combinators as pure
-from conjure.effects.combinators import OnError, SpecFactory
-from conjure.effects.scope import Scope, Steps
-from conjure.interpreters.runtime.flows import Flow, hosted, run_async, run_blocking
-from conjure.interpreters.runtime.session import Session
+from conjure.effects.programs import combinators as pure
+from conjure.effects.programs.combinators import OnError, SpecFactory
+from conjure.effects.programs.scope import Scope, Steps
+from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.session.blocking_calls import Flow, hosted, run_async, run_blocking
 from conjure.kernel.spec import AgentSpec
 
 P = ParamSpec("P")
@@ -69,7 +69,7 @@ def agent_fold(
 ) -> Flow[Any]:
     """One worker per item, in turn, each given `acc` and `item`. Returns the last `acc`."""
     return hosted(
-        rt.core, parent, "agent_fold", lambda s: pure.folding(s, spec_factory, list(items), init), timeout_s
+        rt.core, parent, "agent_fold", lambda s: pure.fold(s, spec_factory, list(items), init), timeout_s
     )
 
 
@@ -143,7 +143,7 @@ def agent_critic(
         rt.core,
         parent,
         "agent_critic",
-        lambda s: pure.criticising(s, generator_spec, critic_spec, body, max_iters),
+        lambda s: pure.critic(s, generator_spec, critic_spec, body, max_iters),
         timeout_s,
     )
 
@@ -185,6 +185,6 @@ def agent_fixed_point(
         rt.core,
         parent,
         "agent_fixed_point",
-        lambda s: pure.fixing(s, spec_factory, seed, eq, max_iters, judge_spec),
+        lambda s: pure.fixed_point(s, spec_factory, seed, eq, max_iters, judge_spec),
         timeout_s,
     )

@@ -8,12 +8,12 @@ from typing import Any
 from conjure.effects.outcomes import error_of
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.journal.disk import Folder, Memory
-from conjure.interpreters.journal.writer import Journal
-from conjure.interpreters.runtime import store
-from conjure.interpreters.runtime.core import Core
-from conjure.interpreters.runtime.places import Places, file_digest
-from conjure.interpreters.runtime.setup import Setup
+from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.setup import Setup
+from conjure.interpreters.store import folders
+from conjure.interpreters.store.disk import Folder, Memory
+from conjure.interpreters.store.places import Places, file_digest
+from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError
@@ -31,8 +31,8 @@ def loaded(source: ConfigSource, toolkits: Iterable[str] = ()) -> Config:
 
 def use_config(setup: Setup, config: Config) -> None:
     """It also loads the code that the config names, before any agent could have changed it."""
-    from conjure.interpreters.config.overrides import for_dry_run
     from conjure.interpreters.runtime import own_code
+    from conjure.interpreters.runtime.overrides import for_dry_run
 
     use_secrets(setup, config)
     setup.config = for_dry_run(config, setup.env) if setup.dry_run else config
@@ -68,7 +68,7 @@ def record_config(setup: Setup, **more: Any) -> None:
             "config_written": config.written,
         }
     places = Places(config.folder.resolve() if config else None, setup.root_folder)
-    store.update_manifest(setup.session_dir, **more, **places.entries(setup.session_dir))
+    folders.update_manifest(setup.session_dir, **more, **places.entries(setup.session_dir))
 
 
 def use_workspace(setup: Setup, folder: PathLike) -> None:
@@ -94,12 +94,12 @@ def begin(
     setup.join_cluster()
     disk: Folder | Memory = Memory()
     if store_dir is not None:
-        setup.session_dir = store.create_session(store_dir, setup.name)
+        setup.session_dir = folders.create_session(store_dir, setup.name)
         disk = Folder(setup.session_dir)
         disk.lock()
     core = Core(Draft(), Journal(disk, fsync=fsync), setup)
     try:
-        record_config(setup, **store.new_manifest(setup.name))
+        record_config(setup, **folders.new_manifest(setup.name))
         must(core, cmd.Configure(settings))
     except BaseException:
         core.shutdown()

@@ -5,12 +5,12 @@ from inspect import isgeneratorfunction
 
 from pyrsistent import pmap
 
-from conjure.effects.org.chart import PREFIX
-from conjure.effects.org.meeting import as_program
-from conjure.effects.programs import Program
+from conjure.effects.programs.org.chart import PREFIX
+from conjure.effects.programs.org.org_context import as_program
+from conjure.effects.programs.running import Program
 from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.model import DELIBERATIONS, Config, Where
-from conjure.interpreters.runtime.setup import Functions
+from conjure.interpreters.session.setup import Functions
 from conjure.interpreters.tools.functions import FunctionToolkit, import_functions
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError

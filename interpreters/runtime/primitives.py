@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from conjure.effects.specs import spec_from_json
-from conjure.interpreters.runtime.behaviors import TurnToken
-from conjure.interpreters.runtime.flows import Flow, act
-from conjure.interpreters.runtime.scripted import Token
+from conjure.interpreters.executors.behaviors import TurnToken
+from conjure.interpreters.session.blocking_calls import Flow, act
+from conjure.interpreters.session.scripted import Token
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.events import Outcome

@@ -9,15 +9,16 @@ from attrs import evolve, frozen
 
 from conjure.effects.outcomes import error_of
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.journal.disk import Folder
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.journal.writer import Journal
-from conjure.interpreters.runtime import opening, store
-from conjure.interpreters.runtime.core import Core
+from conjure.interpreters.config.workflow_root import is_workflow, workflow_folder
+from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.opening import ConfigSource
-from conjure.interpreters.runtime.places import Places, file_digest, known_places, locate
-from conjure.interpreters.runtime.setup import Setup
-from conjure.interpreters.workflows.root import is_workflow, workflow_folder
+from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.setup import Setup
+from conjure.interpreters.store import folders
+from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.places import Places, file_digest, known_places, locate
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError, JournalError
@@ -54,7 +55,7 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[Core, str | None]:
     """Returns the session, with a notice if an unfinished write was dropped."""
     folder = setup.session_dir
     assert folder is not None
-    manifest = store.continuable(folder)
+    manifest = folders.continuable(folder)
     disk = Folder(folder)
     disk.lock()
     core = None
@@ -107,9 +108,9 @@ def _choose(
     """Nothing of a wider config is loaded or logged until the user has agreed to it."""
     if asked.config is None and "config" not in manifest:
         return None
-    from conjure.interpreters.config import changes, overrides
     from conjure.interpreters.config.load import freeze, thaw
     from conjure.interpreters.config.secrets import load_env
+    from conjure.interpreters.runtime import changes, overrides
 
     if asked.config is None:
         configs = _as_edited(manifest, places, setup.functions, is_script=is_workflow(d))
@@ -143,8 +144,8 @@ def _choose(
 def _as_edited(
     manifest: Mapping[str, Any], places: Places, toolkits: Iterable[str], *, is_script: bool = False
 ) -> Configs:
-    from conjure.interpreters.config import changes
     from conjure.interpreters.config.load import freeze, thaw
+    from conjure.interpreters.runtime import changes
 
     old = thaw(manifest["config"], places.project or Path.cwd())
     written = manifest.get("config_written")
@@ -208,8 +209,8 @@ def _amendments(
 ) -> list[cmd.Command]:
     commands = list(asked.first)
     if configs:
-        from conjure.interpreters.config.overrides import for_dry_run
         from conjure.interpreters.runtime.amendments import Amendments
+        from conjure.interpreters.runtime.overrides import for_dry_run
 
         assert core.setup.config is not None
         old = for_dry_run(configs.old, core.setup.env) if core.setup.dry_run else configs.old
@@ -229,7 +230,7 @@ def _stage(command: cmd.Command) -> int:
 def steer(session_dir: Path, commands: Sequence[cmd.Command]) -> list[Outcome]:
     """Records the user's commands in a stopped session and starts no work. A refusal is raised."""
     setup = Setup(session_dir.name, session_dir.resolve())
-    opening.use_secrets(setup, config_for_secrets(session_dir, store.continuable(session_dir)))
+    opening.use_secrets(setup, config_for_secrets(session_dir, folders.continuable(session_dir)))
     disk = Folder(session_dir)
     disk.lock()
     try:

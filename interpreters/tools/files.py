@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from conjure.effects.file_tools import page
+from conjure.effects.tools.files import page
 from conjure.interpreters.config.masking import PLACEHOLDER, Secrets
 from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput, placeholder_error
 from conjure.interpreters.tools.text import TextFile, decode, newline_at, occurrences, replace, with_lf

@@ -16,7 +16,7 @@ import psutil
 from attrs import define
 
 from conjure.interpreters.config.model import SandboxConfig
-from conjure.interpreters.processes import kill_process
+from conjure.interpreters.system.processes import kill_process
 
 POLL_S = 0.1
 MB = 1024 * 1024

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from attrs import define
 
-from conjure.interpreters.http_bodies import cut_body
-from conjure.interpreters.processes import child_process
+from conjure.interpreters.system.http_bodies import cut_body
+from conjure.interpreters.system.processes import child_process
 from conjure.interpreters.tools.base import MAX_OUTPUT
 
 MAX_MESSAGE_BYTES = 4 * MAX_OUTPUT

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from conjure.interpreters.config.masking import Secrets
-from conjure.interpreters.processes import child_process
+from conjure.interpreters.system.processes import child_process
 from conjure.interpreters.tools import line_matcher
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError
 from conjure.interpreters.tools.line_matcher import MAX_MATCHES

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.processes import child_process
+from conjure.interpreters.system.processes import child_process
 from conjure.interpreters.tools import limits
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError, ToolOutput, inherited_env
 from conjure.interpreters.tools.bubblewrap import CONFINED_ENV, Bubblewrap, probe

@@ -17,7 +17,7 @@ from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.load import map_text
 from conjure.interpreters.config.model import Config, McpServerConfig
 from conjure.interpreters.config.secrets import expand
-from conjure.interpreters.processes import guarded
+from conjure.interpreters.system.processes import guarded
 from conjure.interpreters.tools import mcp_transports, search
 from conjure.interpreters.tools.base import (
     MAX_OUTPUT,

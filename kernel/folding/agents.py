@@ -9,7 +9,7 @@ from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import folds, store, timer_work, without
 from conjure.kernel.ids import USER, parent_of
 from conjure.kernel.records import appended, replace
-from conjure.kernel.state import Agent, Conversation, Given, Mailbox, Work
+from conjure.kernel.state import Agent, Conversation, GrantChange, Mailbox, Work
 
 EMPTY_MAILBOX = Mailbox()
 
@@ -93,7 +93,7 @@ def _granted(d: Draft, e: ev.Granted) -> None:
     granters = (*agent.held.get(e.capability, ()), e.granter)
     d.agents.put(e.holder, replace(agent, held=agent.held.set(e.capability, granters)))
     if len(granters) == 1:
-        _tell(d, agent, Given(e.capability, True))
+        _tell(d, agent, GrantChange(e.capability, True))
 
 
 @folds(ev.Revoked)
@@ -103,10 +103,10 @@ def _revoked(d: Draft, e: ev.Revoked) -> None:
     held = agent.held.set(e.capability, granters) if granters else agent.held.discard(e.capability)
     d.agents.put(e.holder, replace(agent, held=held))
     if not granters:
-        _tell(d, agent, Given(e.capability, False))
+        _tell(d, agent, GrantChange(e.capability, False))
 
 
-def _tell(d: Draft, agent: Agent, news: Given) -> None:
+def _tell(d: Draft, agent: Agent, news: GrantChange) -> None:
     if agent.profile.model:
         talk = d.conversations.get(agent.id) or Conversation()
         d.conversations.put(agent.id, replace(talk, items=appended(talk.items, news)))

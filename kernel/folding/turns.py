@@ -14,10 +14,10 @@ from conjure.kernel.state import (
     Account,
     Aside,
     Conversation,
-    Heard,
+    Correction,
+    MailItem,
     Measured,
-    Said,
-    Told,
+    ModelReply,
     ToolCall,
     Turn,
     Work,
@@ -33,7 +33,9 @@ def _turn(d: Draft, agent: str) -> Turn:
     return turn
 
 
-def _change_talk(d: Draft, agent: str, item: Heard | Told | Said | None = None, **changes: Any) -> None:
+def _change_talk(
+    d: Draft, agent: str, item: MailItem | Correction | ModelReply | None = None, **changes: Any
+) -> None:
     talk = d.conversations[agent]
     items = appended(talk.items, item) if item else talk.items
     d.conversations.put(agent, replace(talk, items=items, **changes))
@@ -49,7 +51,7 @@ def _turn_started(d: Draft, e: ev.TurnStarted) -> None:
         talk = d.conversations.get(e.agent) or Conversation()
         talk = replace(
             talk,
-            items=appended(talk.items, Heard(e.mail)),
+            items=appended(talk.items, MailItem(e.mail)),
             epoch=d.epoch,
             turns=talk.turns + 1 if talk.epoch == d.epoch else 1,
             gists=(*talk.gists, e.gist)[-GISTS_KEPT:] if e.gist else (),
@@ -125,7 +127,7 @@ def _call_finished(d: Draft, e: ev.CallFinished) -> None:
     elif call.purpose != "step":
         changes["asides"] = (*turn.asides, Aside(call.purpose, reply.text))
     else:
-        _record_reply(d, call, Said(e.call, call.model, reply, call.digest))
+        _record_reply(d, call, ModelReply(e.call, call.model, reply, call.digest))
         tools = tuple(f"{e.call}.{index}" for index in range(len(reply.tool_uses)))
         for key, use in zip(tools, reply.tool_uses, strict=True):
             d.tools.put(key, ToolCall(key, e.agent, use.name, use.args, problem=use.problem))
@@ -135,7 +137,7 @@ def _call_finished(d: Draft, e: ev.CallFinished) -> None:
     change_turn(d, e.agent, **changes)
 
 
-def _record_reply(d: Draft, call: ev.CallStarted, said: Said) -> None:
+def _record_reply(d: Draft, call: ev.CallStarted, said: ModelReply) -> None:
     talk, usage = d.conversations[call.agent], said.reply.usage
     if call.outside:
         return _change_talk(d, call.agent, said, first=call.upto)
@@ -164,7 +166,7 @@ def _call_failed(d: Draft, e: ev.CallFailed) -> None:
 
 @folds(ev.Corrected)
 def _corrected(d: Draft, e: ev.Corrected) -> None:
-    _change_talk(d, e.agent, Told(e.text, e.flaw is None))
+    _change_talk(d, e.agent, Correction(e.text, e.flaw is None))
     change_turn(d, e.agent, final=False, repairs=_turn(d, e.agent).repairs + e.repair)
 
 
@@ -177,7 +179,7 @@ def _routed(d: Draft, e: ev.Routed) -> None:
 def _compacted(d: Draft, e: ev.Compacted) -> None:
     box, serving = d.mailboxes[e.agent], d.agents[e.agent].serving
     rest = span(d.conversations[e.agent].items, e.upto)
-    shown = {key for item in rest if isinstance(item, Heard) for key in item.mail}
+    shown = {key for item in rest if isinstance(item, MailItem) for key in item.mail}
     read = [key for index, key in enumerate(box.inbox) if index < box.cursor or key in box.taken]
     # Later requests, such as a critic's notes, build on the first.
     tasks = {next((key for key in read if d.messages[key].kind == "request"), None), *serving}

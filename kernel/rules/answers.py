@@ -18,7 +18,7 @@ from typing import Any
 from conjure.kernel import events as ev
 from conjure.kernel.json_text import conform
 from conjure.kernel.models import Reply
-from conjure.kernel.state import Agent, Conversation, Heard, Said, Told, Turn
+from conjure.kernel.state import Agent, Conversation, Correction, MailItem, ModelReply, Turn
 from conjure.kernel.values import clip
 
 MAX_REPAIRS = 2  # tries after the first
@@ -152,8 +152,8 @@ def cut_text(talk: Conversation) -> str:
     replies: list[Reply] = []
     for index in range(len(talk.items) - 1, -1, -1):
         item = talk.items[index]
-        if isinstance(item, Said) and _is_cut_text(item.reply):
+        if isinstance(item, ModelReply) and _is_cut_text(item.reply):
             replies.insert(0, item.reply)
-        elif isinstance(item, Heard | Said) or (isinstance(item, Told) and item.rejects):
+        elif isinstance(item, MailItem | ModelReply) or (isinstance(item, Correction) and item.rejects):
             break
     return text_of(replies) if replies else ""

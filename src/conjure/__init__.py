@@ -16,8 +16,8 @@ if TYPE_CHECKING:
         agent_supervisor,
     )
     from conjure.interpreters.runtime.blocking import Runtime
-    from conjure.interpreters.runtime.scripted import BehaviorRegistry, ScriptedEngine
-    from conjure.interpreters.runtime.subscriptions import Delta
+    from conjure.interpreters.session.scripted import BehaviorRegistry, ScriptedEngine
+    from conjure.interpreters.session.subscriptions import Delta
     from conjure.interpreters.tools.functions import tool
     from conjure.kernel.errors import (
         AgentFailed,
@@ -41,8 +41,8 @@ else:
                 "agent_ensemble agent_critic agent_supervisor agent_fixed_point"
             ),
             "conjure.interpreters.runtime.blocking": "Runtime",
-            "conjure.interpreters.runtime.scripted": "BehaviorRegistry ScriptedEngine",
-            "conjure.interpreters.runtime.subscriptions": "Delta",
+            "conjure.interpreters.session.scripted": "BehaviorRegistry ScriptedEngine",
+            "conjure.interpreters.session.subscriptions": "Delta",
             "conjure.interpreters.tools.functions": "tool",
             "conjure.kernel.errors": (
                 "AgentFailed ConfigError ConjureError JournalError "

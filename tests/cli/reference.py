@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from conjure.cli.main import COMMANDS, load_command
+from conjure.cli.commands.main import COMMANDS, load_command
 from conjure.interpreters.config.schema import published
 
 DOCS = Path(__file__).parents[2] / "docs"

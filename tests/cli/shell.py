@@ -5,7 +5,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from conjure.cli.main import app
+from conjure.cli.commands.main import app
 
 
 def conjure(*args, code=0, input=None):

@@ -75,7 +75,7 @@ def test_a_pause_with_money_left_and_an_estimated_cost_are_explained():
 def test_ctrl_c_while_a_command_loads_ends_it_even_if_the_import_would_swallow_it():
     program = """
 import signal
-from conjure.cli import main
+from conjure.cli.commands import main
 def load(name, real=main.load_command):
     try:
         signal.raise_signal(signal.SIGINT)

@@ -15,7 +15,8 @@ from tests.cli.shell import conjure, report, write_config
 PROMPT = b"Allow? y = once"
 # A test run that was started in the background ignores SIGINT, and so would its children.
 MAIN = (
-    "import signal; signal.signal(2, signal.default_int_handler); from conjure.cli.main import main; main()"
+    "import signal; signal.signal(2, signal.default_int_handler); "
+    "from conjure.cli.commands.main import main; main()"
 )
 
 

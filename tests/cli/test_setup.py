@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from conjure.cli.init import TEMPLATES
-from conjure.cli.main import COMMANDS
-from conjure.cli.sessions import resolve_session
+from conjure.cli.commands.init import TEMPLATES
+from conjure.cli.commands.main import COMMANDS
+from conjure.cli.common.sessions import resolve_session
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.secrets import load_env, user_env_file
 from conjure.interpreters.engines import catalog
@@ -34,7 +34,7 @@ def no_claude(monkeypatch):
 
 def test_help_lists_every_command_and_imports_none():
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
-    script += "from conjure.cli.main import main; main()"
+    script += "from conjure.cli.commands.main import main; main()"
     done = subprocess.run(
         [sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True
     )

@@ -17,7 +17,7 @@ from tests.tools.watch import until
 pytestmark = pytest.mark.real
 WRITING = {"Write": "allow", "Edit": "allow", "Bash": "allow"}
 WITHOUT_THE_SDK = (
-    "import sys; sys.modules['claude_agent_sdk'] = None; from conjure.cli.main import main; main()"
+    "import sys; sys.modules['claude_agent_sdk'] = None; from conjure.cli.commands.main import main; main()"
 )
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from conjure import AgentSpec, ConjureError, Runtime
-from conjure.cli.view import next_steps
+from conjure.cli.terminal.run_view import next_steps
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.engines.catalog import engine_models
-from conjure.interpreters.fork import fork
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.fork import fork
+from conjure.interpreters.records.verify import verify
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.status import session_status

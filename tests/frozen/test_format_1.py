@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from conjure import Runtime
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.orgs.records import Records
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.store.org_records import Records
+from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.events import EVENTS
 from conjure.testing import assert_replays, check_invariants
 from tests.cli.shell import conjure, report, write_config

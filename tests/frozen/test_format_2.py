@@ -6,8 +6,8 @@
 from pathlib import Path
 
 from conjure import Runtime
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from conjure.testing import check_invariants
 from tests.cli.shell import report

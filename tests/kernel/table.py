@@ -6,13 +6,13 @@ from pathlib import Path
 import orjson
 
 from conjure.effects.admission import admitted
-from conjure.effects.prompts import PROMPTS
-from conjure.effects.tool_schemas import BUILT_IN
-from conjure.interpreters.journal.disk import Memory
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.journal.writer import Journal
-from conjure.interpreters.runtime.conductor import Conductor
-from conjure.interpreters.verify import verify
+from conjure.effects.tools.schemas import BUILT_IN
+from conjure.effects.turns.prompts import PROMPTS
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.session.conductor import Conductor
+from conjure.interpreters.store.disk import Memory
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
 from conjure.kernel.codec import to_json
 from conjure.kernel.draft import Draft
@@ -32,6 +32,11 @@ MODELS = (
 NOISE = ("seq", "ts", "digest", "extends", "gist", "size", "hold", "authority", "args")
 
 
+def written(record, left_out=()):
+    fields = {name: value for name, value in to_json(record).items() if name not in left_out}
+    return " ".join([record.wire, *(f"{k}={orjson.dumps(v).decode()}" for k, v in fields.items())])
+
+
 class Table:
     def __init__(self, *, limits=None, settings=None, **root):
         self.disk, self.d, self.now, self.lines = Memory(), Draft(), 0, []
@@ -49,13 +54,10 @@ class Table:
 
     def publish(self, events):
         for event in events:
-            fields = {name: value for name, value in to_json(event).items() if name not in NOISE}
-            self.lines.append(
-                f"  {event.wire} " + " ".join(f"{k}={orjson.dumps(v).decode()}" for k, v in fields.items())
-            )
+            self.lines.append(f"  {written(event, NOISE)}")
 
     def do(self, command):
-        self.lines.append(command.wire)
+        self.lines.append(written(command))
         outcome = self.loop.commit(admitted(command, self.d.settings.limits))
         self.loop.drain()
         check_invariants(self.d)
@@ -64,6 +66,7 @@ class Table:
     def later(self, command):
         """A list that will hold the command's final outcome."""
         outcomes = []
+        self.lines.append(written(command))
         self.loop.commit(command, outcomes.append)
         self.loop.drain()
         return outcomes

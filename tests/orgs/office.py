@@ -4,8 +4,8 @@ import json
 import re
 
 from conjure import Runtime
-from conjure.cli.sessions import resolve_session
-from conjure.interpreters.verify import verify
+from conjure.cli.common.sessions import resolve_session
+from conjure.interpreters.records.verify import verify
 from conjure.projections.org import OrgView
 from conjure.testing.server import call
 from tests.cli.shell import conjure, report, write_config

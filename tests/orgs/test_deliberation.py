@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from conjure import Runtime
-from conjure.cli.sessions import resolve_session
-from conjure.interpreters.verify import verify
+from conjure.cli.common.sessions import resolve_session
+from conjure.interpreters.records.verify import verify
 from conjure.testing.server import ModelServer, calls, hang, say
 from tests.cli.shell import conjure, report, write_config
 from tests.orgs.office import (

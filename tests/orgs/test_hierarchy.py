@@ -5,8 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from conjure import Runtime
-from conjure.cli.main import app
-from conjure.cli.sessions import resolve_session
+from conjure.cli.commands.main import app
+from conjure.cli.common.sessions import resolve_session
 from conjure.orgs import start_org
 from conjure.testing.server import ModelServer, call, calls, http_error
 from tests.cli.shell import conjure, report, write_config

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from conjure.interpreters.config.integrations import PRESETS, snippet
 from conjure.interpreters.config.load import load_config
-from conjure.interpreters.config.settings import build_settings
-from conjure.interpreters.orgs.integrations import PRESETS, snippet
-from conjure.interpreters.orgs.records import MAX_NOTES, Records
-from conjure.interpreters.orgs.roles import Staff
+from conjure.interpreters.config.roles import Staff
+from conjure.interpreters.runtime.settings import build_settings
+from conjure.interpreters.store.org_records import MAX_NOTES, Records
 from conjure.kernel.errors import ConfigError
 from conjure.testing.server import ModelServer, call, calls
 from tests.cli.shell import conjure, report, write_config

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from conjure import Runtime
-from conjure.effects.org.certification import lower_bound
+from conjure.effects.programs.org.certification import lower_bound
 from conjure.interpreters.orgs import certificates
 from conjure.interpreters.orgs.benchmark import Task, read_tasks
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from conjure.projections.routing import RoutingLedger
 from conjure.testing.server import ModelServer, call, calls, say
 from tests.cli.shell import conjure, report, write_config

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from conjure.cli.init import TEMPLATES
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.providers import local_server
+from conjure.cli.commands.init import TEMPLATES
+from conjure.interpreters.models import local_server
+from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from tests.probe.tasks import FILES, TASKS, Outcome
 from tests.providers.local_model import SMOLLM3, gguf_path

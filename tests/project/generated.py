@@ -2,12 +2,15 @@
 
 import importlib
 import inspect
+import re
+from functools import cache
 from pathlib import Path
 
 import attrs
 
-from conjure.cli.main import COMMANDS, load_command
-from conjure.effects.tool_schemas import BUILT_IN
+from conjure.cli.commands.main import COMMANDS, load_command
+from conjure.effects.planner import Planner
+from conjure.effects.tools.schemas import BUILT_IN
 from conjure.kernel.events import EVENTS
 from conjure.kernel.spec import ASK_BY_DEFAULT, TOOL_GROUPS
 from tests.cli import reference as command_line
@@ -63,32 +66,55 @@ def pages():
     return command_line.pages() | {"reference.md": reference()}
 
 
+@cache
+def shown_code():
+    """All the code in the user docs. Only what it shows is public."""
+    root = DOCS.parent
+    pages = (path.read_text() for path in (root / "README.md", *DOCS.glob("*.md")))
+    spans = (span for page in pages for span in re.findall(r"(?s)```.*?```|`[^`\n]+`", page))
+    return "\n".join([*spans, *(path.read_text() for path in root.glob("examples/*.py"))])
+
+
+def is_shown(name):
+    return re.search(rf"\b{name}\b", shown_code()) or name.endswith("_impl")  # the docs say `*_impl`
+
+
 def signature(name, function):
     """A line for each parameter, so that adding one removes no line."""
-    yield name
     for position, p in enumerate(inspect.signature(function).parameters.values()):
         place = f"at {position}" if p.kind <= p.POSITIONAL_OR_KEYWORD else p.kind.description
         simple = isinstance(p.default, str | int | float | tuple | None)
         default = "required" if p.default is p.empty else f"= {p.default!r}" if simple else "optional"
-        yield f"{name}({p.name}) {place}, {default}"
+        if is_shown(p.name):
+            yield f"{name}({p.name}) {place}, {default}"
+
+
+def exported():
+    for module in (importlib.import_module(f"conjure{name}") for name in PUBLIC):
+        for name in getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]:
+            yield module, name
+    for path, names in re.findall(r"from (conjure[\w.]*) import ([\w, ]+)", shown_code()):
+        module = importlib.import_module(path)
+        yield from ((module, name) for name in names.split(", ") if name != "aio")
 
 
 def python_names():
-    for module in (importlib.import_module(f"conjure{name}") for name in PUBLIC):
-        for name in getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            if not (inspect.isfunction(value) or inspect.isclass(value)) or name in ("State", "Steps"):
-                yield path
-                continue
+    yield Planner.command.__module__ + "." + Planner.command.__qualname__
+    for module, name in exported():
+        if not is_shown(name):
+            continue
+        value, path = getattr(module, name), f"{module.__name__}.{name}"
+        yield path
+        is_made_by_users = name != "State" and f"{name}(" in shown_code()
+        if inspect.isfunction(value) or (inspect.isclass(value) and is_made_by_users):
             yield from signature(path, value)
-            for owner in getattr(value, "__mro__", ()):
-                for key, member in vars(owner).items() if owner.__module__.startswith("conjure") else ():
-                    if key.startswith("_") or key == "core":
-                        continue
-                    if inspect.isfunction(member) or isinstance(member, classmethod):
-                        yield from signature(f"{path}.{key}", getattr(value, key))
-                    else:
-                        yield f"{path}.{key}"
+        for owner in getattr(value, "__mro__", ()) if name != "State" else ():
+            for key, member in vars(owner).items() if owner.__module__.startswith("conjure") else ():
+                if key.startswith("_") or not is_shown(key):
+                    continue
+                yield f"{path}.{key}"
+                if inspect.isfunction(member) or isinstance(member, classmethod):
+                    yield from signature(f"{path}.{key}", getattr(value, key))
 
 
 def flags(name, command):
@@ -101,7 +127,7 @@ def flags(name, command):
 
 
 def routes():
-    from conjure.cli.web import app
+    from conjure.cli.server.web import app
 
     yield from ("GET /api/stream", "GET /api/ticks", *(f"GET /api/{name}" for name in app.VIEWS))
     for name, fields in app.COMMANDS.items():

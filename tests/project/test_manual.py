@@ -5,7 +5,7 @@ from types import ModuleType
 
 import pytest
 
-from conjure.cli.main import COMMANDS
+from conjure.cli.commands.main import COMMANDS
 from tests.project.generated import DOCS, SNAPSHOT, public_api, reference
 
 ROOT = Path(__file__).parents[2]

@@ -5,10 +5,10 @@ import socket
 from contextlib import contextmanager
 
 from conjure import Runtime
-from conjure.effects.request import AssistantMessage, ModelRequest, ToolResult, UserMessage
+from conjure.effects.turns.request import AssistantMessage, ModelRequest, ToolResult, UserMessage
 from conjure.interpreters.config.model import LlmConfig
-from conjure.interpreters.providers.endpoints import Endpoints
-from conjure.interpreters.verify import verify
+from conjure.interpreters.models.endpoints import Endpoints
+from conjure.interpreters.records.verify import verify
 from conjure.kernel.models import ModelInfo, ToolSchema
 
 WIRES = ["anthropic", "openai", "openai_compatible"]

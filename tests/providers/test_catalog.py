@@ -7,9 +7,9 @@ from genai_prices import Usage as TheirUsage
 from genai_prices import calc_price
 
 from conjure.interpreters.config.model import PROVIDERS, LlmConfig
-from conjure.interpreters.providers.catalog import api_models, known_rates
-from conjure.interpreters.providers.local_server import HUB_NAME, choose_files
-from conjure.interpreters.providers.presets import PRESETS, missing_key
+from conjure.interpreters.config.presets import PRESETS, missing_key
+from conjure.interpreters.models.catalog import api_models, known_rates
+from conjure.interpreters.models.local_server import HUB_NAME, choose_files
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import Rates, Usage, price
 from conjure.testing.server import ModelServer
@@ -112,7 +112,7 @@ def test_a_missing_local_file_names_the_setting(path):
 def test_the_local_server_announces_its_address_in_one_write():
     """A second write would let llama.cpp's log in between. Each write to this socket is one datagram."""
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-    script = "from conjure.interpreters.providers.local_server import announce; announce('the address')"
+    script = "from conjure.interpreters.models.local_server import announce; announce('the address')"
     with ours, theirs:
         subprocess.run([sys.executable, "-u", "-c", script], stdout=theirs, check=True)
         assert ours.recv(100) == b"\nthe address\n"

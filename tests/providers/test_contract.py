@@ -5,9 +5,9 @@ import asyncio
 import orjson
 import pytest
 
-from conjure.effects.request import AssistantMessage, ToolResult
+from conjure.effects.turns.request import AssistantMessage, ToolResult
 from conjure.interpreters.config.model import LlmConfig
-from conjure.interpreters.providers.catalog import api_models
+from conjure.interpreters.models.catalog import api_models
 from conjure.kernel.models import Fault, ToolSchema, ToolUse, Usage, price
 from conjure.testing.server import ModelServer, call, calls, hang, http_error, say
 from tests.providers.support import ADD, HOSTED, client_of, closed_port, step

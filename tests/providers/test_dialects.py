@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from conjure.effects.request import ModelRequest
+from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config.model import LlmConfig
-from conjure.interpreters.providers.faults import Failure, classify, retry_after
-from conjure.interpreters.providers.legal import parameters
-from conjure.interpreters.providers.sse import Decoder
+from conjure.interpreters.models.faults import Failure, classify, retry_after
+from conjure.interpreters.models.sse import Decoder
+from conjure.interpreters.models.tool_schemas import parameters
 from conjure.kernel.models import ModelInfo, ToolSchema, Usage
 from conjure.testing.server import http_error, raw_frames, raw_items, say
 from tests.providers.support import WIRES, client_of, step

@@ -5,7 +5,7 @@ import selectors
 import threading
 import time
 
-from conjure.interpreters.providers.gate import Gate
+from conjure.interpreters.models.rate_limit import Gate
 from conjure.testing.server import http_error, say
 from tests.providers.support import client_of
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from conjure.interpreters.providers.tokens import most_tokens
+from conjure.interpreters.models.tokens import most_tokens
 from conjure.kernel.models import Reply, ToolSchema
 from tests.providers.local_model import gguf_path
 from tests.providers.support import client_of, step

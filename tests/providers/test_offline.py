@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from conjure.interpreters.providers.offline import LABEL
+from conjure.interpreters.models.offline import LABEL
 from conjure.kernel.models import ToolSchema
 from tests.providers.support import client_of, step
 

@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from conjure import AgentSpec, agent_map
-from conjure.cli.init import TEMPLATES
+from conjure.cli.commands.init import TEMPLATES
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import FolderListed, Spawned
 from conjure.testing.server import call, spend_cap

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from conjure.interpreters.providers.tokens import most_tokens
+from conjure.interpreters.models.tokens import most_tokens
 from conjure.kernel.models import NANO, Fault, ToolSchema
 from conjure.kernel.rules.money import FRAMING
 from tests.providers.support import client_of

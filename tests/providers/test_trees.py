@@ -11,8 +11,8 @@ import pytest
 
 from conjure import AgentSpec, Runtime, agent_map, tool
 from conjure.interpreters.config.load import load_config
-from conjure.interpreters.providers.catalog import api_models
-from conjure.interpreters.providers.offline import LABEL
+from conjure.interpreters.models.catalog import api_models
+from conjure.interpreters.models.offline import LABEL
 from conjure.kernel.events import CallFailed, CallFinished, CallStarted
 from conjure.testing.server import ModelServer, call, calls, http_error, say
 from tests.config.place import place

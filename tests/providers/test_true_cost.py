@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from conjure import AgentSpec, Paused, Runtime, agent_race
-from conjure.interpreters.fork import fork
+from conjure.interpreters.records.fork import fork
 from conjure.kernel.events import CallFailed, CallFinished, CallProgressed, CallStarted, PromptCounted
 from conjure.kernel.models import NANO
 from conjure.testing.server import call, calls, hang, raw_frames, say

@@ -11,9 +11,9 @@ import time
 import pytest
 
 from conjure import AgentFailed, AgentSpec, Paused, Runtime, agent_map, tool
-from conjure.effects.tool_schemas import BUILT_IN
+from conjure.effects.tools.schemas import BUILT_IN
 from conjure.interpreters.engines.common import fault_from
-from conjure.interpreters.journal.disk import sync_file
+from conjure.interpreters.store.disk import sync_file
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallFailed, CallFinished, Compacted, Routed
 from conjure.kernel.models import ToolSchema

@@ -23,7 +23,7 @@ from conjure import (
     aio,
     tool,
 )
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from conjure.testing.server import ModelServer, call, hang, http_error, say
 from conjure.tools.primitives import call_impl, send_impl, spawn_impl, wait_for_impl
 from tests.ray.namespace import is_isolated, start_cluster
@@ -396,5 +396,5 @@ def test_a_session_resumes_on_ray_and_its_log_verifies_without(shared):
     assert int(answers(rt)[address]) != os.getpid()
 
     rt.shutdown()
-    without_ray = "import sys; sys.modules['ray'] = None; from conjure.cli.main import main; main()"
+    without_ray = "import sys; sys.modules['ray'] = None; from conjure.cli.commands.main import main; main()"
     subprocess.run([sys.executable, "-c", without_ray, "replay", rt.session_dir, "--verify"], check=True)

@@ -7,7 +7,7 @@ import pytest
 
 from conjure import ConfigError, Runtime
 from conjure.interpreters.config.model import LlmConfig
-from conjure.interpreters.ray.calls import variables_for
+from conjure.interpreters.executors.ray.calls import variables_for
 from conjure.kernel import commands as cmd
 from conjure.kernel.models import ToolSchema
 from tests.kernel.table import Table

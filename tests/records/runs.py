@@ -6,9 +6,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from conjure import AgentSpec, BehaviorRegistry, Runtime, tool
-from conjure.interpreters.journal.disk import Folder
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.journal.writer import Journal
+from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.store.writer import Journal
 from conjure.testing.server import ModelServer, call, calls, say
 from tests.cli.shell import conjure
 

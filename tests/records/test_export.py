@@ -13,8 +13,8 @@ from conjure.interpreters.archive import tarball
 from conjure.interpreters.archive.export import export_session
 from conjure.interpreters.archive.opening import open_archive
 from conjure.interpreters.archive.scrub import Scrubber
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.store.reader import JournalReader
 from conjure.testing.server import call, calls, http_error
 from tests.cli.shell import conjure, report
 from tests.records.runs import ANN, cast, first, forge, json_lines, run_model, script, scripted

@@ -7,8 +7,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from conjure import AgentSpec, Runtime
-from conjure.cli.records import reading
-from conjure.interpreters.journal import disk
+from conjure.cli.terminal import reading
+from conjure.interpreters.store import disk
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.folding import fold

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 from conjure import ConjureError, Runtime, agent_map, tool
-from conjure.interpreters.runtime.core import Job
+from conjure.interpreters.session.host import Job
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, call
 from tests.runtime.support import PATIENCE, live, on_item, until, worker

@@ -7,8 +7,8 @@ import textwrap
 import pytest
 
 from conjure import USER, AgentSpec, ConfigError, JournalError, Runtime, ScriptedEngine
-from conjure.interpreters.fork import fork
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.fork import fork
+from conjure.interpreters.records.verify import verify
 from tests.runtime.support import forge
 
 

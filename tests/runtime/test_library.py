@@ -20,7 +20,7 @@ from conjure import (
     WaitTimeout,
     aio,
 )
-from conjure.interpreters.runtime import subscriptions
+from conjure.interpreters.session import subscriptions
 from conjure.tools import primitives as p
 from tests.runtime.support import PATIENCE, live, until
 

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from conjure import USER, AgentSpec, BehaviorRegistry, Delta, Paused, Runtime, agent_map, agent_race
-from conjure.interpreters.fork import fork
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.fork import fork
+from conjure.interpreters.records.verify import verify
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, call, calls, hang, http_error, say
 from tests.runtime.support import PATIENCE, forge, live, until

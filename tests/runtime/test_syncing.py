@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from conjure.interpreters.runtime.syncing import Syncer
+from conjure.interpreters.session.syncing import Syncer
 
 
 def test_those_who_ask_together_share_a_sync_and_a_latecomer_gets_the_next():

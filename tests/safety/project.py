@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from conjure import Runtime
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from conjure.projections.audit import audit
 from conjure.testing.server import ModelServer
 from tests.config.place import place  # noqa: F401

@@ -186,7 +186,8 @@ class Last:
     def find_spec(name, path=None, target=None):
         missed.add(name)
 sys.meta_path.append(Last)
-import anthropic, conjure.cli.main, jsonschema, mcp.server, openai, prompt_toolkit, rich.markdown, uvicorn
+import conjure.cli.commands.main
+import anthropic, jsonschema, mcp.server, openai, prompt_toolkit, rich.markdown, uvicorn
 from conjure import Runtime
 from conjure.testing.server import ModelServer
 with ModelServer() as server:

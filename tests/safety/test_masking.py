@@ -11,7 +11,7 @@ import pytest
 from conjure import Runtime
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import secret_values
-from conjure.interpreters.runtime.store import update_manifest
+from conjure.interpreters.store.folders import update_manifest
 from conjure.testing.server import call, say
 from tests.cli.shell import conjure
 from tests.safety.project import ALLOW, edit, place, project, read, write  # noqa: F401

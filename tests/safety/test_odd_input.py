@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from conjure.interpreters.config.personas import library
 from conjure.interpreters.orgs.benchmark import Task, read_tasks
-from conjure.interpreters.orgs.personas import library
 from conjure.interpreters.tools.text import decode
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConfigError, RefusedError

@@ -9,7 +9,7 @@ from types import SimpleNamespace as Fake
 
 import pytest
 
-from conjure.cli.web import workspaces
+from conjure.cli.server.web import workspaces
 from conjure.interpreters.archive.workspaces import Copier, walk
 from conjure.interpreters.config.load import freeze, load_config, thaw
 from conjure.interpreters.config.model import McpServerConfig, SandboxConfig

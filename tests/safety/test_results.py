@@ -158,7 +158,7 @@ def test_a_fork_works_on_its_own_copy(project, sandbox_dir):
 # Dies at its first use of a file of this name, as a user's kill might find it.
 KILLED_AT = """
 import os, sys
-from conjure.cli.main import app
+from conjure.cli.commands.main import app
 name = sys.argv.pop(1)
 sys.addaudithook(lambda kind, args: kind == "open" and name in str(args[0]) and os.kill(os.getpid(), 9))
 app()

@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from conjure import Runtime
-from conjure.cli.web import markup
+from conjure.cli.server.web import markup
 from conjure.effects.arguments import checked_args
 from conjure.effects.verdicts import verdict
 from conjure.interpreters.archive.scrub import Scrubber
 from conjure.interpreters.config.model import McpServerConfig
-from conjure.interpreters.providers import legal, sse
-from conjure.interpreters.providers.chat import ChatReader
-from conjure.interpreters.providers.faults import Failure
-from conjure.interpreters.providers.instances import instance
-from conjure.interpreters.providers.messages import MessagesReader
-from conjure.interpreters.providers.plain_text import written_calls
+from conjure.interpreters.models import sse, tool_schemas
+from conjure.interpreters.models.chat import ChatReader
+from conjure.interpreters.models.faults import Failure
+from conjure.interpreters.models.messages import MessagesReader
+from conjure.interpreters.models.plain_text import written_calls
+from conjure.interpreters.models.sample_json import instance
 from conjure.interpreters.tools import text as texts
 from conjure.interpreters.tools.schemas import TOO_COMPLEX, adapt
 from conjure.kernel import commands as cmd
@@ -244,7 +244,7 @@ def test_a_servers_schema_is_flattened_within_a_bound():
     assert adapt(nested("items", 2000, {}))["description"] == TOO_COMPLEX
     tool = ToolSchema("kit__tool", "", {"$defs": {"d": {"anyOf": [{"$ref": "#/$defs/d"}] * 500}}} | own)
     tool.parameters["$ref"] = "#/$defs/d"
-    shown = legal.parameters(tool, ModelInfo("default/m", "default", "m", "openai"))
+    shown = tool_schemas.parameters(tool, ModelInfo("default/m", "default", "m", "openai"))
     assert shown["properties"] == own["properties"] and "$ref" not in shown
     honest = {"oneOf": [{"properties": {"kind": {"const": n}, f"p{n}": {}}} for n in range(500)]}
     assert len(adapt(honest)["properties"]) == 501

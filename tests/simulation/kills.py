@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from conjure import USER, Runtime, tool
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from conjure.testing.server import ModelServer, call, calls
 
 ITEMS = list(range(6))

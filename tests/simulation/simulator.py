@@ -6,13 +6,13 @@ from collections import Counter
 
 from attrs import evolve
 
-from conjure.effects.prompts import PROMPTS
-from conjure.effects.tool_schemas import BUILT_IN
-from conjure.interpreters.journal.disk import Memory
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.journal.writer import Journal
-from conjure.interpreters.runtime.conductor import Conductor
-from conjure.interpreters.verify import verify
+from conjure.effects.tools.schemas import BUILT_IN
+from conjure.effects.turns.prompts import PROMPTS
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.session.conductor import Conductor
+from conjure.interpreters.store.disk import Memory
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.draft import _TABLES, Draft

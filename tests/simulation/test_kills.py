@@ -1,7 +1,7 @@
 import pytest
 
 from conjure import USER, Runtime
-from conjure.interpreters.fork import fork
+from conjure.interpreters.records.fork import fork
 from conjure.testing.server import ModelServer, call
 from tests.simulation.kills import appender, kill_and_resume
 

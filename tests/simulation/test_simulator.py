@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from conjure.effects import view
+from conjure.effects.turns import build_request
 from conjure.kernel.rules import answers, charges, money, session
 from tests.simulation.simulator import Simulation
 
@@ -28,8 +28,8 @@ def test_a_seed_always_gives_the_same_log():
         (money, "_worst_case", lambda d, c, model: (1, 1), "billed more|overspent"),
         (charges, "ahead_of", lambda d, call, seen: None, "billed more"),
         (charges, "LEAST_LEAD", 1000, "overcharged"),
-        (view, "with_valid_thinking", lambda request: request, "bound to another conversation"),
-        (view, "system_prompt", lambda d, agent: f"Step {agent.turn.step}", "does not extend"),
+        (build_request, "with_valid_thinking", lambda request: request, "bound to another conversation"),
+        (build_request, "system_prompt", lambda d, agent: f"Step {agent.turn.step}", "does not extend"),
         (answers, "flaw_of", lambda call, reply, cut: None, "no answer"),
     ],
 )

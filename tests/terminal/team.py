@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from conjure.interpreters.journal.reader import JournalReader
+from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from conjure.testing.server import call, hang, say
 

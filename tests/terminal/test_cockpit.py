@@ -13,10 +13,10 @@ import pytest
 from attrs import evolve
 
 from conjure import AgentSpec
-from conjure.cli.control.daemon import live_sessions
+from conjure.cli.server.daemon import live_sessions
 from conjure.cli.terminal.tmux import Window, title
 from conjure.cli.terminal.windows.keeper import MAX_WINDOWS, REUSE_EVERY_S, Keeper
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from tests.cli.shell import conjure
 from tests.real import unavailable
 from tests.terminal.screen import CONJURE, CTRL_B, CTRL_C, CTRL_D, ENTER, PATIENCE

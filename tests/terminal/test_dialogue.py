@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from conjure import Runtime
-from conjure.cli.control.server import serve
+from conjure.cli.server.serving import serve
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.dialogue import Dialogue
 from conjure.cli.terminal.transcript import BURST_US, Transcript

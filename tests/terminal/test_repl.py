@@ -4,9 +4,9 @@ import json
 import subprocess
 from pathlib import Path
 
-from conjure.cli.control.server import serve
-from conjure.interpreters.journal.disk import is_being_written
-from conjure.interpreters.verify import verify
+from conjure.cli.server.serving import serve
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.store.disk import is_being_written
 from tests.cli.shell import conjure, report
 from tests.terminal.screen import CONJURE, CTRL_C, CTRL_D, ENTER, PATIENCE, UP
 from tests.terminal.team import LABEL, STORE, notes, said_by_user, verdicts

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from conjure import Runtime
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from conjure.testing.server import ModelServer, calls
 
 WAIT = 100

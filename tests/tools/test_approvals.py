@@ -1,7 +1,7 @@
 import pytest
 
 from conjure import AgentSpec, ConjureError, tool
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.verify import verify
 from tests.tools.sessions import asked, do, last_results, logged, waiting
 from tests.tools.watch import path_without_bubblewrap
 

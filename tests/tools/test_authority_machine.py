@@ -15,9 +15,9 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from conjure.interpreters.config.changes import widenings
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.runtime.amendments import Amendments
+from conjure.interpreters.runtime.changes import widenings
 from conjure.interpreters.tools.toolbox import Toolbox, ToolContext
 from conjure.kernel import USER, AgentSpec, Refusal, Settings, State, decide, fold
 from conjure.kernel import commands as cmd

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from conjure import Runtime
-from conjure.interpreters.providers import offline
+from conjure.interpreters.models import offline
 from tests.tools.sessions import WAIT
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from conjure.effects.file_tools import describe, page
+from conjure.effects.tools.files import describe, page
 from conjure.interpreters.tools import search
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.text import decode

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from conjure.interpreters.processes import child_process, guarded, start_process, stop_process
+from conjure.interpreters.system.processes import child_process, guarded, start_process, stop_process
 from tests.tools.watch import STUBBORN, Witness, until
 
 
@@ -62,7 +62,7 @@ def test_nothing_remains_when_the_guard_is_killed(witness):
 
 def test_nothing_remains_when_the_owner_is_killed(witness):
     owner = (
-        "import subprocess, sys; from conjure.interpreters.processes import guarded;"
+        "import subprocess, sys; from conjure.interpreters.system.processes import guarded;"
         "subprocess.run(guarded(sys.argv[1:]))"
     )
     with subprocess.Popen([sys.executable, "-c", owner, *stubborn(witness)]) as process:

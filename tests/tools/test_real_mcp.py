@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from conjure.interpreters.config.model import McpServerConfig
-from conjure.interpreters.processes import guarded
+from conjure.interpreters.system.processes import guarded
 from tests.real import npm_bin
 from tests.tools.sessions import do
 

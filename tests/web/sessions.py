@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
 from conjure import AgentSpec, BehaviorRegistry, Runtime
-from conjure.cli.control.server import serve
+from conjure.cli.server.serving import serve
 from conjure.testing.server import ModelServer, call, calls
 
 PATIENCE = 60

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from conjure import AgentSpec, Runtime
-from conjure.cli.control.server import serve
+from conjure.cli.server.serving import serve
 from conjure.testing.server import call, say
 from tests.cli.shell import conjure, write_config
 from tests.real import program

@@ -9,8 +9,8 @@ from itertools import islice
 import pytest
 
 from conjure import USER, AgentSpec, ConfigError, Delta, RefusedError, Runtime, SessionClosed
-from conjure.cli.control.daemon import find, live_sessions
-from conjure.cli.control.server import serve, serve_replay
+from conjure.cli.server.daemon import find, live_sessions
+from conjure.cli.server.serving import serve, serve_replay
 from conjure.kernel import events as ev
 from conjure.kernel.folding import fold
 from conjure.testing.server import call, say

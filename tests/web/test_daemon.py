@@ -8,9 +8,9 @@ from contextlib import suppress
 import pytest
 
 from conjure import Runtime
-from conjure.cli.control.daemon import live_sessions
-from conjure.cli.control.server import serve
-from conjure.interpreters.journal.disk import is_being_written
+from conjure.cli.server.daemon import live_sessions
+from conjure.cli.server.serving import serve
+from conjure.interpreters.store.disk import is_being_written
 from tests.cli.shell import conjure, write_config
 from tests.web.sessions import scripted, until
 

@@ -4,10 +4,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from conjure.cli.control.server import serve
-from conjure.cli.web import markup
-from conjure.cli.web.app import VIEWS
-from conjure.cli.web.steering import COMMANDS, MAX_REQUEST_BYTES
+from conjure.cli.server.serving import serve
+from conjure.cli.server.web import markup
+from conjure.cli.server.web.app import VIEWS
+from conjure.cli.server.web.steering import COMMANDS, MAX_REQUEST_BYTES
 from tests.web.sessions import PNG, UNRULY, fetch, scripted
 
 

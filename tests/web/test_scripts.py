@@ -7,7 +7,7 @@ import pytest
 
 from tests.real import npm_bin
 
-WEB = Path(__file__).resolve().parents[2] / "cli" / "web"
+WEB = Path(__file__).resolve().parents[2] / "cli" / "assets"
 
 
 @pytest.fixture

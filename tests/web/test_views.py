@@ -9,10 +9,10 @@ import pytest
 from attrs import evolve
 
 from conjure import Runtime
-from conjure.cli.control.server import serve_replay
-from conjure.cli.web.app import VIEWS
-from conjure.cli.web.query import Query
-from conjure.cli.web.record import Record
+from conjure.cli.server.serving import serve_replay
+from conjure.cli.server.web.app import VIEWS
+from conjure.cli.server.web.query import Query
+from conjure.cli.server.web.record import Record
 from conjure.kernel import events as ev
 from conjure.kernel.folding import fold
 from conjure.projections import history as histories

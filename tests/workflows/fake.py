@@ -5,8 +5,8 @@ import random
 import re
 from textwrap import dedent
 
-from conjure.effects.workflow_requests import Answer, Script
-from conjure.interpreters.workflows.driver import drive
+from conjure.effects.programs.workflow_requests import Answer, Script
+from conjure.interpreters.sandboxes.driver import drive
 
 
 class FakeHost:

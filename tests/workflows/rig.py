@@ -6,10 +6,10 @@ from pathlib import Path
 from textwrap import dedent
 
 from conjure import Runtime
-from conjure.effects.workflow_requests import Script
+from conjure.effects.programs.workflow_requests import Script
 from conjure.interpreters.config.load import load_config
-from conjure.interpreters.verify import verify
-from conjure.interpreters.workflows.launch import resume_workflow, start_workflow
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.runtime.workflows import resume_workflow, start_workflow
 from conjure.projections.summary import summary
 from conjure.projections.workflow import Workflows
 from conjure.testing.server import ModelServer, http_error, say

@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 
 from conjure import Runtime
-from conjure.cli.control.daemon import live_sessions
-from conjure.cli.mcp_server import Tools, server_for
-from conjure.cli.skill import skill_text
-from conjure.interpreters.journal.reader import JournalReader
+from conjure.cli.assets.skill import skill_text
+from conjure.cli.commands.mcp_server import Tools, server_for
+from conjure.cli.server.daemon import live_sessions
+from conjure.interpreters.store.reader import JournalReader
 from conjure.projections.workflow import Workflows
 from conjure.testing.server import call, hang, say
 from tests.cli.shell import conjure, report

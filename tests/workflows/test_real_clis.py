@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from conjure.cli.skill import skill_text
+from conjure.cli.assets.skill import skill_text
 from conjure.testing.server import ModelServer
 from tests.cli.shell import conjure
 from tests.engines import clis

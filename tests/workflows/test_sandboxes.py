@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from conjure.effects.workflow_requests import Answer, Script, ScriptError
-from conjure.interpreters.workflows.sandbox import Bounds, check, open_sandbox
+from conjure.effects.programs.workflow_requests import Answer, Script, ScriptError
+from conjure.interpreters.sandboxes.opening import check, open_sandbox
+from conjure.interpreters.sandboxes.sandbox import Bounds
 from tests.workflows.fake import FakeHost, run
 
 JS = "script.js"

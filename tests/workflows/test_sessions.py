@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from conjure import USER, Runtime, tool
-from conjure.interpreters.fork import fork
-from conjure.interpreters.journal.disk import Folder
-from conjure.interpreters.journal.reader import JournalReader
-from conjure.interpreters.journal.writer import Journal
-from conjure.interpreters.verify import verify
+from conjure.interpreters.records.fork import fork
+from conjure.interpreters.records.verify import verify
+from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
 from conjure.projections.workflow import workflow_lines
 from conjure.testing.server import call

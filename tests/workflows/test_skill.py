@@ -7,10 +7,10 @@ import pytest
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
-from conjure.cli.main import app
-from conjure.cli.skill import skill_text, templates
-from conjure.effects.workflow_requests import Script, ScriptError
-from conjure.interpreters.workflows.sandbox import check
+from conjure.cli.assets.skill import skill_text, templates
+from conjure.cli.commands.main import app
+from conjure.effects.programs.workflow_requests import Script, ScriptError
+from conjure.interpreters.sandboxes.opening import check
 from tests.workflows.fake import FakeHost, example, run, snippets
 
 

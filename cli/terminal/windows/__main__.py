@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from conjure.cli.control.daemon import find
+from conjure.cli.server.daemon import find
 from conjure.cli.terminal.tmux import SESSION_VARIABLE, Tmux
 from conjure.kernel.errors import SessionClosed
 

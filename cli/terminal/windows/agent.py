@@ -15,17 +15,17 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.widgets import RichLog, Static, TextArea
 
-from conjure.cli.control.client import Client
-from conjure.cli.control.daemon import LOG_NAME
+from conjure.cli.server.client import Client
+from conjure.cli.server.daemon import LOG_NAME
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.controls import Command
 from conjure.cli.terminal.dialogue import Dialogue
 from conjure.cli.terminal.mirror import Mirror
+from conjure.cli.terminal.run_view import View
 from conjure.cli.terminal.tmux import Tmux
 from conjure.cli.terminal.transcript import MAX_UNPRINTED
+from conjure.cli.terminal.tree_view import STATUS_STYLES
 from conjure.cli.terminal.windows.keeper import Keeper
-from conjure.cli.tree_view import STATUS_STYLES
-from conjure.cli.view import View
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
 from conjure.projections.text import one_line, plain

@@ -9,7 +9,7 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.widgets import Static
 
-from conjure.cli.control.client import Client
+from conjure.cli.server.client import Client
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.tmux import Tmux

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from conjure.interpreters.processes import run_to_end
+from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection import git
 from conjure.interpreters.tools.protection.git_index import Marks

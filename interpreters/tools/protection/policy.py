@@ -12,7 +12,6 @@ from typing import Any
 
 from attrs import frozen
 
-import conjure
 from conjure.interpreters.config.code import code_paths, module_paths
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import expand, load_env, user_env_file
@@ -117,7 +116,7 @@ def _installation(program: Path) -> Iterator[Path]:
 
 
 def _running_python() -> Iterator[Path]:
-    yield from map(Path, (sys.prefix, sys.base_prefix, *conjure.__path__))
+    yield from map(Path, (sys.prefix, sys.base_prefix, *sys.modules["conjure"].__path__))
     # For an environment that was made in the workspace's own folder, which is never protected whole.
     yield from (Path(sysconfig.get_path(part)) for part in ("purelib", "platlib", "scripts"))
     yield Path(sys.prefix, "pyvenv.cfg")

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from conjure.interpreters.regression import first_altered_request
+from conjure.interpreters.records.regression import first_altered_request
+from conjure.interpreters.records.verify import verify
 from conjure.interpreters.runtime.opening import ConfigSource, PathLike, loaded
-from conjure.interpreters.runtime.setup import Functions
-from conjure.interpreters.verify import verify
+from conjure.interpreters.session.setup import Functions
 
 
 def assert_replays(

@@ -1,0 +1,1 @@
+"""The pages, templates and skill that ship with conjure."""

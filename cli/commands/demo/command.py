@@ -1,0 +1,140 @@
+"""`conjure demo`."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conjure import Runtime
+from conjure.cli.commands.demo import survey
+from conjure.cli.commands.demo.agents import EDITOR, Team
+from conjure.cli.common import options as o
+from conjure.cli.common.output import fail, is_terminal, note, say, say_json
+from conjure.cli.common.sessions import as_argument, short_path, store_dir
+from conjure.cli.terminal.follow import see_through
+from conjure.cli.terminal.run_view import View
+from conjure.interpreters.config.load import default_path
+from conjure.interpreters.config.masking import Secrets
+from conjure.interpreters.config.model import Config
+from conjure.interpreters.config.secrets import load_env, secret_values
+from conjure.interpreters.records.verify import verify
+from conjure.kernel import events as ev
+from conjure.kernel.errors import ConfigError
+from conjure.kernel.ids import USER, owner_of
+from conjure.kernel.state import State
+from conjure.projections.summary import EXIT_CODES
+from conjure.projections.text import count, one_line
+
+BEAT_S = 0.35
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="The files to survey. They are only read.")
+    ] = Path(),
+    store: o.StoreOption = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """Scripted agents survey a folder in parallel, cross-check and write a report, on the real kernel and
+    log. On a terminal they are slowed down, so that you can watch.
+    """
+    if not folder.is_dir():
+        raise ConfigError(f"{folder} is not a folder. Name one, or none for this one.")
+    folder = folder.resolve()
+    if not (files := survey.find_files(folder)):
+        note(f"{folder} has no files to read, so the agents get conjure's own kernel.")
+        folder = Path(ev.__file__).resolve().parent
+        files = survey.find_files(folder)
+    elif len(files) == survey.MAX_FILES:
+        note(f"That is a large folder, so the agents get its first {len(files):,} files.")
+    team = Team(folder, BEAT_S if is_terminal(sys.stderr) else 0)
+    home = store_dir(store)
+
+    def open_session() -> Runtime:
+        name = next(n for i in range(1, sys.maxsize) if not (home / "sessions" / (n := f"demo-{i}")).exists())
+        team.rt = Runtime(engine_factory=team.behaviors.factory(), store_dir=home, session_id=name)
+        team.rt.core.setup.secrets = Secrets(secret_values(Config(folder=folder), load_env()))
+        return team.rt
+
+    task = {"survey": folder.name, "files": files}
+    rt, report = see_through(
+        open_session, lambda rt: rt.send(rt.root(EDITOR), task), _Story(folder, len(files))
+    )
+    assert rt.session_dir is not None
+    if as_json:
+        say_json(report)
+    if report["status"] != "done":
+        note(f"{report['status'].capitalize()}. {report['reason']}")
+        raise typer.Exit(EXIT_CODES[report["status"]])
+    if not as_json:
+        say(report["result"], "bold")
+        say(f"The report is in {short_path(team.report)}")
+    _prove(rt, rt.session_dir)
+    _suggest(as_argument(rt.session_dir))
+
+
+class _Story(View):
+    """Says what is happening, and why it matters."""
+
+    def __init__(self, folder: Path, files: int) -> None:
+        self.subject = f"{count(files, 'file')} in {folder}"
+        self.names = {USER: "you"}
+
+    def opening(self, state: State, name: str) -> str:
+        agents = "The agents are Python functions: no model, key or network."
+        return f"Session {name}: a survey of {self.subject}\n{agents}\n"
+
+    def line(self, event: ev.Event, *, live: bool) -> str | None:
+        names = self.names
+        match event:
+            case ev.Spawned():
+                names[event.agent] = event.label or event.agent
+                return None if live else f"  + {event.agent} {event.label}: {one_line(event.role_prompt)}"
+            case ev.ProgramStarted():
+                return (
+                    f"The {names[owner_of(event.program)]} maps the files over readers, who work in parallel."
+                )
+            case ev.Refused():
+                return f"The kernel refuses the {names[event.by]}'s message: it was never given that address."
+            case ev.Granted():
+                holder, other = names[event.holder], names[event.capability]
+                return f"The {names[event.granter]} introduces the {holder} to the {other}. Now it may ask."
+            case ev.Sent(to="@user"):
+                return "The report is written.\n"
+        return None
+
+
+def _prove(rt: Runtime, folder: Path) -> None:
+    found = verify(folder)
+    if not found.ok or Runtime.replay(folder).state != rt.state:
+        fail(f"The replay differs from the run. {found.divergence or ''}")
+        raise typer.Exit(1)
+    events, decisions = count(found.events, "event"), count(found.decisions, "decision")
+    note(f"\nVerified: {events} replay to the same state; {decisions} derive again.", "green")
+
+
+def _suggest(session: str) -> None:
+    steps = {
+        "Look inside": [
+            (f"conjure trail {session}", "who said what to whom"),
+            (f"conjure why {session} checker surveyor", "the grant behind a message"),
+            (f"conjure web --replay {session}", "scrub through it in a browser"),
+        ],
+        "Then give the work to a real model": [
+            ("conjure config set ANTHROPIC_API_KEY", "or OPENAI_API_KEY"),
+            *([] if default_path() else [("conjure init", "writes conjure.yaml")]),
+            ('conjure run --task "Review this folder"', "$10 at most, unless you say"),
+        ],
+    }
+    activate = Path(sys.prefix, "bin", "activate")
+    if activate.exists() and not shutil.which("conjure"):  # as after `make demo`
+        first = (f". {shlex.quote(short_path(activate))}", "puts conjure on your PATH")
+        steps["Look inside"].insert(0, first)
+    width = max(len(command) for commands in steps.values() for command, _ in commands)
+    for heading, commands in steps.items():
+        note(f"\n{heading}:", "bold")
+        for command, purpose in commands:
+            note(f"  {command:<{width}}  # {purpose}")

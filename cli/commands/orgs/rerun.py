@@ -1,0 +1,68 @@
+"""`conjure rerun`."""
+
+import typer
+
+from conjure.cli.common import options as o
+from conjure.cli.common.launch import Flags, give_task, start
+from conjure.cli.common.output import note
+from conjure.cli.common.sessions import as_argument, resolve_session, store_dir
+from conjure.cli.terminal.follow import follow
+from conjure.effects.programs.org.chart import PREFIX
+from conjure.interpreters.runtime.resuming import stored_config
+from conjure.interpreters.store.folders import fresh_name, read_manifest
+from conjure.interpreters.store.reader import JournalReader
+from conjure.kernel import events as ev
+from conjure.kernel.errors import ConfigError
+from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.values import as_text
+
+
+def rerun(
+    source: o.SessionArg,
+    deliberation: o.DeliberationOption = None,
+    model: o.ModelOption = None,
+    budget: o.BudgetOption = None,
+    session: o.NameOption = None,
+    dry_run: o.DryRunFlag = False,
+    auto_approve: o.AutoApproveFlag = False,
+    store: o.StoreOption = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """A new session gets the first goal of S, under its config, or that file as it is now if it was edited.
+
+    Everything is paid for again, and tools fire again. A dry run stays one.
+    """
+    origin = resolve_session(source, store)
+    manifest = read_manifest(origin)
+    if "archive" in manifest:
+        raise ConfigError(f"{source} is an export. Rerun the session that it was made from.")
+    config = stored_config(origin, manifest)
+    goal = next(filter(None, map(_goal, JournalReader(origin).events())), None)
+    if config is None or goal is None or not (config.org or config.root):
+        raise ConfigError(
+            f"{origin.name} has no config or no goal to run again. Use: conjure run --task TEXT"
+        )
+    home = origin.parents[1] if store is None and origin.parent.name == "sessions" else store_dir(store)
+    name = session or fresh_name()
+    flags = Flags(
+        session=name,
+        budget=budget,
+        model=model,
+        deliberation=deliberation,
+        dry_run=dry_run or manifest.get("dry_run", False),
+        auto_approve=auto_approve,
+        store=home,
+    )
+    try:
+        follow(lambda: start(config, flags), lambda rt: give_task(rt, goal), as_json=as_json)
+    except typer.Exit:
+        note(f"Compare with: conjure diff {as_argument(origin)} {as_argument(home / 'sessions' / name)}")
+        raise
+
+
+def _goal(event: ev.Event) -> str | None:
+    if isinstance(event, ev.ProgramStarted) and event.name.startswith(PREFIX):
+        return str(event.args["goal"])
+    if isinstance(event, ev.Sent) and (event.from_, event.to) == (USER, ROOT):
+        return as_text(event.body)
+    return None

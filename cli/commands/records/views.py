@@ -1,0 +1,136 @@
+"""`sessions`, `tree` and `inbox`."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
+from conjure.cli.common.output import console, is_terminal, note, say, say_json, say_table
+from conjure.cli.common.sessions import list_sessions, no_sessions, resolve_session, store_dir
+from conjure.cli.terminal.reading import Log, UntilOption, say_lines
+from conjure.cli.terminal.tree_view import render_tree
+from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.reader import JournalReader
+from conjure.kernel.errors import JournalError
+from conjure.kernel.ids import ROOT, USER, owner_of
+from conjure.projections.inbox import find_address, inbox_rows
+from conjure.projections.summary import first_task, summary, total_cost_text
+from conjure.projections.text import body_text, count, iso_time, one_line, plain
+from conjure.projections.tree import tree_rows
+
+SESSIONS_SHOWN = 20
+TREE_LINES = 60
+AllFlag = Annotated[bool, typer.Option("--all", "-a", help="Leave none out.")]
+
+
+def sessions(everything: AllFlag = False, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """The last one written comes first. --json lists all."""
+    folders = list_sessions(root := store_dir(store))
+    rows = [
+        _session_row(folder) for folder in (folders if everything or as_json else folders[:SESSIONS_SHOWN])
+    ]
+    if as_json:
+        say_json(rows)
+    elif not rows:
+        note(no_sessions(root))
+    else:
+        say_table(
+            ("SESSION", "STATUS", "UPDATED", "AGENTS", "COST", "TASK"),
+            (
+                (
+                    row["session"],
+                    row["status"],
+                    f"{datetime.fromisoformat(row['updated']).astimezone():%Y-%m-%d %H:%M}",
+                    row.get("agents", ""),
+                    row.get("cost", ""),
+                    one_line(row["reason"] if row["status"] == "damaged" else row["task"] or "", 60),
+                )
+                for row in rows
+            ),
+        )
+        if len(rows) < len(folders):
+            note(f"{len(folders) - len(rows):,} older ones are left out. --all shows them.")
+
+
+def _session_row(folder: Path) -> dict[str, Any]:
+    updated = datetime.fromtimestamp((folder / JOURNAL).stat().st_mtime, UTC).isoformat(timespec="seconds")
+    log = Log(folder)
+    row = {"session": folder.name, "path": str(folder), "updated": updated, "live": log.live}
+    try:
+        state = log.reader.fold()
+    except JournalError as error:
+        return row | {"status": "damaged", "reason": str(error).removeprefix(f"{folder / JOURNAL}, ")}
+    row |= summary(state, folder.name, live=log.live)
+    del row["result"]
+    return row | {
+        "cost": total_cost_text(state),
+        "events": state.seq,
+        "task": first_task(JournalReader(folder).events()),
+    }
+
+
+def tree(
+    session: SessionArg,
+    top: Annotated[str, typer.Argument(metavar="AGENT", help="Show only this agent's subtree.")] = ROOT,
+    everything: AllFlag = False,
+    until: UntilOption = None,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Each cost covers the agent's subtree. On a terminal, a large tree keeps its busiest agents."""
+    log = Log(resolve_session(session, store), until)
+    state = log.state()
+    top = top if top == ROOT else find_address(state, top)
+    top = ROOT if top == USER else owner_of(top)
+    earlier = until is not None and log.reader.count > state.seq
+    totals = summary(state, log.folder.name, live=log.live or earlier)
+    if as_json:
+        say_json(tree_rows(state, top))
+        return
+    say(
+        f"{log.folder.name}: {totals['status']}, {count(totals['agents'], 'agent')}, {total_cost_text(state)}"
+    )
+    if totals["reason"]:
+        say(one_line(totals["reason"], 400))
+    if not is_terminal(sys.stdout):
+        say_lines(line.rstrip() for line in render_tree(state, max_lines=None, top=top).plain.splitlines())
+        return
+    console().print(
+        render_tree(state, max_lines=None if everything else TREE_LINES, top=top),
+        no_wrap=True,
+        overflow="ellipsis",
+    )
+    if totals["agents"] > TREE_LINES and top == ROOT and not everything:
+        note("--all shows every agent.")
+
+
+def inbox(
+    session: SessionArg,
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="An id, a label or @user.")],
+    last: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N.")] = None,
+    until: UntilOption = None,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Oldest first. Reading consumes nothing."""
+    state = Log(resolve_session(session, store), until).state()
+    address = find_address(state, address)
+    rows = inbox_rows(state, address, last) if address in state.mailboxes else []
+    if as_json:
+        say_json(rows)
+        return
+    if not rows:
+        note(f"{address} has no mail.")
+    for row in rows:
+        label = "" if row["from_name"] == row["from"] else f" ({row['from_name']})"
+        marks = [f"in reply to {row['in_reply_to']}"] if row["in_reply_to"] else []
+        marks += ["unread"] if not row["read"] and address in state.agents else []
+        marks += ["not answered"] if row["open"] else []
+        heading = ", ".join(
+            [f"{row['tag'] or row['kind']} {row['msg_id']} from {row['from']}{label}", *marks]
+        )
+        say(f"{iso_time(row['ts'])[11:19]}  {one_line(heading, 400)}", "bold")
+        say_lines(f"    {line}".rstrip() for line in plain(body_text(row["body"])).split("\n"))

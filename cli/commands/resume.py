@@ -1,0 +1,178 @@
+"""`conjure resume` and `conjure fork`: taking a session on, perhaps with something changed."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from attrs import frozen
+
+from conjure import Runtime
+from conjure.cli.common import options as o
+from conjure.cli.common.launch import give_task, read_task
+from conjure.cli.common.output import note
+from conjure.cli.common.sessions import as_argument, resolve_session, store_dir
+from conjure.cli.terminal.confirmation import confirm_wider
+from conjure.cli.terminal.follow import follow, show_report
+from conjure.cli.terminal.org_view import OrgRunView
+from conjure.cli.terminal.run_view import View
+from conjure.cli.terminal.workflow_run import WorkflowView
+from conjure.interpreters.config.load import load_config
+from conjure.interpreters.config.workflow_root import is_workflow
+from conjure.interpreters.records import fork as forking
+from conjure.interpreters.runtime import overrides
+from conjure.interpreters.runtime.resuming import stored_config
+from conjure.interpreters.store.folders import continuable, read_manifest
+from conjure.interpreters.store.reader import JournalReader
+from conjure.kernel import commands as cmd
+from conjure.kernel.errors import ConfigError
+from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.state import State
+from conjure.projections.inbox import find_address
+from conjure.projections.summary import summary
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="CONFIG", help="Go on under this file, even if it allows more."),
+]
+CeilingOption = Annotated[
+    str | None,
+    typer.Option("--budget", metavar="USD", help="The new ceiling, which counts what is spent, or none."),
+]
+AgentOption = Annotated[
+    str,
+    typer.Option(
+        "--agent", metavar="ADDRESS", help="Whom --task and --budget are for. By default, the root."
+    ),
+]
+
+
+@frozen(kw_only=True)
+class Changes:
+    task: str | None = None
+    budget: str | None = None
+    agent: str = ROOT
+    model: str | None = None
+    config: Path | None = None
+    auto_approve: bool = False
+
+
+def resume(
+    session: o.SessionArg,
+    task: o.TaskOption = None,
+    budget: CeilingOption = None,
+    agent: AgentOption = ROOT,
+    model: o.ModelOption = None,
+    config: ConfigOption = None,
+    auto_approve: o.AutoApproveFlag = False,
+    store: o.StoreOption = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """Nothing that finished is done again. With --task, a finished session goes on with new input.
+
+    The config's file applies as it is today. What it newly allows is shown, and you are asked first.
+    """
+    changes = Changes(
+        task=task, budget=budget, agent=agent, model=model, config=config, auto_approve=auto_approve
+    )
+    take_on(resolve_session(session, store), changes, as_json=as_json)
+
+
+def fork(
+    source: o.SessionArg,
+    at: Annotated[
+        int,
+        typer.Option(
+            "--at", metavar="N", min=0, help="The last event to keep, as `conjure log` numbers them."
+        ),
+    ],
+    task: o.TaskOption = None,
+    budget: CeilingOption = None,
+    agent: AgentOption = ROOT,
+    model: o.ModelOption = None,
+    config: ConfigOption = None,
+    session: o.NameOption = None,
+    auto_approve: o.AutoApproveFlag = False,
+    store: o.StoreOption = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """The source is untouched, and the events that are kept are not paid for again.
+
+    The fork gets its own copy of the workspace as it is now, not as it was at N.
+    """
+    origin = resolve_session(source, store)
+    home = origin.parents[1] if store is None and origin.parent.name == "sessions" else store_dir(store)
+    folder = forking.fork(origin, at, name=session, store_dir=home)
+    manifest = read_manifest(folder)
+    kept = manifest["forked_from"]["at"]
+    why = "" if kept == at else f", since {at} is in the middle of one command's events"
+    note(f"Forked {origin.name} after event {kept}{why}.")
+    if "workspace" in read_manifest(origin):
+        note(f"It works on its own copy of the files as they are now, in {folder / 'workspaces' / 'root'}.")
+    changes = Changes(
+        task=task, budget=budget, agent=agent, model=model, config=config, auto_approve=auto_approve
+    )
+    try:
+        take_on(folder, changes, as_json=as_json)
+    except ConfigError:  # raised only before any work starts, so this is still just a copy
+        shutil.rmtree(folder)
+        raise
+    except typer.Exit:
+        note(f"Compare with: conjure diff {as_argument(origin)} {as_argument(folder)}")
+        raise
+
+
+def take_on(folder: Path, changes: Changes, *, as_json: bool, view: View | None = None) -> NoReturn:
+    continuable(folder)
+    state = JournalReader(folder).fold().freeze()
+    report = summary(state, folder.name)
+    if view is None and is_workflow(state):
+        view = WorkflowView(folder)
+    if (
+        report["status"] == "done"
+        and state.messages
+        and changes == Changes(auto_approve=changes.auto_approve)
+    ):
+        show_report(state, report, folder, view or OrgRunView(), as_json=as_json)
+        again = f"workflow run FILE --session {folder.name}" if is_workflow(state) else None
+        again = again or f"resume {as_argument(folder)} --task TEXT"
+        note(f"It had already finished. To go on: conjure {again}")
+        raise typer.Exit
+    first, goal = _plan(folder, state, changes)
+    follow(
+        lambda: Runtime.resume(
+            folder,
+            confirm=confirm_wider,
+            first=first,
+            config=changes.config,
+            model=changes.model,
+            auto_approve=changes.auto_approve,
+        ),
+        lambda rt: give_task(rt, goal) if goal else None,
+        as_json=as_json,
+        view=view,
+        after=state.seq,
+    )
+
+
+def _plan(folder: Path, state: State, changes: Changes) -> tuple[list[cmd.Command], str | None]:
+    """The commands for --budget and --task, and an org's new goal."""
+    if any(agent.profile.engine == "scripted" and not agent.ended for agent in state.agents.values()):
+        raise ConfigError(
+            f"{folder.name} has agents that are Python functions, which its log does not hold. "
+            "Continue it from Python: Runtime.resume(folder, engine_factory=...)"
+        )
+    config = load_config(changes.config) if changes.config else stored_config(folder, read_manifest(folder))
+    if config is None:
+        raise ConfigError(f"{folder.name} has no config in its manifest. Give one with --config.")
+    first: list[cmd.Command] = []
+    address = ROOT if changes.agent == ROOT else find_address(state, changes.agent)
+    if changes.budget is not None:
+        first.append(cmd.SetBudget(USER, address, overrides.parse_budget(changes.budget)))
+    if changes.task is not None and config.org and address == ROOT and not is_workflow(state):
+        return first, read_task(changes.task, state.settings.limits)
+    if changes.task is not None:
+        first.append(cmd.Send(USER, address, read_task(changes.task, state.settings.limits)))
+    elif not (state.messages or state.programs or (config.root and config.root.initial_message)):
+        raise ConfigError("At that point the session had no task yet. Give it one with --task.")
+    return first, None

@@ -1,0 +1,77 @@
+"""`conjure watch`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conjure.cli.common import options as o
+from conjure.cli.common.output import console, is_terminal, say, say_json
+from conjure.cli.common.sessions import resolve_session
+from conjure.cli.terminal import drawing
+from conjure.cli.terminal.dashboard import Dashboard
+from conjure.cli.terminal.playback import FASTEST, SLOWEST, Playback
+from conjure.cli.terminal.reading import Log, say_json_lines, say_lines
+from conjure.kernel.draft import Draft
+from conjure.kernel.errors import ConfigError
+from conjure.kernel.events import Event
+from conjure.kernel.folding import advance
+
+PIPE_WIDTH, PIPE_HEIGHT = 160, 60
+
+
+def watch(
+    session: o.SessionArg,
+    replay: Annotated[bool, typer.Option("--replay", help="Play it back from the start.")] = False,
+    speed: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Of a replay: 1 is real time. By default it takes 5 to 60 seconds."),
+    ] = None,
+    store: o.StoreOption = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """It only reads, and ends when the session stops. In a pipe it prints a line for each thing that
+    happens, then the last picture.
+    """
+    if speed is not None and not (replay and SLOWEST <= speed <= FASTEST):
+        raise ConfigError(f"--speed goes with --replay, and is a number from {SLOWEST} to {FASTEST:,}.")
+    folder = resolve_session(session, store)
+    if as_json or not is_terminal(sys.stdout):
+        return _in_lines(folder, follow=not replay, as_json=as_json)
+    playback, terminal = Playback(folder, replay=replay, speed=speed), console()
+    if not playback.over:
+        from conjure.cli.terminal.watch_screen import show
+
+        show(playback, terminal)
+    width, height = terminal.size
+    lines = playback.dashboard.lines(
+        playback.state, width, max(12, height - 2), live=playback.live, final=True
+    )
+    print(drawing.ansi(terminal, lines, width), end="")
+
+
+def _in_lines(folder: Path, *, follow: bool, as_json: bool) -> None:
+    from conjure.cli.terminal.run_view import View
+    from conjure.cli.terminal.workflow_run import WorkflowView
+
+    log, draft, dashboard = Log(folder), Draft(), Dashboard(folder.name)
+    scripts, agents = WorkflowView(), View()
+
+    def told(event: Event) -> str | None:
+        advance(draft, (event,))
+        dashboard.add(event)
+        return scripts.line(event, live=False) or agents.line(event, live=False)
+
+    with log.naming_damage():
+        for events in log.rounds(follow):
+            rows = ({"seq": e.seq, "ts": e.ts, "text": text} for e in events if (text := told(e)))
+            if as_json:
+                say_json_lines(rows)
+            else:
+                say_lines(str(row["text"]) for row in rows)
+    state = draft.freeze()
+    if as_json:
+        return say_json(dashboard.report(state, live=log.live))
+    lines = dashboard.lines(state, PIPE_WIDTH, PIPE_HEIGHT, live=log.live, final=True)
+    return say("\n".join(["", *(line.plain.rstrip() for line in lines)]))

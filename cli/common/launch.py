@@ -1,0 +1,139 @@
+"""From a config and the flags of `run` to a live session."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from conjure import Runtime
+from conjure.cli.common.output import note, warn
+from conjure.cli.common.sessions import config_above, find_config
+from conjure.interpreters.config.detect import NO_MODEL, llms_from_keys
+from conjure.interpreters.config.model import Config
+from conjure.interpreters.config.roles import Staff
+from conjure.interpreters.config.secrets import load_env
+from conjure.interpreters.engines.options import find_program, options_of
+from conjure.interpreters.models import local
+from conjure.interpreters.orgs.launch import start_org
+from conjure.interpreters.runtime import overrides
+from conjure.interpreters.runtime.settings import build_settings, first_model, rejected_settings
+from conjure.kernel.errors import ConfigError
+from conjure.kernel.ids import ROOT
+from conjure.kernel.models import ModelInfo, is_allowed
+from conjure.kernel.spec import NO_LIMIT, AgentSpec, Limits
+
+DEFAULT_BUDGET_USD = 10.0
+DEFAULT_ROOT = AgentSpec(
+    "Do a small task yourself. Split a large one among helpers, and give one clear answer."
+)
+
+
+@frozen(kw_only=True)
+class Flags:
+    session: str | None = None
+    budget: str | None = None
+    model: str | None = None
+    deliberation: str | None = None
+    dry_run: bool = False
+    auto_approve: bool = False
+    store: Path | None = None
+
+
+def config_to_run(path: Path | None) -> Config:
+    config = find_config(path)
+    if config.path is None and (above := config_above()):
+        warn(f"There is no conjure.yaml here, so the defaults apply. To use {above}, name it.")
+    return config
+
+
+def runnable_config(path: Path | None) -> Config:
+    """A config with a root or an org. With no file at all, the root is a plain one that can delegate."""
+    if path and " " in str(path) and not path.exists():
+        raise ConfigError(f"There is no file {path}. If that is the task, put --task before it.")
+    config = config_to_run(path)
+    if config.path is None:
+        return evolve(config, root=DEFAULT_ROOT)
+    if config.root is None and config.org is None:
+        raise config.error((), "there is no root or org to run. Add `root: {role_prompt: ...}`.")
+    return config
+
+
+def read_task(task: str, limits: Limits) -> str:
+    most = limits.max_body_bytes
+    data = sys.stdin.buffer.read(most + 1) if task == "-" else task.encode("utf-8", "replace")
+    if len(data) > most:
+        raise ConfigError(
+            f"The task is over max_body_bytes ({most:,}). Put it in a file for the agents to read."
+        )
+    text = data.decode(json.detect_encoding(data), "replace").strip()
+    if not text:
+        raise ConfigError("The task is empty. Say what to do, as in: --task 'Summarise README.md'")
+    return text
+
+
+def with_flags(config: Config, flags: Flags) -> Config:
+    """The config that the session runs under, with a budget even if the user gave none."""
+    env = load_env()
+    if flags.model:
+        config = overrides.with_model(config, flags.model, env)
+    if flags.deliberation:
+        config = overrides.with_deliberation(config, flags.deliberation)
+    if flags.budget is not None:
+        config = overrides.with_budget(config, overrides.parse_budget(flags.budget))
+    if flags.dry_run:
+        return config
+    settings = build_settings(config, env)
+    model = first_model(config, settings)
+    if model is None:
+        raise ConfigError("models.allow covers none of the config's models." if settings.models else NO_MODEL)
+    _check_installed(model, config, env)
+    if rejected := next(rejected_settings(config, settings), None):
+        raise ConfigError(rejected)
+    if model.provider == "offline" and not flags.model and llms_from_keys(env):
+        note("You have a key. To use it, remove the offline entry under llms.")
+    usable = [info for info in settings.models if is_allowed(info.id, settings.allow)]
+    costs_money = any(rates.input or rates.output for info in usable for rates in info.rates)
+    if overrides.budget_of(config) is None and not config.budget_lifted and model.rates and costs_money:
+        config = overrides.with_budget(config, DEFAULT_BUDGET_USD)
+    if config.budget_lifted and ("runtime", "max_unpriced_tokens") not in config.lines:
+        limits = evolve(config.runtime.limits, max_unpriced_tokens=NO_LIMIT)
+        config = evolve(config, runtime=evolve(config.runtime, limits=limits))
+    if overrides.budget_of(config) is not None:
+        if not model.rates:
+            advice = f"Set llms.{model.llm}.pricing, or run with --budget none."
+            raise ConfigError(f"{model.id} has no known price, so a budget could not be kept. {advice}")
+        if unpriced := [info.id for info in usable if not info.rates]:
+            warn(f"Under a budget, no agent can use a model that has no price: {', '.join(unpriced[:3])}.")
+    return config
+
+
+def _check_installed(model: ModelInfo, config: Config, env: Mapping[str, str]) -> None:
+    """A run that cannot make its first call should leave no session behind."""
+    if model.provider == "local":
+        local.check_extra()
+    elif model.engine in ("claude_agent", "codex"):
+        find_program(model.engine, options_of(config, model.engine), config, env)
+
+
+def start(config: Config, flags: Flags) -> Runtime:
+    """A new session, with the config's root spawned if it has one."""
+    config = with_flags(config, flags)
+    if config.org:  # a mistake in a role should leave no empty session behind
+        checked = overrides.for_dry_run(config, load_env()) if flags.dry_run else config
+        Staff(checked, build_settings(checked, load_env(), dry_run=flags.dry_run))
+    return Runtime.from_config(
+        config,
+        store_dir=flags.store,
+        session_id=flags.session,
+        auto_approve=flags.auto_approve,
+        dry_run=flags.dry_run,
+    )
+
+
+def give_task(rt: Runtime, task: str) -> None:
+    if (config := rt.core.setup.config) and config.org:
+        start_org(rt, task)
+    else:
+        rt.send(ROOT, task)

@@ -1,0 +1,114 @@
+"""Finding the config, the store and the session that a command line means."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from conjure.interpreters.config.conform import suggest
+from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_config
+from conjure.interpreters.config.model import Config
+from conjure.interpreters.store.disk import JOURNAL
+from conjure.kernel.errors import ConfigError
+
+
+def find_config(path: Path | None) -> Config:
+    """The file given, else conjure.yaml here, else the defaults."""
+    if path and path.suffix in (".py", ".js"):
+        script = shlex.quote(str(path))
+        raise ConfigError(f"{path} is a script, not a config. Use: conjure workflow run {script}")
+    return load_config(path or default_path() or {})
+
+
+def config_above() -> Path | None:
+    """A config in a folder above this one. It is only pointed out, since a config can start programs."""
+    files = (folder / name for folder in Path.cwd().parents for name in DEFAULT_NAMES)
+    return next(filter(os.path.isfile, files), None)
+
+
+def no_sessions(store: Path) -> str:
+    above = (folder for folder in Path.cwd().parents if os.path.isdir(folder / ".conjure/store/sessions"))
+    if store == Config().store_dir and (folder := next(above, None)):
+        return f"There are no sessions in {store}. {folder} has some: run this from there."
+    return f"There are no sessions in {store}. Start one with `conjure demo`, or give --store."
+
+
+def store_dir(store: Path | None) -> Path:
+    if store is not None:
+        return store.expanduser().resolve()
+    try:
+        return find_config(None).store_dir
+    except ConfigError:
+        # A config that is being edited should not stand between a user and the records in the usual place.
+        if Config().store_dir.is_dir():
+            return Config().store_dir
+        raise
+
+
+def list_sessions(store: Path) -> list[Path]:
+    """The folders of a store's sessions, the one last written first."""
+    journals = (store / "sessions").glob(f"*/{JOURNAL}")
+    return [
+        path.parent
+        for path in sorted(journals, key=lambda path: (path.stat().st_mtime_ns, path), reverse=True)
+    ]
+
+
+def resolve_session(name: str, store: Path | None = None) -> Path:
+    """The folder that holds the journal of session `name`."""
+    path = Path(os.path.expanduser(name))
+    if os.sep in name and (folder := _session_at(path)):
+        return folder
+    root = store_dir(store)
+    folders = {folder.name: folder for folder in list_sessions(root)}
+    if name == "latest" and folders:
+        return next(iter(folders.values()))
+    if folder := folders.get(name) or _session_at(path):
+        return folder
+    matches = [known for known in folders if name and known.startswith(name)]
+    if len(matches) == 1:
+        return folders[matches[0]]
+    if matches:
+        more = ", ..." if len(matches) > 5 else ""
+        raise ConfigError(
+            f"{name!r} starts several sessions: {', '.join(matches[:5])}{more}. Give more of the name."
+        )
+    if os.path.exists(path):
+        raise ConfigError(f"{name} is not a session: it holds no {JOURNAL}, and is no .tar.gz.")
+    if not folders:
+        raise ConfigError(no_sessions(root))
+    raise ConfigError(f"There is no session {name!r} in {root}. {suggest(name, folders)}")
+
+
+def names_session(path: Path, store: Path | None) -> bool:
+    """Whether what was given as a config is a session."""
+    if path.exists():
+        return path.name.endswith(".tar.gz") or (path / JOURNAL).is_file()
+    return str(path) in ("latest", *(folder.name for folder in list_sessions(store_dir(store))))
+
+
+def _session_at(path: Path) -> Path | None:
+    """The session that a path on disk stands for, if any."""
+    from conjure.interpreters.archive.opening import check_whole, is_archive, open_archive
+
+    if is_archive(path):
+        return open_archive(path)
+    if path.name == JOURNAL:
+        path = path.parent
+    if not os.path.isfile(path / JOURNAL):
+        return None
+    check_whole(path, str(path))
+    return path.resolve()
+
+
+def as_argument(folder: Path) -> str:
+    """The session as it should be typed in a command that is run from here."""
+    store = os.environ.get("CONJURE_STORE")
+    with suppress(ConfigError):
+        if folder.parent == store_dir(Path(store) if store else None) / "sessions":
+            return shlex.quote(folder.name)
+    return shlex.quote(short_path(folder))
+
+
+def short_path(path: Path) -> str:
+    return f"./{path.relative_to(Path.cwd())}" if path.is_relative_to(Path.cwd()) else str(path)

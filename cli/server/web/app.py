@@ -1,0 +1,138 @@
+"""The HTTP server: the control API under /api/, and the pages."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from importlib.resources import files
+from types import FunctionType
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from conjure.cli.server.served import Served
+from conjure.cli.server.web import (
+    org,  # noqa: F401 (they fill the table of views)
+    records,  # noqa: F401 (they fill the table of views)
+    views,  # noqa: F401 (they fill the table of views)
+    workspaces,  # noqa: F401 (they fill the table of views)
+)
+from conjure.cli.server.web.guard import Guard, error_fields, json_response
+from conjure.cli.server.web.live import Live
+from conjure.cli.server.web.query import VIEWS, Query, whole_number
+from conjure.cli.server.web.record import Record
+from conjure.cli.server.web.steering import COMMANDS, carry_out, read_fields
+from conjure.kernel.errors import ConfigError, ConjureError
+
+STATIC = files("conjure.cli.assets") / "static"
+MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+MAX_CONNECTIONS = 256
+
+
+def run(server: Served, listener: socket.socket, alarm: socket.socket) -> None:
+    """Serves on this thread until `alarm` can be read."""
+    asyncio.run(_serve(server, listener, alarm))
+
+
+async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) -> None:
+    live, loop = Live(server.session_dir), asyncio.get_running_loop()
+    if server.runtime:
+        with suppress(ConjureError):  # it has already shut down
+            server.runtime.subscribe(live.publish)
+            live.reach(server.runtime.state.seq)
+    config = uvicorn.Config(
+        Guard(_Site(server, live).application(), server.address.token),
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,  # the host's logging is not ours to change
+        log_level="error",
+        access_log=False,  # it would hold the token
+        server_header=False,
+        proxy_headers=False,
+        limit_concurrency=MAX_CONNECTIONS,
+        timeout_graceful_shutdown=5,
+    )
+    http = uvicorn.Server(config)
+
+    def stop() -> None:
+        loop.remove_reader(alarm)
+        live.end()
+        http.should_exit = True
+
+    loop.add_reader(alarm, stop)
+    await http.serve([listener])
+
+
+class _Site:
+    def __init__(self, server: Served, live: Live) -> None:
+        self._server, self._live = server, live
+        self._record = Record(server.session_dir)
+
+    def application(self) -> Starlette:
+        routes = [
+            Route("/", self._page),
+            Route("/static/{token}/{name}", self._asset),
+            Route("/api/stream", self._stream),
+            Route("/api/ticks", self._ticks),
+            Route("/api/{name}", self._view),
+            Route("/api/{name}", self._command, methods=["POST"]),
+        ]
+        expected = (ConjureError, HTTPException, OSError, ClientDisconnect)
+        return Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _refuse))
+
+    def _page(self, request: Request) -> Response:
+        page = (STATIC / "index.html").read_text("utf-8")
+        return HTMLResponse(page.replace("$static", f"/static/{self._server.address.token}"))
+
+    def _asset(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        media_type = MEDIA_TYPES.get(name.rpartition(".")[2])
+        if not media_type or name not in (file.name for file in STATIC.iterdir()):
+            raise HTTPException(404)
+        return Response((STATIC / name).read_bytes(), media_type=media_type)
+
+    async def _stream(self, request: Request) -> Response:
+        params = {"after": "0", **request.query_params}
+        params["after"] = request.headers.get("last-event-id", params["after"])
+        after, deltas, follow = (whole_number(params, name, 1) for name in ("after", "deltas", "follow"))
+        return _pushed(self._live.stream(after, deltas=bool(deltas), follow=bool(follow)))
+
+    async def _ticks(self, request: Request) -> Response:
+        return _pushed(self._live.ticks())
+
+    def _view(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in VIEWS:
+            raise HTTPException(404, f"There is no such view. The views are {', '.join(sorted(VIEWS))}.")
+        with self._record.lock:
+            self._record.catch_up()
+            answer = VIEWS[name](Query(self._server, self._record, self._live, request.query_params))
+        if isinstance(answer, FunctionType):  # slow work on files, which should not hold up the other views
+            answer = answer()
+        return answer if isinstance(answer, Response) else json_response(answer)
+
+    async def _command(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in COMMANDS:
+            raise HTTPException(404, f"There is no such command. The commands are {', '.join(COMMANDS)}.")
+        fields = await read_fields(request, name)
+        return json_response(await run_in_threadpool(carry_out, self._server, name, fields))
+
+
+def _pushed(frames: AsyncIterator[bytes]) -> Response:
+    return StreamingResponse(frames, media_type="text/event-stream")
+
+
+async def _refuse(request: Request, error: Any) -> Response:
+    if isinstance(error, HTTPException):
+        return json_response(error_fields(ConfigError(error.detail, code="request")), error.status_code)
+    if not isinstance(error, ConjureError):
+        error = ConjureError(getattr(error, "strerror", None) or "The request was cut short.")
+    return json_response(error_fields(error), 400 if isinstance(error, ConfigError) else 409)

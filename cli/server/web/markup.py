@@ -1,0 +1,70 @@
+"""The only HTML that is made from what agents wrote. Raw HTML is off, and no image is loaded."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from html import escape
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from conjure.cli.server.web.colour import Colourer
+
+MAX_SHOWN = 200_000  # characters of one body
+MAX_MARKED = 50_000  # longer text is shown plain, since parsers can be slow on odd input
+
+_COLOURER = Colourer()
+
+
+def _colour(text: str, language: str, _: str = "") -> str:
+    return _COLOURER.html(text, language) if language else escape(text)
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        """A relative link would lead to this server, with the token."""
+        return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+def _image(_: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
+    return escape(f"[image: {tokens[index].content} {tokens[index].attrs['src']}]")
+
+
+def _link(_: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
+    target = escape(str(tokens[index].attrs["href"]))
+    return f'<a href="{target}" title="{target}" target="_blank" rel="noopener noreferrer">'
+
+
+def _cell(_: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
+    """Alignment comes as a style attribute, which the page's policy forbids."""
+    side = str(tokens[index].attrs.get("style", "")).removeprefix("text-align:")
+    return f'<{tokens[index].tag} class="{escape(side)}">'
+
+
+_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True, "maxNesting": 16, "highlight": _colour})
+for _name, _rule in (("image", _image), ("link_open", _link), ("th_open", _cell), ("td_open", _cell)):
+    _MARKDOWN.add_render_rule(_name, _rule)
+
+
+def markdown(text: str) -> str:
+    return code(text) if len(text) > MAX_MARKED else str(_MARKDOWN.render(text))
+
+
+def code(text: str, language: str = "", limit: int | None = MAX_SHOWN) -> str:
+    """`language` is a name or a file's name."""
+    if limit is not None and len(text) > limit:
+        text = f"{text[:limit]}\n… and {len(text) - limit:,} more characters"
+    inner = _remembered_colour(text, language) if language and len(text) <= MAX_MARKED else escape(text)
+    return f"<pre><code>{inner}</code></pre>"
+
+
+def body(value: Any, *, prose: bool = True) -> str:
+    """A message or a result: text as Markdown or verbatim, and anything else as JSON."""
+    if not isinstance(value, str):
+        return code(json.dumps(value, indent=2, ensure_ascii=False), "json")
+    return _remembered_markdown(value) if prose and len(value) <= MAX_MARKED else code(value)
+
+
+_remembered_colour = lru_cache(maxsize=1024)(_colour)
+_remembered_markdown = lru_cache(maxsize=1024)(markdown)

@@ -1,0 +1,93 @@
+"""One request for a view: which session, at which event, with which parameters."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from conjure.cli.common.sessions import as_argument
+from conjure.cli.server.served import Served
+from conjure.interpreters.store.disk import is_being_written
+from conjure.interpreters.store.folders import read_manifest
+from conjure.kernel.errors import ConfigError, ConjureError
+from conjure.kernel.state import State
+from conjure.projections.inbox import find_address
+
+if TYPE_CHECKING:
+    from conjure.cli.server.web.live import Live
+    from conjure.cli.server.web.record import Record
+
+
+class Query:
+    def __init__(self, server: Served, record: "Record", live: "Live", params: Mapping[str, str]) -> None:
+        self.server, self.record, self.live, self.params = server, record, live, params
+        self.history = record.history
+
+    @cached_property
+    def count(self) -> int:
+        """How many events are in view. `at` is the number of the last, as on the command line."""
+        self.record.require_events()
+        last = len(self.history) - 1
+        return self.number("at", last, high=last) + 1
+
+    @cached_property
+    def growing(self) -> bool:
+        return self.server.runtime is not None or is_being_written(self.server.session_dir)
+
+    @cached_property
+    def exported(self) -> bool:
+        with suppress(ConjureError):
+            return "archive" in read_manifest(self.server.session_dir)
+        return False
+
+    @property
+    def store(self) -> Path | None:
+        """None for an export, whose manifest may not lead us to other folders."""
+        folder = self.server.session_dir
+        return folder.parents[1] if folder.parent.name == "sessions" and not self.exported else None
+
+    @property
+    def reference(self) -> str:
+        """How a command line names the session, or the one that it was exported from."""
+        if self.exported:
+            return shlex.quote(self.server.name)
+        return self.record.remember("reference", None, lambda: as_argument(self.server.session_dir))
+
+    @cached_property
+    def state(self) -> State:
+        return self.history.state_at(self.count)
+
+    def text(self, name: str, default: str | None = None) -> str:
+        value = self.params.get(name, default)
+        if value is None:
+            raise ConfigError(f"This view needs the parameter '{name}'.")
+        return value
+
+    def flag(self, name: str) -> bool:
+        return self.params.get(name, "0") not in ("0", "false", "")
+
+    def number(self, name: str, default: int, *, low: int = 0, high: int = 2**62) -> int:
+        return max(low, min(high, whole_number(self.params, name, default)))
+
+    def address(self, name: str = "agent") -> str:
+        """An id or a label, among all the agents that the session has had so far."""
+        return find_address(self.history.state_at(), self.text(name, "root"))
+
+
+def whole_number(params: Mapping[str, str], name: str, default: int) -> int:
+    try:
+        return int(params.get(name, default))
+    except ValueError:
+        raise ConfigError(f"'{name}' must be a whole number, not {params[name][:40]!r}.") from None
+
+
+V = TypeVar("V", bound=Callable[[Query], Any])
+VIEWS: dict[str, Callable[[Query], Any]] = {}
+
+
+def view(function: V) -> V:
+    """Serves what `function` returns as JSON, at /api/NAME."""
+    VIEWS[function.__name__] = function
+    return function

@@ -1,0 +1,56 @@
+"""Asking the person at the terminal whether a tool may run."""
+
+import os
+import select
+import sys
+import termios
+from collections.abc import Callable
+
+from conjure.cli.common.output import note
+from conjure.cli.terminal.run_view import indented
+from conjure.kernel.events import Verdict
+from conjure.projections.chat import Approval
+
+_VERDICTS: dict[str, Verdict] = {
+    **dict.fromkeys(("y", "yes"), "once"),
+    **dict.fromkeys(("a", "always"), "session"),
+    **dict.fromkeys(("t", "tool"), "agent"),
+    **dict.fromkeys(("n", "no"), "deny"),
+}
+ANSWERS = "y = once, a = always this, t = any use by this agent, n [REASON] = no"
+DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+def can_ask() -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()  # a background job would be stopped
+    except OSError:
+        return True
+
+
+def ask(approval: Approval, still_wanted: Callable[[], bool]) -> tuple[Verdict, str] | None:
+    """The verdict and a reason, or None once the answer is no longer wanted. Raises EOFError on Ctrl-D."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the request was shown is no answer
+    note(f"\n{approval.agent} asks to use {approval.tool}:", "bold")
+    for line in approval.text.split("\n"):
+        note(indented(line), DIFF_STYLES.get(line[:1]) if approval.tool in ("Write", "Edit") else None)
+    while True:
+        print(f"Allow? {ANSWERS}: ", end="", file=sys.stderr, flush=True)
+        while not select.select([sys.stdin], [], [], 0.1)[0]:
+            if not still_wanted():
+                note()
+                return None
+        if not (typed := os.read(sys.stdin.fileno(), 65536)):
+            note()
+            raise EOFError
+        if answer := read_answer(typed.decode("utf-8", "replace")):
+            return answer
+
+
+def read_answer(typed: str) -> tuple[Verdict, str] | None:
+    word, _, reason = typed.strip().partition(" ")
+    verdict = _VERDICTS.get(word.lower().rstrip(",:."))
+    # "a different file, please" and "yes, but only ..." are not consent.
+    return (verdict, reason.strip()) if verdict == "deny" or (verdict and not reason) else None

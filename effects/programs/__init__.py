@@ -1,0 +1,1 @@
+"""Combinators, orgs and workflows."""

@@ -1,0 +1,1 @@
+"""An agent's turn on a model: its requests, compaction and routing."""

@@ -1,0 +1,201 @@
+"""A model request is a view of the log. Each extends the last unchanged, so providers can cache it."""
+
+from conjure.effects.outcomes import outcome_text
+from conjure.effects.turns.fingerprint import with_valid_thinking
+from conjure.effects.turns.request import AssistantMessage, Message, ModelRequest, ToolResult, UserMessage
+from conjure.effects.turns.system_prompt import day_of, folder_note, system_prompt
+from conjure.kernel.draft import Draft
+from conjure.kernel.ids import USER
+from conjure.kernel.model_settings import overridden, thinking_tokens
+from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, ToolSchema
+from conjure.kernel.records import span
+from conjure.kernel.rules import authority
+from conjure.kernel.state import Agent, Correction, Envelope, GrantChange, MailItem, ModelReply
+from conjure.kernel.values import as_text
+
+SMALLEST_EXCERPT = 300
+DAY = 86_400 * 1_000_000
+ASSUMED_WINDOW = 128_000
+
+
+def window_of(d: Draft, address: str, model: ModelInfo | None) -> int:
+    """The catalog's, or an assumed one, unless the server has shown that it is smaller."""
+    stated, talk = (model and model.context_window) or ASSUMED_WINDOW, d.conversations.get(address)
+    return min(stated, talk.windows.get(model.id, stated)) if talk and model else stated
+
+
+def output_limit(d: Draft, agent: Agent) -> int:
+    """Characters of one output that this agent's model sees."""
+    window = window_of(d, agent.id, d.models.get(agent.profile.model or ""))
+    return _excerpt_limit(d, window, 1)
+
+
+def _excerpt_limit(d: Draft, window: int, sharing: int) -> int:
+    """Outputs that come together share a quarter of the window."""
+    return min(d.settings.limits.tool_output_max_chars, max(window // sharing, SMALLEST_EXCERPT))
+
+
+def output_cap(model: ModelInfo, window: int, wanted: int | None = None) -> int:
+    return max(min(wanted or model.max_tokens, window // 4), 1)
+
+
+def excerpt(d: Draft, text: str, handle: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    head, tail = limit * 2 // 3, limit // 6
+    notice = d.settings.prompts["excerpt"].format(
+        omitted=len(text) - head - tail, handle=f'"{handle}"', offset=head
+    )
+    return f"{text[:head]}\n{notice}\n{text[len(text) - tail :]}"
+
+
+def offered_tools(d: Draft, agent: Agent, *, pager: bool) -> tuple[ToolSchema, ...]:
+    """An agent with any tool has the pager from the start, since adding it later would change the prefix."""
+    held = {*agent.authority.tools, authority.PAGER}
+    tools = {tool.name: tool for tool in d.settings.tools if tool.name in held}
+    for selector in authority.selectors(agent, authority.USE):
+        tools |= {tool.name: tool for tool in authority.selected_tools(d, selector)}
+    offered = [tool for tool in tools.values() if authority.permission(agent.authority, tool.name) != "deny"]
+    return tuple(offered) if pager or any(tool.name != authority.PAGER for tool in offered) else ()
+
+
+class Transcript:
+    """Renders an agent's conversation for one model. `squeeze` halves the excerpts after each overflow."""
+
+    def __init__(self, d: Draft, address: str, model: ModelInfo, squeeze: int = 0) -> None:
+        self.d, self.address, self.model, self.squeeze = d, address, model, squeeze
+        self.talk, self.window = d.conversations[address], window_of(d, address, model)
+        self.needs_pager = False
+
+    def messages(self, first: int, upto: int) -> list[Message]:
+        day, found = self.d.agents[self.address].profile.ts // DAY, list[Message]()
+        for index, item in enumerate(span(self.talk.items, first, upto), first):
+            if isinstance(item, MailItem) and (ts := self.d.messages[item.mail[-1]].ts) // DAY != day:
+                day = ts // DAY
+                found.append(UserMessage(f"[{self.d.settings.prompts['date'].format(date=day_of(ts))}]"))
+            if message := self.message(item, thinking=index >= self.talk.thinking_from):
+                found.append(message)
+        return found
+
+    def compacted(self) -> list[Message]:
+        """What stands for the compacted items: their summary, and what the agent was asked, as it was asked.
+
+        If all of that does not fit, the first message and the latest are shown, and the pager has the rest.
+        """
+        if not self.talk.summary or self.model.engine in OUTSIDE_ENGINES:
+            return []
+        prompts, mail = self.d.settings.prompts, [self.d.messages[key] for key in self.talk.kept]
+        room, shown, left_out = (self.window * 3 // 4) >> self.squeeze, dict[int, str](), []
+        for index in (0, *range(len(mail) - 1, 0, -1)) if mail else ():
+            m, text = mail[index], as_text(mail[index].body)
+            if m.from_ == USER and index and room < min(len(text), SMALLEST_EXCERPT):
+                room, self.needs_pager = 0, True
+                left_out.append(index)
+            else:
+                most = max(room if index or len(mail) == 1 else room * 2 // 3, SMALLEST_EXCERPT)
+                shown[index] = self._header(m) + self._excerpt(text, m.msg_id, most)
+                room -= len(shown[index]) + 2
+        if left_out:
+            shown[left_out[-1]] = prompts["more_kept"].format(count=len(left_out))
+        kept = "\n\n".join([prompts["kept"], *(shown[index] for index in sorted(shown))])
+        return [
+            *([UserMessage(kept)] if shown else []),
+            UserMessage(f"{prompts['summary']}\n{self.talk.summary}"),
+        ]
+
+    def message(
+        self, item: MailItem | Correction | GrantChange | ModelReply, *, thinking: bool = True
+    ) -> Message | None:
+        if isinstance(item, MailItem):
+            return UserMessage(
+                "\n\n".join(self._mail(self.d.messages[key], len(item.mail)) for key in item.mail)
+            )
+        if isinstance(item, Correction):
+            return UserMessage(item.text)
+        if isinstance(item, GrantChange):
+            return self._grant(item)
+        reply = item.reply
+        if self.model.engine in OUTSIDE_ENGINES or not (reply.text.strip() or reply.tool_uses):
+            return None  # the engine has its own copy; and providers reject an empty message
+        results = []
+        for index, use in enumerate(reply.tool_uses):
+            call = self.d.tools[f"{item.call}.{index}"]
+            assert call.outcome is not None, "a request is built only once every call has its result"
+            text = self._fit(outcome_text(self.d, call.outcome), call.id, len(reply.tool_uses))
+            results.append(ToolResult(use.id, use.name, text, not call.outcome["ok"]))
+        self.needs_pager |= bool(results)  # vendors reject calls in a request that has no tools
+        raw = reply.raw if thinking and item.model == self.model.id else None  # it is signed for one model
+        return AssistantMessage(reply.text, reply.tool_uses, tuple(results), raw, item.digest)
+
+    def _fit(self, text: str, handle: str, sharing: int) -> str:
+        return self._excerpt(
+            text, handle, max(_excerpt_limit(self.d, self.window, sharing) >> self.squeeze, 1)
+        )
+
+    def _excerpt(self, text: str, handle: str, limit: int) -> str:
+        self.needs_pager |= len(text) > limit
+        return excerpt(self.d, text, handle, limit)
+
+    def _name(self, address: str) -> str:
+        label = agent.profile.label if (agent := self.d.agents.get(address)) else None
+        return f"{address} ({label})" if label else address
+
+    def _mail(self, m: Envelope, sharing: int) -> str:
+        text = m.body["error"] if m.kind in ("failure", "paused") else as_text(m.body)
+        if m.from_ == USER or m.kind == "request":  # a task is cut only if it cannot fit
+            is_assumed = self.model.context_window is None and self.window == ASSUMED_WINDOW
+            if not self.squeeze and (is_assumed or len(text) <= self.window * 2):
+                return self._header(m) + (text if text.strip() else "(an empty message)")
+            sharing = 1
+        return self._header(m) + self._fit(text, m.msg_id, sharing)
+
+    def _header(self, m: Envelope) -> str:
+        if m.from_ == USER:
+            return ""
+        about = f", in reply to {m.in_reply_to}" if m.in_reply_to else ""
+        if not m.in_reply_to and m.thread_id != m.msg_id:
+            about = f", in thread {m.thread_id}"
+        return f"[{m.tag or m.kind} {m.msg_id} from {self._name(m.from_)} to you, {m.to}{about}]\n"
+
+    def _grant(self, item: GrantChange) -> Message | None:
+        if item.capability.startswith(authority.GIVE):
+            return None
+        toolkit = item.capability.removeprefix(authority.USE)
+        what = (
+            f"use the toolkit {toolkit}" if toolkit != item.capability else f"write to {self._name(toolkit)}"
+        )
+        return UserMessage(f"[You can {'now' if item.held else 'no longer'} {what}.]")
+
+
+def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
+    transcript = Transcript(d, agent.id, model, d.conversations[agent.id].squeeze)
+    opening = [UserMessage(note)] if (note := folder_note(d, agent)) else []
+    messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
+    tools = offered_tools(d, agent, pager=transcript.needs_pager or model.engine in OUTSIDE_ENGINES)
+    settings = overridden(model.settings, agent.profile.settings)
+    cap = output_cap(model, transcript.window, settings.pop("max_tokens", None))
+    schema = agent.profile.output_schema
+    return with_valid_thinking(
+        ModelRequest(model, system_prompt(d, agent), messages, tools, cap, schema, settings)
+    )
+
+
+def side_request(d: Draft, agent: Agent, model: ModelInfo, system: str, text: str, cap: int) -> ModelRequest:
+    """A call about the conversation, under the same settings as the conversation itself."""
+    settings = overridden(model.settings, agent.profile.settings)
+    steps_cap = output_cap(model, window_of(d, agent.id, model), settings.pop("max_tokens", None))
+    cap = max(cap, min(cap + thinking_tokens(settings), steps_cap))
+    return ModelRequest(model, system, (UserMessage(text),), (), cap, None, settings)
+
+
+def as_prose(messages: tuple[Message, ...] | list[Message]) -> str:
+    """A conversation as one text, for a summary, a judge or a diff."""
+    lines = []
+    for message in messages:
+        if isinstance(message, UserMessage):
+            lines.append(f"IN: {message.text}")
+            continue
+        lines += [f"AGENT: {message.text}"] if message.text else []
+        for use, result in zip(message.tool_uses, message.results, strict=True):
+            lines += [f"CALL: {use.name} {as_text(use.args)}", f"RESULT: {result.content}"]
+    return "\n".join(lines)

@@ -1,0 +1,207 @@
+"""Which model takes a turn: the cheap one, the strong one or, after failures, the last resort.
+
+The router keeps nothing of its own. It reads the turn's routes and side calls, so it resumes and verifies
+like any step. A correction extends the same conversation, so the next attempt has every earlier tool result.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any
+
+from attrs import frozen
+
+from conjure.effects.outcomes import outcome_text
+from conjure.effects.turns.attempts import attempts, calls_of, turn_start
+from conjure.effects.turns.build_request import Transcript, as_prose, output_cap, side_request, window_of
+from conjure.effects.turns.request import ModelRequest
+from conjure.effects.verdicts import notes_of, verdict
+from conjure.kernel import commands as cmd
+from conjure.kernel.draft import Draft
+from conjure.kernel.errors import RefusedError
+from conjure.kernel.events import Outcome
+from conjure.kernel.json_text import object_in
+from conjure.kernel.models import ModelInfo
+from conjure.kernel.records import span
+from conjure.kernel.rules import authority, mail, placement
+from conjure.kernel.rules.answers import MAX_REPAIRS
+from conjure.kernel.rules.tools import schema_of
+from conjure.kernel.spec import TOOL_GROUPS
+from conjure.kernel.state import Agent, Correction, ModelReply, ToolCall, Turn
+from conjure.kernel.values import as_text, clip
+
+CHEAP_ATTEMPTS = 2
+CHEAP_STEPS = 15
+SEND_BACKS = 2
+SIDE_CHARS = 24_000
+# A route's reason starts with one of these, which gives its tier.
+TIERS = {
+    "routine": "cheap",
+    "certified": "cheap",
+    "retry": "cheap",
+    "revoked": "cheap",
+    "novel": "strong",
+    "escalated": "escalation",
+}
+_REPEATED = "[Not run again. Your earlier attempt made this call, and got:]"
+_STALE = "[You have made a change since. If this has to run anew, call it once more.]"
+_SENT_BACK = ("revision", "rejection")
+_NO_EFFECT = ("Recv", "WaitFor", "Peek", "ListInbox", "ToolCatalog", "ModelCatalog", "Vote", authority.PAGER)
+
+
+@frozen
+class SideCall:
+    model: str
+    purpose: str
+
+
+def tier_of(reason: str) -> str | None:
+    return TIERS.get(reason.partition(":")[0])
+
+
+def revocation(certificate: str) -> str:
+    return f"revoked: certificate {certificate}"
+
+
+def model_name(routing: Any, tier: str, own: str | None) -> str:
+    """A tier that is not named falls to the strong model, and that to the agent's own."""
+    return str(routing.get(tier) or routing.get("strong") or own)
+
+
+def _model(d: Draft, agent: Agent, tier: str) -> str:
+    name = model_name(agent.profile.routing, tier, agent.profile.model)
+    try:
+        return placement.find_model(d, name, None, "api").id
+    except RefusedError:
+        return name  # the kernel will say that it is unknown
+
+
+def advise(d: Draft, agent: Agent, ending: cmd.EndTurn | None) -> cmd.Command | SideCall | None:
+    """What must come before the agent's next step, or before `ending`."""
+    turn = agent.turn
+    if turn is None or not agent.profile.routing or agent.profile.engine != "api":
+        return None
+
+    def route(reason: str) -> cmd.Route:
+        return cmd.Route(agent.id, _model(d, agent, tier_of(reason) or "strong"), clip(reason, 400))
+
+    reasons = [r.reason for r in turn.routes if tier_of(r.reason)]
+    if not reasons:  # if the classifier's endpoint failed, its fallback takes the turn
+        return None if turn.routes or ending else _choose(d, agent, turn, route)
+    tier = tier_of(reasons[-1])
+    checks = [aside.text for aside in turn.asides if aside.purpose == "check"]
+    corrected = _corrections(d, agent, turn_start(d, agent))
+    if ending is None and tier != "escalation":
+        if corrected >= CHEAP_ATTEMPTS:
+            return route(f"escalated: {corrected} attempts failed their check. {notes_of(checks[-1])}")
+        if turn.repairs >= MAX_REPAIRS:
+            return route(f"escalated: {turn.repairs} answers were empty or did not fit the schema")
+    if tier != "cheap":
+        return None
+    if ending is None:
+        stuck = sum(map(len, attempts(d, agent))) >= CHEAP_STEPS
+        return route(f"escalated: not done after {CHEAP_STEPS} steps") if stuck else None
+    if not (ending.request or mail.due(d, agent)):
+        return None  # it only waits for others, so there is no answer to check yet
+    if len(checks) <= corrected:
+        fell_back = tier_of(turn.routes[-1].reason) is None
+        return SideCall(turn.routes[-1].model if fell_back else _model(d, agent, "strong"), "check")
+    if verdict(checks[-1]):
+        return None
+    notes = notes_of(checks[-1])
+    if len(reasons) == len(checks) and len(checks) < CHEAP_ATTEMPTS:
+        revokes = reasons[0].startswith("certified") and verdict(checks[-1]) is False
+        lead = revocation(agent.profile.routing["certificate"]) if revokes else "retry: the attempt"
+        return route(f"{lead} failed its check. {notes}")
+    return cmd.Correct(agent.id, f"{d.settings.prompts['correct']}\n{notes}")
+
+
+def _choose(d: Draft, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route]) -> cmd.Command | SideCall:
+    routing = agent.profile.routing
+    if turn.caller and d.messages[turn.caller].tag in _SENT_BACK:
+        inbox = d.mailboxes[agent.id].inbox
+        if (times := sum(d.messages[key].tag in _SENT_BACK for key in inbox)) >= SEND_BACKS:
+            return route(f"escalated: its work was sent back {times} times")
+    if not routing.get("cheap"):
+        return route("novel: no cheap model is set")
+    if routing.get("certificate") and not _corrections(d, agent, 0):
+        return route(f"certified: certificate {routing['certificate']}")
+    said = next((aside.text for aside in turn.asides if aside.purpose == "classify"), None)
+    if said is None:
+        return SideCall(_model(d, agent, "cheap"), "classify")
+    answer = object_in(said)
+    kind, why = (answer.get("kind"), answer.get("reason")) if isinstance(answer, dict) else (said, None)
+    kind = as_text(kind).strip(" \n.*\"'").lower()
+    if kind not in ("routine", "novel"):
+        return route("novel: the classifier's answer was unclear")
+    return route(f"{kind}: {as_text(why or 'so says the classifier')}")
+
+
+def _corrections(d: Draft, agent: Agent, start: int) -> int:
+    lead = d.settings.prompts["correct"]
+    items = span(d.conversations[agent.id].items, start)
+    return sum(isinstance(item, Correction) and item.text.startswith(lead) for item in items)
+
+
+def earlier_result(d: Draft, call: ToolCall) -> Outcome | None:
+    """The result of the same call in a failed attempt.
+
+    After a new change a file tool's old result may be stale, as when tests follow an edit. The model is told
+    so, and the tool runs only if it then asks once more.
+    """
+    agent = d.agents.get(call.by)
+    if not (agent and agent.turn and agent.turn.routes and agent.profile.routing and _has_effect(d, call)):
+        return None
+    *failed, steps = attempts(d, agent)
+
+    def made(replies: Iterable[ModelReply]) -> list[ToolCall]:
+        return [c for said in replies for c in calls_of(d, agent, said) if _has_effect(d, c)]
+
+    def alike(calls: list[ToolCall]) -> list[ToolCall]:
+        return [c for c in calls if (c.name, c.args) == (call.name, call.args)]
+
+    if not (same := [c for c in alike(made(chain(*failed))) if _took_effect(c)]):
+        return None
+    text = f"{_REPEATED}\n{outcome_text(d, same[-1].outcome or {})}"
+    if call.name not in TOOL_GROUPS["filesystem"] or not any(map(_took_effect, made(steps))):
+        return {"ok": True, "text": text}
+    told = any(str((c.outcome or {}).get("text")).endswith(_STALE) for c in alike(made(steps[:-1])))
+    return None if told else {"ok": True, "text": f"{text}\n{_STALE}"}
+
+
+def _took_effect(call: ToolCall) -> bool:
+    outcome = call.outcome or {}
+    if outcome.get("ok"):
+        return not str(outcome.get("text")).startswith(_REPEATED)
+    return outcome.get("code") in ("tool_error", "interrupted")
+
+
+def _has_effect(d: Draft, call: ToolCall) -> bool:
+    schema = schema_of(d, call.name)
+    return call.name not in _NO_EFFECT and not (schema and schema.idempotent)
+
+
+def _side_request(purpose: str) -> Callable[[Draft, Agent, ModelInfo, int], ModelRequest]:
+    def request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
+        window = window_of(d, agent.id, model)
+        room, transcript, start = (
+            min(SIDE_CHARS, window),
+            Transcript(d, agent.id, model),
+            turn_start(d, agent),
+        )
+        asked = authority.current_request(d, agent)
+        earlier = asked and agent.turn and asked not in agent.turn.mail
+        task = f"IN: {as_text(d.messages[asked].body)}\n" if asked and earlier else ""
+        prose = task + as_prose(transcript.messages(start, upto))
+        text = f"ROLE: {clip(agent.profile.role_prompt, room // 12)}\n{shortened(prose, room)}"
+        cap = output_cap(model, window)  # a verdict is short, but the thinking before it may not be
+        return side_request(d, agent, model, d.settings.prompts[purpose], text, cap)
+
+    return request
+
+
+def shortened(text: str, room: int) -> str:
+    """Its start holds the task and its end the answer."""
+    return text if len(text) <= room else f"{text[: room // 3]}\n[...]\n{text[-(room * 2 // 3) :]}"
+
+
+ROUTER_REQUESTS = {purpose: _side_request(purpose) for purpose in ("classify", "check")}

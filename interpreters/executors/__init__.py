@@ -1,0 +1,1 @@
+"""Carries out the effects that a session's machine asks for."""

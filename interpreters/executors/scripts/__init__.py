@@ -1,0 +1,1 @@
+"""Runs a workflow script in a live session."""

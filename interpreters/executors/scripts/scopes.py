@@ -1,0 +1,155 @@
+"""A script's scopes. Each nested one is a passive agent, so the kernel keeps its budget like any other."""
+
+from typing import Any
+
+from attrs import define
+
+from conjure.effects.programs.workflow import SCOPE, Entry, inner_scope
+from conjure.effects.programs.workflow_calls import Earlier
+from conjure.effects.programs.workflow_requests import TOP, Funds
+from conjure.interpreters.session.host import Core
+from conjure.kernel import commands as cmd
+from conjure.kernel.errors import RefusedError
+from conjure.kernel.events import Outcome
+from conjure.kernel.ids import is_below, lineage, owner_of, parent_of
+from conjure.kernel.models import NANO, to_nano
+from conjure.kernel.rules import authority, inheritance
+from conjure.kernel.rules.agents import MAX_LABEL, live_twin, reads_as_address
+from conjure.kernel.spec import AgentSpec
+
+
+@define
+class Scope:
+    key: str
+    name: str
+    budget: int | None
+    outer: str | None
+    agent: str | None = None  # made when its first worker needs it
+
+
+class Scopes:
+    """Call it while holding the core's lock."""
+
+    def __init__(self, core: Core, program: str, allowed: dict[str, Any], earlier: Earlier) -> None:
+        self._core, self._d, self._program, self._allowed = core, core.d, program, allowed
+        self._owner = core.d.agents[owner_of(program)]
+        self._past = earlier.ceilings
+        # A root that was made for this script is its ceiling. Any other owner has more, which is fenced off.
+        self._own_root = self._owner.profile.engine == "program"
+        fenced = not self._own_root or not self._has_just_the_allowance(self._owner.id)
+        config = core.setup.config
+        budget = config.workflow.budget if config and not self._own_root else None
+        self._scopes = {TOP: Scope("", "workflow", _nano(budget), None, None if fenced else self._owner.id)}
+
+    def open(self, entry: Entry) -> str:
+        scope = inner_scope(entry)
+        self._scopes[scope] = Scope(entry["key"], entry["name"], _nano(entry.get("budget")), entry["scope"])
+        return scope
+
+    def funds(self) -> Funds:
+        """Spend includes that of earlier executions. What remains is what the tightest ceiling leaves."""
+        accounts = (self._d.accounts.get(address) for address in lineage(self._owner.id))
+        above = min((a.budget - a.total for a in accounts if a and a.budget is not None), default=None)
+        figures: dict[str | None, tuple[int | None, int, int | None]] = {}
+        for name, scope in self._scopes.items():
+            spent = self._spent([self._owner.id] if name == TOP and self._own_root else self._past[scope.key])
+            total, _, left = figures.get(scope.outer, (None, 0, above))
+            if scope.budget is not None:
+                total = scope.budget
+                left = scope.budget - spent if left is None else min(left, scope.budget - spent)
+            if name == TOP and left is not None:
+                total = spent + left
+            figures[name] = total, spent, left
+        return {
+            str(name): {"total": _usd(total), "spent": _usd(spent), "remaining": _usd(left and max(left, 0))}
+            for name, (total, spent, left) in figures.items()
+        }
+
+    def agent_of(self, name: str) -> str:
+        """The agent under which a scope's workers are born. Raises RefusedError."""
+        scope = self._scopes[name]
+        if scope.agent is None or self._d.agents[scope.agent].ended:
+            parent = self._owner.id if scope.outer is None else self.agent_of(scope.outer)
+            scope.agent = self._claim(scope, parent) or self._make(scope, parent)
+        return scope.agent
+
+    def end_idle(self, busy: list[str], needed: str) -> bool:
+        """Makes room under max_agents. A scope that is used again gets a new agent, and what was left."""
+        others = (scope for name, scope in self._scopes.items() if not f"{needed}/".startswith(f"{name}/"))
+        agents = [scope.agent for scope in others if scope.agent]
+        before = self._d.alive
+        for agent in agents:
+            if not self._d.agents[agent].ended and not any(is_below(other, agent) for other in busy):
+                self._core.submit(cmd.Terminate(self._program, agent))
+        return self._d.alive < before
+
+    def spawn(self, spec: AgentSpec, parent: str) -> str:
+        under = None if parent == self._owner.id else parent
+        return str(self.must(cmd.Spawn(self._program, spec, under))["address"])
+
+    def must(self, command: cmd.Command) -> Outcome:
+        if not (outcome := self._core.submit(command))["ok"]:
+            raise RefusedError(outcome["error"], code=outcome["code"])
+        return outcome
+
+    def free_label(self, label: str | None) -> str | None:
+        """A script may repeat a label or use any text as one. The kernel needs one that can be an address."""
+        if label is None:
+            return None
+        if reads_as_address(label) or live_twin(self._d, self._program, label):
+            return f"[{len(self._d.programs[self._program].workers) + 1}] {label}"[:MAX_LABEL]
+        return label
+
+    def _claim(self, scope: Scope, parent: str) -> str | None:
+        *before, last = self._past[scope.key] or [""]
+        agent = self._d.agents.get(last)
+        if (
+            not agent
+            or agent.ended
+            or parent_of(agent.id) != parent
+            or not self._has_just_the_allowance(agent.id)
+        ):
+            return None
+        had = account.budget if (account := self._d.accounts.get(agent.id)) else None
+        if scope.budget is not None:
+            left = max(scope.budget - self._spent(before), 0)
+            if left != had:
+                self.must(cmd.SetBudget(self._program, agent.id, left / NANO))
+        elif had is not None:
+            return None  # only the user can lift a budget
+        self.must(cmd.Wake(self._program, agent.id))
+        return agent.id
+
+    def _make(self, scope: Scope, parent: str) -> str:
+        past = self._past[scope.key]
+        spec = AgentSpec(
+            f"The workflow {scope.name}.",
+            label=self.free_label(scope.name),
+            engine="program",
+            budget=_usd(scope.budget and max(scope.budget - self._spent(past), 0)),
+            **self._allowed,
+        )
+        past.append(self.spawn(spec, parent))
+        self.must(cmd.Note(self._program, SCOPE, {"key": scope.key, "agent": past[-1]}))
+        return past[-1]
+
+    def _has_just_the_allowance(self, address: str) -> bool:
+        agent = self._d.agents[address]
+        same_toolkits = authority.selectors(agent, authority.USE) == self._allowed["toolkits"]
+        try:
+            return (
+                same_toolkits and inheritance.narrow(agent, AgentSpec("", **self._allowed)) == agent.authority
+            )
+        except RefusedError:
+            return False
+
+    def _spent(self, agents: list[str]) -> int:
+        return sum(account.total for agent in agents if (account := self._d.accounts.get(agent)))
+
+
+def _nano(usd: float | None) -> int | None:
+    return None if usd is None else to_nano(usd)
+
+
+def _usd(nano: int | None) -> float | None:
+    return None if nano is None else nano / NANO

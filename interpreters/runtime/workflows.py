@@ -1,0 +1,50 @@
+"""Starting and resuming a session that exists to run a script."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from conjure.effects.outcomes import error_of
+from conjure.effects.programs.workflow import EDIT, script_to_args
+from conjure.effects.programs.workflow_requests import Script
+from conjure.interpreters.config.model import Config
+from conjure.interpreters.config.workflow_root import PROGRAM, is_workflow, workflow_folder, workflow_root
+from conjure.interpreters.runtime.blocking import Runtime
+from conjure.kernel import commands as cmd
+from conjure.kernel.errors import ConfigError, RefusedError
+from conjure.kernel.ids import ROOT
+
+
+def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
+    """A new session, with the script under way. `options` are those of `Runtime.from_config`."""
+    root = evolve(workflow_root(config), sandbox_dir=str(workflow_folder(config)))
+    rt = Runtime.from_config(evolve(config, root=None, org=None), **options)
+    try:
+        rt.root(root)
+        if not (outcome := rt.core.submit(_start(script)))["ok"]:
+            raise error_of(outcome)
+    except BaseException as error:
+        rt.shutdown()
+        raise config.error(("workflow",), str(error)) if isinstance(error, RefusedError) else error from None
+    return rt
+
+
+def resume_workflow(
+    session_dir: Path, script: Script, *, first: Sequence[cmd.Command] = (), **options: Any
+) -> Runtime:
+    """Runs a script, the same or another, in an earlier session. `options` are those of `Runtime.resume`."""
+    state = Runtime.replay(session_dir).state
+    if not is_workflow(state) or (root := state.agents[ROOT]).ended:
+        raise ConfigError(
+            f"The session {session_dir.name} cannot run a workflow: it was made by another command, or its "
+            "root was ended. Give --session another name."
+        )
+    # An open program keeps its suspended agents, for this script to claim.
+    again = cmd.Note(root.programs[0], EDIT, script_to_args(script)) if root.programs else _start(script)
+    return Runtime.resume(session_dir, first=[*first, again], **options)
+
+
+def _start(script: Script) -> cmd.Command:
+    return cmd.StartProgram(ROOT, PROGRAM, script_to_args(script), "script", report=True)

@@ -1,0 +1,1 @@
+"""The sandboxes in which workflow scripts run."""

@@ -1,0 +1,1 @@
+"""The owner of one live session, and what its callers hold."""

@@ -1,0 +1,1 @@
+"""What any program needs of the machine: clocks, processes, text and HTTP bodies."""
