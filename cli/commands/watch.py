@@ -8,11 +8,11 @@ import typer
 
 from conjure.cli.common import options as o
 from conjure.cli.common.output import console, is_terminal, say, say_json
+from conjure.cli.common.reading import Log, say_json_lines, say_lines
 from conjure.cli.common.sessions import resolve_session
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.dashboard import Dashboard
 from conjure.cli.terminal.playback import FASTEST, SLOWEST, Playback
-from conjure.cli.terminal.reading import Log, say_json_lines, say_lines
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import Event

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from conjure.cli.common.reading import Log
 from conjure.cli.terminal.dashboard import Dashboard
-from conjure.cli.terminal.reading import Log
 from conjure.interpreters.store.disk import is_being_written
 from conjure.kernel.state import State
 from conjure.projections.history import History

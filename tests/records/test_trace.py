@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from conjure.cli.terminal import reading
+from conjure.cli.common import reading
 from conjure.testing.server import http_error
 from tests.cli.shell import conjure, report
 from tests.records.runs import run_model, scripted

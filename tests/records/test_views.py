@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from conjure import AgentSpec, Runtime
-from conjure.cli.terminal import reading
+from conjure.cli.common import reading
 from conjure.interpreters.store import disk
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev

@@ -7,8 +7,8 @@ import typer
 
 from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
 from conjure.cli.common.output import say, say_json
+from conjure.cli.common.reading import Log, UntilOption
 from conjure.cli.common.sessions import resolve_session
-from conjure.cli.terminal.reading import Log, UntilOption
 from conjure.kernel.errors import JournalError
 from conjure.kernel.events import Event
 from conjure.projections import audit as audits

@@ -7,8 +7,8 @@ import typer
 
 from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
 from conjure.cli.common.output import say, say_json, say_table
+from conjure.cli.common.reading import Log, UntilOption
 from conjure.cli.common.sessions import resolve_session
-from conjure.cli.terminal.reading import Log, UntilOption
 from conjure.kernel.models import dollars, to_nano
 from conjure.projections.costs import Ledger
 from conjure.projections.routing import RoutingLedger

@@ -9,8 +9,8 @@ import typer
 
 from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
 from conjure.cli.common.output import console, is_terminal, note, say, say_json, say_table
+from conjure.cli.common.reading import Log, UntilOption, say_lines
 from conjure.cli.common.sessions import list_sessions, no_sessions, resolve_session, store_dir
-from conjure.cli.terminal.reading import Log, UntilOption, say_lines
 from conjure.cli.terminal.tree_view import render_tree
 from conjure.interpreters.store.disk import JOURNAL
 from conjure.interpreters.store.reader import JournalReader
