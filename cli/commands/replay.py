@@ -20,6 +20,7 @@ from conjure.kernel.errors import ConfigError
 from conjure.projections import diff as comparing
 from conjure.projections.summary import summary, total_cost_text
 from conjure.projections.text import body_text, count, one_line
+from conjure.projections.tree import outline
 
 NOT_VERIFIED = 6
 MAX_SHOWN = 40  # agents, or lines of a result's diff
@@ -62,7 +63,7 @@ def replay(
             f"{folder.name}: {report['status']} after {count(state.seq, 'event')}, {total_cost_text(state)}",
             "bold",
         )
-        tree = render_tree(state, max_lines=MAX_SHOWN)
+        tree = render_tree(outline(state, MAX_SHOWN))
         console().print(tree, no_wrap=True, overflow="ellipsis") if is_terminal(sys.stdout) else say(
             tree.plain
         )

@@ -13,23 +13,22 @@ from conjure.cli.common.launch import give_task, read_task
 from conjure.cli.common.output import note
 from conjure.cli.common.sessions import as_argument, resolve_session, store_dir
 from conjure.cli.terminal.confirmation import confirm_wider
-from conjure.cli.terminal.follow import follow, show_report
+from conjure.cli.terminal.follow import follow
 from conjure.cli.terminal.org_view import OrgRunView
-from conjure.cli.terminal.run_view import View
-from conjure.cli.terminal.workflow_run import WorkflowView
+from conjure.cli.terminal.run_view import View, show_report
+from conjure.cli.terminal.view_model import ViewModel
+from conjure.cli.terminal.workflow_view import WorkflowView
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.workflow_root import is_workflow
 from conjure.interpreters.records import fork as forking
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.resuming import stored_config
 from conjure.interpreters.store.folders import continuable, read_manifest
-from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import commands as cmd
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
-from conjure.projections.summary import summary
 
 ConfigOption = Annotated[
     Path | None,
@@ -124,16 +123,15 @@ def fork(
 
 def take_on(folder: Path, changes: Changes, *, as_json: bool, view: View | None = None) -> NoReturn:
     continuable(folder)
-    state = JournalReader(folder).fold().freeze()
-    report = summary(state, folder.name)
-    if view is None and is_workflow(state):
-        view = WorkflowView(folder)
+    earlier = ViewModel(folder.name).read(folder)
+    state, report = earlier.state, earlier.report()
+    view = view or (WorkflowView() if is_workflow(state) else OrgRunView())
     if (
         report["status"] == "done"
         and state.messages
         and changes == Changes(auto_approve=changes.auto_approve)
     ):
-        show_report(state, report, folder, view or OrgRunView(), as_json=as_json)
+        show_report(state, report, folder, view.closing(earlier, folder), as_json=as_json)
         again = f"workflow run FILE --session {folder.name}" if is_workflow(state) else None
         again = again or f"resume {as_argument(folder)} --task TEXT"
         note(f"It had already finished. To go on: conjure {again}")
@@ -151,7 +149,7 @@ def take_on(folder: Path, changes: Changes, *, as_json: bool, view: View | None 
         lambda rt: give_task(rt, goal) if goal else None,
         as_json=as_json,
         view=view,
-        after=state.seq,
+        earlier=earlier,
     )
 
 

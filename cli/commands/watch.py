@@ -11,12 +11,11 @@ from conjure.cli.common.output import console, is_terminal, say, say_json
 from conjure.cli.common.reading import Log, say_json_lines, say_lines
 from conjure.cli.common.sessions import resolve_session
 from conjure.cli.terminal import drawing
-from conjure.cli.terminal.dashboard import Dashboard
+from conjure.cli.terminal.dashboard import dashboard
 from conjure.cli.terminal.playback import FASTEST, SLOWEST, Playback
-from conjure.kernel.draft import Draft
+from conjure.cli.terminal.view_model import ViewModel
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import Event
-from conjure.kernel.folding import advance
 
 PIPE_WIDTH, PIPE_HEIGHT = 160, 60
 
@@ -45,33 +44,30 @@ def watch(
 
         show(playback, terminal)
     width, height = terminal.size
-    lines = playback.dashboard.lines(
-        playback.state, width, max(12, height - 2), live=playback.live, final=True
-    )
+    lines = dashboard(playback.session, width, max(12, height - 2), final=True)
     print(drawing.ansi(terminal, lines, width), end="")
 
 
 def _in_lines(folder: Path, *, follow: bool, as_json: bool) -> None:
     from conjure.cli.terminal.run_view import View
-    from conjure.cli.terminal.workflow_run import WorkflowView
+    from conjure.cli.terminal.workflow_view import WorkflowView
 
-    log, draft, dashboard = Log(folder), Draft(), Dashboard(folder.name)
+    log, session = Log(folder), ViewModel(folder.name)
     scripts, agents = WorkflowView(), View()
 
-    def told(event: Event) -> str | None:
-        advance(draft, (event,))
-        dashboard.add(event)
-        return scripts.line(event, live=False) or agents.line(event, live=False)
+    def progress(event: Event) -> str | None:
+        session.add(event)
+        return scripts.line(session, event, live=False) or agents.line(session, event, live=False)
 
     with log.naming_damage():
         for events in log.rounds(follow):
-            rows = ({"seq": e.seq, "ts": e.ts, "text": text} for e in events if (text := told(e)))
+            rows = ({"seq": e.seq, "ts": e.ts, "text": text} for e in events if (text := progress(e)))
             if as_json:
                 say_json_lines(rows)
             else:
                 say_lines(str(row["text"]) for row in rows)
-    state = draft.freeze()
+    session.live = log.live
     if as_json:
-        return say_json(dashboard.report(state, live=log.live))
-    lines = dashboard.lines(state, PIPE_WIDTH, PIPE_HEIGHT, live=log.live, final=True)
+        return say_json(session.report() | session.phases_and_findings())
+    lines = dashboard(session, PIPE_WIDTH, PIPE_HEIGHT, final=True)
     return say("\n".join(["", *(line.plain.rstrip() for line in lines)]))

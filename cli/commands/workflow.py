@@ -110,14 +110,13 @@ def result(
 ) -> None:
     """Print a run's result. Exits as `run` does, or with 5 if it is still running."""
     from conjure.cli.server.background import observe
-    from conjure.cli.terminal.follow import show_report
-    from conjure.cli.terminal.run_view import View
+    from conjure.cli.terminal.run_view import show_report
     from conjure.projections.summary import EXIT_CODES
 
     folder = resolve_session(session, store)
     state, report = observe(folder, wait)
     if report["status"] != "running":
-        show_report(state, report, folder, View(), as_json=as_json)
+        show_report(state, report, folder, as_json=as_json)
     elif as_json:
         say_json(report)
     else:

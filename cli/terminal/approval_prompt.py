@@ -7,8 +7,9 @@ import termios
 from collections.abc import Callable
 
 from conjure.cli.common.output import note
-from conjure.cli.terminal.run_view import indented
+from conjure.cli.terminal.run_view import indented, who_asks
 from conjure.kernel.events import Verdict
+from conjure.kernel.state import State
 from conjure.projections.chat import Approval
 
 _VERDICTS: dict[str, Verdict] = {
@@ -18,7 +19,7 @@ _VERDICTS: dict[str, Verdict] = {
     **dict.fromkeys(("n", "no"), "deny"),
 }
 ANSWERS = "y = once, a = always this, t = any use by this agent, n [REASON] = no"
-DIFF_STYLES = {"+": "green", "-": "red"}
+_DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 def can_ask() -> bool:
@@ -30,12 +31,20 @@ def can_ask() -> bool:
         return True
 
 
-def ask(approval: Approval, still_wanted: Callable[[], bool]) -> tuple[Verdict, str] | None:
+def show_request(state: State, approval: Approval) -> None:
+    note(f"\n{who_asks(state, approval)}:", "bold")
+    for line in approval.text.split("\n"):
+        note(indented(line), diff_style(approval, line))
+
+
+def diff_style(approval: Approval, line: str) -> str:
+    return _DIFF_STYLES.get(line[:1], "") if approval.tool in ("Write", "Edit") else ""
+
+
+def ask(state: State, approval: Approval, still_wanted: Callable[[], bool]) -> tuple[Verdict, str] | None:
     """The verdict and a reason, or None once the answer is no longer wanted. Raises EOFError on Ctrl-D."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the request was shown is no answer
-    note(f"\n{approval.agent} asks to use {approval.tool}:", "bold")
-    for line in approval.text.split("\n"):
-        note(indented(line), DIFF_STYLES.get(line[:1]) if approval.tool in ("Write", "Edit") else None)
+    show_request(state, approval)
     while True:
         print(f"Allow? {ANSWERS}: ", end="", file=sys.stderr, flush=True)
         while not select.select([sys.stdin], [], [], 0.1)[0]:

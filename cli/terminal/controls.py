@@ -10,17 +10,16 @@ from rich.text import Text
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal.mirror import Mirror
-from conjure.cli.terminal.transcript import way_on, who_asks
+from conjure.cli.terminal.run_view import who_asks
+from conjure.cli.terminal.transcript import way_on
+from conjure.cli.terminal.tree_view import counted
 from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.runtime.overrides import parse_budget
 from conjure.kernel.errors import ConfigError, ConjureError
-from conjure.kernel.ids import ROOT, USER, is_below, tree_order
-from conjure.kernel.state import State
-from conjure.kernel.status import session_status
-from conjure.projections.chat import Approval, approvals
+from conjure.kernel.ids import ROOT, USER, tree_order
+from conjure.projections.chat import Approval
 from conjure.projections.inbox import find_address
 from conjure.projections.text import count, one_line, plain
-from conjure.projections.tree import outline
 
 MAX_TREE_LINES = 300
 MAX_INBOX_LINES = 20
@@ -40,6 +39,7 @@ class Controls:
 
     def __init__(self, mirror: Mirror, agent: str, show: Callable[[RenderableType], object]) -> None:
         self.mirror, self.client, self.agent, self.show = mirror, mirror.client, agent, show
+        self.session = mirror.session
         self.width = 100
         self.has_quit = False
         self.keys: list[tuple[str, str]] = []  # for :help
@@ -70,17 +70,17 @@ class Controls:
         else:
             self.client.send(self.agent, text.removeprefix(":"))
             self.mirror.catch_up()
-            if asked and asked.call in self.mirror.state().approvals:
+            if asked and self.session.is_asking(asked.call):
                 self.show(Text(f"That went as a message. The request still waits: {ANSWERS}.", "yellow"))
-            return self.mirror.last_words
+            return self.session.last_user_text
         return None
 
     def interrupt(self, address: str) -> None:
         """Ends the agent's turn, or if it has none, the turns of those that work for it."""
         self.mirror.catch_up()
-        state = self.mirror.state()
-        own = address in state.agents and state.agents[address].turn
-        targets = [address] if own else _working_below(state, address)
+        working = self.session.in_turn(address)
+        own = address in working
+        targets = [address] if own else working
         for target in reversed(targets):
             self.client.interrupt(target)
         self.mirror.catch_up()
@@ -88,13 +88,9 @@ class Controls:
             self.show(Text("Nothing is running.", "dim"))
         elif not own:
             self.show(Text(f"Interrupted {count(len(targets), 'agent')}. Whoever waits is told.", "yellow"))
-        elif left := _working_below(self.mirror.state(), address):
-            self.show(
-                Text(
-                    f"Still at work below it: {count(len(left), 'agent')}. Interrupt again to stop that.",
-                    "dim",
-                )
-            )
+        elif left := set(self.session.in_turn(address)) - {address}:
+            agents = count(len(left), "agent")
+            self.show(Text(f"Still at work below it: {agents}. Interrupt again to stop that.", "dim"))
 
     def completions(self, before: str) -> list[str]:
         """What the word that ends `before` could be."""
@@ -106,7 +102,7 @@ class Controls:
             usage = command.usage.split() if (command := self.commands.get(first[1:])) else []
             if len(rest) > len(usage) or "AGENT" not in usage[len(rest) - 1]:
                 return []
-            agents = self.mirror.state().agents
+            agents = self.session.state.agents
             labels = {one_line(agent.profile.label or "") for agent in agents.values()} - {""}
             options = [*sorted(f'"{x}"' if " " in x else x for x in labels), *sorted(agents, key=tree_order)]
         word = (rest or [first])[-1]
@@ -114,8 +110,8 @@ class Controls:
 
     def address(self, typed: str) -> str:
         """The agent that an id or a label means; with none, the one that is being talked to."""
-        address = find_address(self.mirror.state(), typed.strip("\"'") or self.agent)
-        if address not in self.mirror.state().agents:
+        address = find_address(self.session.state, typed.strip("\"'") or self.agent)
+        if address not in self.session.state.agents:
             raise ConfigError(f"{typed} is not an agent. :tree lists them.")
         return address
 
@@ -137,29 +133,27 @@ class Controls:
         self.show(Text("\n").join([*lines, Text("AGENT is an id such as root/2, or a label.", "dim")]))
 
     def _tree(self, typed: str) -> None:
-        state = self.mirror.state()
-        rows = outline(state, MAX_TREE_LINES, self.address(typed) if typed else ROOT)
-        self.show(drawing.stack(drawing.agent_lines(state, rows, self.width)) or Text("No agents yet."))
+        rows = self.session.rows(MAX_TREE_LINES, self.address(typed) if typed else ROOT)
+        self.show(drawing.stack(drawing.agent_lines(rows, self.width)) or Text("No agents yet."))
 
     def _status(self, _: str) -> None:
-        state = self.mirror.state()
-        lines = [Text.assemble(f"Session {self.client.name}: ", drawing.status_line(state))]
-        lines += [Text(drawing.census(state, state.agents))] if state.agents else []
-        lines += [Text(who_asks(state, approval), "yellow") for approval in approvals(state)[:10]]
-        if (reason := session_status(state)[1]) and not state.approvals:
+        session, state = self.session, self.session.state
+        lines = [Text.assemble(f"Session {session.name}: ", drawing.status_line(session))]
+        lines += [Text(counted(session.statuses()))] if state.agents else []
+        lines += [Text(who_asks(state, approval), "yellow") for approval in session.approvals()[:10]]
+        if (reason := session.report()["reason"]) and not state.approvals:
             lines.append(Text(plain(reason), "yellow"))
         if state.pauses:
             lines.append(Text(way_on(min(state.pauses.values(), key=lambda pause: pause.seq))))
         self.show(Text("\n").join(lines))
 
     def _cost(self, _: str) -> None:
-        self.show(drawing.stack(drawing.cost_lines(self.mirror.costs(), 10)))
+        self.show(drawing.stack(drawing.cost_lines(self.session.costs(), 10)))
 
     def _inbox(self, typed: str) -> None:
-        state = self.mirror.state()
         address = USER if typed in ("user", USER) else self.address(typed)
-        lines = drawing.inbox_lines(state, address, MAX_INBOX_LINES)
-        if (earlier := len(state.mailboxes[address].inbox) - MAX_INBOX_LINES) > 0:
+        lines = drawing.inbox_lines(self.session, address, MAX_INBOX_LINES)
+        if (earlier := len(self.session.state.mailboxes[address].inbox) - MAX_INBOX_LINES) > 0:
             lines.insert(0, Text(f"… {earlier:,} earlier, which `conjure inbox` shows", "dim"))
         self.show(drawing.stack(lines))
 
@@ -175,7 +169,7 @@ class Controls:
 
     def _terminate(self, typed: str) -> None:
         address = self.address(typed)
-        if self.mirror.state().agents[address].ended:
+        if self.session.state.agents[address].ended:
             raise ConjureError(f"{address} has already ended.")
         self.client.terminate(address)
         self.show(Text(f"Terminated {address}."))
@@ -190,10 +184,9 @@ class Controls:
                 raise ConfigError(f"{amount!r} is no budget. Write :budget 2.50, or :budget none") from None
             self.client.set_budget(usd, address)
             self.mirror.catch_up()
-        state = self.mirror.state()
-        account = state.accounts.get(address)
+        account = self.session.state.accounts.get(address)
         none = "" if account and account.budget is not None else ", and has no budget of its own"
-        self.show(Text(f"{address} has spent {drawing.spend(state, address)}{none}."))
+        self.show(Text(f"{address} has spent {self.session.spend(address)}{none}."))
 
     def _quit(self, _: str) -> None:
         self.client.quit()
@@ -212,7 +205,3 @@ def _split(text: str) -> tuple[str, str]:
     found = _FIRST_WORD.match(text)
     assert found
     return found[1] or found[2] or found[3] or "", found[4]
-
-
-def _working_below(state: State, top: str) -> list[str]:
-    return sorted((a for a, agent in state.agents.items() if agent.turn and is_below(a, top)), key=tree_order)

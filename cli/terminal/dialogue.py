@@ -15,28 +15,26 @@ from conjure.cli.terminal import drawing
 from conjure.cli.terminal.approval_prompt import ANSWERS
 from conjure.cli.terminal.controls import Controls, is_command
 from conjure.cli.terminal.mirror import Mirror
-from conjure.cli.terminal.transcript import MAX_UNPRINTED, Transcript, who_asks
+from conjure.cli.terminal.run_view import who_asks
+from conjure.cli.terminal.transcript import MAX_UNPRINTED, Transcript
 from conjure.kernel.errors import ConjureError
-from conjure.kernel.ids import is_within
-from conjure.kernel.state import State
-from conjure.kernel.status import session_status
 from conjure.projections.chat import Approval, gist
 from conjure.projections.text import one_line, plain
-from conjure.projections.tree import outline
 
 HISTORY_KEPT = 500
 LONGEST_IN_HISTORY = 10_000
 
 
 class Dialogue:
-    """Only `refresh` changes what a screen reads, so the request on screen is the one answered."""
+    """Only `refresh` changes `asking`, so the request on screen is the one answered."""
 
     def __init__(self, client: Client, agent: str) -> None:
         self.agent = agent
         self._transcript = Transcript(agent)
         self.mirror = Mirror(client, self._transcript.add)
+        self.session = self.mirror.session
         self.controls = Controls(self.mirror, agent, self.show)
-        self.state, self.unfinished = State(), ""
+        self._seq, self.unfinished = 0, ""
         self.asking: Approval | None = None
         self._answering: Approval | None = None
         self._was_empty = True
@@ -52,16 +50,16 @@ class Dialogue:
         self.mirror.__exit__()
 
     def show(self, thing: RenderableType) -> None:
-        with self.mirror.lock:
+        with self.session.changed:
             self._transcript.show(thing)
 
     def refresh(self, most: int = MAX_UNPRINTED) -> list[RenderableType] | None:
         """What there is to print, or None if nothing at all has changed."""
-        with self.mirror.lock:
-            things, state, transcript = self._transcript.take(most), self.mirror.state(), self._transcript
-            if not things and (state.seq, transcript.unfinished) == (self.state.seq, self.unfinished):
+        with self.session.changed:
+            things, seq, transcript = self._transcript.take(most), self.session.seq, self._transcript
+            if not things and (seq, transcript.unfinished) == (self._seq, self.unfinished):
                 return None
-            self.state, self.unfinished, self.asking = state, transcript.unfinished, transcript.asking
+            self._seq, self.unfinished, self.asking = seq, transcript.unfinished, transcript.asking
         return things
 
     def typing(self, text: str) -> None:
@@ -81,28 +79,25 @@ class Dialogue:
 
     @property
     def is_busy(self) -> bool:
-        turns = (agent for agent in self.state.agents.values() if agent.turn)
-        moving = session_status(self.state)[0] in ("running", "waiting")
-        return moving and any(is_within(agent.id, self.agent) for agent in turns)
+        return self.session.is_busy(self.agent)
 
     def live_lines(self, console: Console, width: int, height: int) -> list[Text]:
         """What stands above the line being typed: unfinished text, agents at work, or the question."""
         if self.asking:
-            waiting = sum(is_within(self.state.tools[call].by, self.agent) for call in self.state.approvals)
+            waiting = len(self.session.approvals(self.agent))
             more = f" ({waiting - 1:,} more behind it)" if waiting > 1 else ""
-            what = f"{who_asks(self.state, self.asking)}{more}: "
+            what = f"{who_asks(self.session.state, self.asking)}{more}: "
             return [
                 Text(),
-                drawing.line((what, "bold yellow"), gist(self.state.tools[self.asking.call].args, 300)),
+                drawing.line((what, "bold yellow"), gist(self.session.tool_call(self.asking.call).args, 300)),
                 drawing.line((f"Allow? {ANSWERS}", "yellow")),
             ]
         room = max(2, height // 3)
         if self.unfinished.strip():
             tail = self.unfinished[max(0, len(self.unfinished) // 4000 - 1) * 4000 :]  # it seldom rewraps
             return [Text(), *list(Text(plain(tail)).wrap(console, width))[-room:]]
-        if self.is_busy and self.state.agents[self.agent].children:
-            rows = outline(self.state, min(room, 12), self.agent)
-            return [Text(), *drawing.agent_lines(self.state, rows, width)]
+        if self.is_busy and self.session.state.agents[self.agent].children:
+            return [Text(), *drawing.agent_lines(self.session.rows(min(room, 12), self.agent), width)]
         return []
 
     def history(self) -> list[str]:

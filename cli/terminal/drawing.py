@@ -1,7 +1,6 @@
 """Small pieces that every screen draws alike. Whatever an agent wrote passes through `plain` here."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from conjure.cli.terminal.tree_view import STATUS_STYLES
-from conjure.kernel.draft import Draft
-from conjure.kernel.ids import ROOT, lineage
-from conjure.kernel.models import NANO, dollars
-from conjure.kernel.state import Account, State
-from conjure.kernel.status import agent_status, session_status
-from conjure.projections.costs import cost_text
-from conjure.projections.inbox import inbox_rows, name_of
+from conjure.cli.terminal.tree_view import columns
+from conjure.cli.terminal.view_model import ViewModel
+from conjure.kernel.models import NANO
+from conjure.projections.inbox import inbox_rows
 from conjure.projections.text import body_text, count, one_line, plain
 
 if TYPE_CHECKING:
@@ -35,10 +30,6 @@ def line(*parts: str | Text | tuple[str, str]) -> Text:
 
 def stack(lines: Iterable[Text]) -> Text:
     return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
-
-
-def name(state: State | Draft, address: str) -> str:
-    return "you" if address == "@user" else one_line(name_of(state, address), 30)
 
 
 def prose(body: Any) -> RenderableType:
@@ -92,82 +83,33 @@ def bar(part: float, whole: float, width: int) -> Text:
     )
 
 
-def spend(state: State, address: str = ROOT) -> str:
-    account = state.accounts.get(address) or Account()
-    budget = "" if account.budget is None else f" of {dollars(account.budget)}"
-    return cost_text(account.total, account.estimated, account.unpriced) + budget
+def status_line(session: ViewModel) -> Text:
+    """For a session that is listening for the user."""
+    report = session.report()
+    status, agents = report["status"].replace("done", "ready"), count(report["agents"], "agent")
+    return line((status, SESSION_STYLES.get(status, "yellow")), (f" · {session.spend()} · {agents}", "dim"))
 
 
-def status_line(state: State, status: str | None = None) -> Text:
-    """With no `status`, that of a session that is listening for the user."""
-    status = status or session_status(state)[0].replace("done", "ready")
-    agents = count(len(state.agents), "agent")
-    return line((status, SESSION_STYLES.get(status, "yellow")), (f" · {spend(state)} · {agents}", "dim"))
+def agent_lines(rows: Sequence[dict[str, Any]], width: int) -> list[Text]:
+    """A view model's rows, with a bar for each agent's share of the nearest budget above it."""
 
+    def share(row: dict[str, Any]) -> Text:
+        if row["ceiling"] is None:
+            return Text()
+        return bar(row["priced_usd"] * NANO, row["ceiling"], 5 if width < 100 else 12).append("  ")
 
-def census(state: State, addresses: Iterable[str]) -> str:
-    return counted(Counter(agent_status(state, state.agents[address]) for address in addresses))
-
-
-def counted(statuses: Mapping[Any, int]) -> str:
-    return ", ".join(f"{statuses[status]:,} {status}" for status in STATUS_STYLES if statuses.get(status))
-
-
-def agent_lines(state: State, rows: Sequence[dict[str, Any]], width: int) -> list[Text]:
-    """Rows of `tree.outline` in columns. A bar is the agent's share of the nearest budget above it."""
-    agents = [row for row in rows if "hidden" not in row]
-    names = min(max((cell_len(_title(row).plain) for row in agents), default=0), max(16, width * 2 // 5))
-    statuses = max((len(row["status"]) for row in agents), default=0)
-    costs = max((len(_cost(state, row)) for row in agents), default=0)
-    lines = []
-    for row in rows:
-        if hidden := row.get("hidden"):
-            text = line((f"{row['guide']}{sum(hidden.values()):,} more: {counted(hidden)}", "dim"))
-        else:
-            text = _title(row)
-            text.truncate(names, overflow="ellipsis", pad=True)
-            text.append(f"  {row['status']:<{statuses}}  ", STATUS_STYLES[row["status"]])
-            text.append(f"{_cost(state, row):<{costs}}  " if costs else "")
-            if (ceiling := _ceiling(state, row["address"])) is not None:
-                text.append(bar(row["priced_usd"] * NANO, ceiling, 5 if width < 100 else 12)).append("  ")
-            text.append(row["activity"] or _task(state, row), "" if row["activity"] else "dim")
-        text.truncate(width, overflow="ellipsis")
-        lines.append(text)
+    lines = columns(rows, share, max(16, width * 2 // 5))
+    for text in lines:
+        text.truncate(width)
     return lines
 
 
-def _title(row: dict[str, Any]) -> Text:
-    label = f" {one_line(row['label'], 40)}" if row["label"] else ""
-    weight = "dim" if row["status"] == "ended" else "bold"
-    return line((row["guide"], "dim"), (row["address"], "dim" if label else weight), (label, weight))
-
-
-def _task(state: State, row: dict[str, Any]) -> str:
-    """A program's workers share one prompt, so what each was given tells them apart better."""
-    inbox = state.mailboxes[row["address"]].inbox
-    if not (inbox and state.agents[row["address"]].profile.scope):
-        return str(row["role"])
-    body = state.messages[inbox[0]].body
-    return one_line(body.get("item", body) if isinstance(body, dict) else body, 200)
-
-
-def _cost(state: State, row: dict[str, Any]) -> str:
-    if row["budget_usd"] is not None:
-        return spend(state, row["address"])
-    return "" if row["cost_usd"] == 0 and not row["model"] else str(row["cost"])
-
-
-def _ceiling(state: State, address: str) -> int | None:
-    accounts = (state.accounts.get(above) for above in lineage(address))
-    return next((account.budget for account in accounts if account and account.budget is not None), None)
-
-
-def inbox_lines(state: State, address: str, most: int) -> list[Text]:
+def inbox_lines(session: ViewModel, address: str, most: int) -> list[Text]:
     lines = []
-    for row in inbox_rows(state, address, most):
+    for row in inbox_rows(session.state, address, most):
         mark = "open" if row["open"] else "" if row["read"] or address == "@user" else "unread"
         kind = f" {row['tag'] or row['kind']}{f' ({mark})' if mark else ''}  "
-        sender = name(state, row["from"])
+        sender = session.name_of(row["from"])
         lines.append(line((sender, "bold"), (plain(kind), "dim"), one_line(row["body"], 400)))
     return lines or [line(("No mail.", "dim"))]
 

@@ -6,29 +6,28 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from conjure import Delta, Runtime
-from conjure.cli.common.output import console, is_terminal, note, say_json, warn
+from conjure.cli.common.output import console, is_terminal, note, warn
 from conjure.cli.common.sessions import as_argument
 from conjure.cli.server.serving import serve
 from conjure.cli.terminal import approval_prompt
 from conjure.cli.terminal.org_view import OrgRunView
-from conjure.cli.terminal.run_view import View
+from conjure.cli.terminal.run_view import View, show_report
+from conjure.cli.terminal.view_model import ViewModel
 from conjure.kernel.errors import ConfigError, ConjureError, RefusedError, SessionClosed, WaitTimeout
 from conjure.kernel.events import Event
-from conjure.kernel.state import State
-from conjure.projections.chat import approvals
-from conjure.projections.summary import EXIT_CODES, summary
+from conjure.projections.summary import EXIT_CODES
 from conjure.projections.text import plain
 
 if TYPE_CHECKING:
     from rich.live import Live
 
 FRAME_S = 0.12
+CATCH_UP_S = 30  # for the lines of progress to be printed
 Report = dict[str, Any]
 
 
@@ -38,28 +37,23 @@ def follow(
     *,
     as_json: bool = False,
     view: View | None = None,
-    after: int = 0,
+    earlier: ViewModel | None = None,
 ) -> NoReturn:
-    """Opens a session, begins its work, shows its events from number `after` on, reports and exits."""
+    """Opens a session, begins its work, shows the events that `earlier` lacks, reports and exits."""
     view = view or OrgRunView()
-    rt, report = see_through(open_session, begin, view, after)
+    rt, session, report = see_through(open_session, begin, view, earlier)
     assert rt.session_dir is not None
-    show_report(rt.state, report, rt.session_dir, view, as_json=as_json)
+    show_report(session.state, report, rt.session_dir, view.closing(session, rt.session_dir), as_json=as_json)
     raise typer.Exit(EXIT_CODES[report["status"]])
 
 
-def show_report(state: State, report: Report, folder: Path, view: View, *, as_json: bool) -> None:
-    if as_json:
-        say_json(report)
-    else:
-        view.result(state, report, folder)
-    view.closing(state, report, folder)
-
-
 def see_through(
-    open_session: Callable[[], Runtime], begin: Callable[[Runtime], object], view: View, after: int = 0
-) -> tuple[Runtime, Report]:
-    """Returns the session, shut down, once nothing more can happen without the user."""
+    open_session: Callable[[], Runtime],
+    begin: Callable[[Runtime], object],
+    view: View,
+    earlier: ViewModel | None = None,
+) -> tuple[Runtime, ViewModel, Report]:
+    """Returns, with the runtime shut down, once nothing more can happen without the user."""
     fault = None
     with _stop_signals() as stop, open_session() as rt, ExitStack() as serving:
         assert rt.session_dir is not None
@@ -69,8 +63,9 @@ def see_through(
         except ConfigError:  # as in a sandbox with no loopback
             warn("No port could be opened, so other commands cannot steer this run while it lasts.")
         note(view.opening(rt.state, as_argument(rt.session_dir)), "dim")
-        screen = _Screen(view)
-        subscription = rt.subscribe(screen.show, after=after)
+        session = earlier or ViewModel(rt.session_id)
+        screen = _Screen(view, session)
+        subscription = rt.subscribe(screen.show, after=session.seq)
         try:
             _attend(rt, screen, stop)
         except SessionClosed:  # by `conjure quit`
@@ -79,15 +74,19 @@ def see_through(
             fault = str(error)
         finally:
             rt.shutdown()
-            subscription.finish(30)
+            subscription.finish(CATCH_UP_S)
+            subscription.close()
+            if session.seq < rt.state.seq:  # progress may be cut short, but the report may not
+                session.read(rt.session_dir)
             with suppress(OSError):  # the terminal may have gone
-                screen.finish(rt.state)
-    report = summary(rt.state, rt.session_id)
+                screen.finish()
+    session.live = False
+    report = session.report()
     if fault:
         report |= {"status": "failed", "reason": fault}
     elif stop.asked and report["status"] != "done":
         report |= {"status": "interrupted", "reason": "It was stopped. Nothing that finished is lost."}
-    return rt, report
+    return rt, session, report
 
 
 def _attend(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
@@ -99,23 +98,28 @@ def _attend(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
             status = "running"
         if asking and rt.state.approvals:
             try:
-                with screen.held():
-                    _ask_first(rt, stop)
+                _ask_first(rt, screen, stop)
             except EOFError:
                 asking = False
         elif status != "running":
             return
         elif screen.is_live:
-            screen.draw(rt.state)
+            screen.draw()
 
 
-def _ask_first(rt: Runtime, stop: "_Stop") -> None:
-    for first in approvals(rt.state)[:1]:
+def _ask_first(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
+    """Only the runtime knows if the request is still open: events wait while the screen is held."""
+    session, seq = screen.session, rt.state.seq
+    with session.changed:
+        session.changed.wait_for(lambda: stop.asked or session.seq >= seq, CATCH_UP_S)
+    for first in session.approvals()[:1]:
 
         def still_wanted(call: str = first.call) -> bool:
             return not (stop.asked or rt.core.closed) and call in rt.state.approvals
 
-        if answer := approval_prompt.ask(first, still_wanted):
+        with screen.held():
+            answer = approval_prompt.ask(session.state, first, still_wanted)
+        if answer:
             with suppress(RefusedError):  # it was answered elsewhere just now
                 rt.approve(first.call, *answer)
 
@@ -123,22 +127,23 @@ def _ask_first(rt: Runtime, stop: "_Stop") -> None:
 class _Screen:
     """stderr, shared by the thread that brings events and the one that draws and asks."""
 
-    def __init__(self, view: View) -> None:
-        self.view = view
+    def __init__(self, view: View, session: ViewModel) -> None:
+        self.view, self.session = view, session
         self.is_live = is_terminal(sys.stderr)
         self._lock = threading.Lock()
         self._live: Live | None = None
         self._drawn = -1
 
     def show(self, event: Event | Delta) -> None:
-        if isinstance(event, Event) and (line := self.view.line(event, live=self.is_live)):
+        self.session.add(event)
+        if isinstance(event, Event) and (line := self.view.line(self.session, event, live=self.is_live)):
             with self._lock, suppress(OSError):
                 if self._live:
                     self._live.console.print(plain(line), soft_wrap=True)
                 else:
                     note(line)
 
-    def draw(self, state: State) -> None:
+    def draw(self) -> None:
         from rich.live import Live
 
         with self._lock:
@@ -147,10 +152,11 @@ class _Screen:
                     console=console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
                 )
                 self._live.start()
-            elif state.seq == self._drawn:
+            elif self.session.seq == self._drawn:
                 return
-            self._drawn = state.seq
-            self._live.update(self.view.picture(state, max(3, self._live.console.height - 4)), refresh=True)
+            self._drawn = self.session.seq
+            picture = self.view.picture(self.session, max(3, self._live.console.height - 4))
+            self._live.update(picture, refresh=True)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -160,11 +166,11 @@ class _Screen:
                 self._live = None
             yield
 
-    def finish(self, state: State) -> None:
+    def finish(self) -> None:
         with self.held():
             if self.is_live:
                 terminal = console(stderr=True)
-                picture = self.view.picture(state, max(3, min(12, terminal.height - 4)))
+                picture = self.view.picture(self.session, max(3, min(12, terminal.height - 4)))
                 terminal.print(picture, no_wrap=True, overflow="ellipsis")
                 terminal.print()
 

@@ -13,17 +13,16 @@ from rich.text import Text
 
 from conjure.cli.common.output import fail, note, say
 from conjure.cli.server.client import Client
-from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer
+from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer, show_request
 from conjure.cli.terminal.controls import Controls, is_command
 from conjure.cli.terminal.mirror import Mirror
-from conjure.cli.terminal.run_view import View, indented
-from conjure.cli.terminal.transcript import who_asks
+from conjure.cli.terminal.run_view import View
+from conjure.cli.terminal.view_model import ViewModel
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.errors import ConfigError, ConjureError, SessionClosed
 from conjure.kernel.ids import ROOT, USER
-from conjure.projections.chat import approvals, readable
+from conjure.projections.chat import readable
 from conjure.projections.summary import EXIT_CODES
 from conjure.projections.text import body_text
 
@@ -42,9 +41,10 @@ def converse(client: Client, after: int) -> int:
             while not controls.has_quit:
                 status = mirror.settle()
                 answers.flush()
-                was, asked = asked, next(iter(approvals(mirror.state())), None)
+                was, asked = asked, next(iter(mirror.session.approvals()), None)
                 if asked and asked != was:
-                    note(f"{who_asks(mirror.state(), asked)}:\n{indented(asked.text)}\nAllow? {ANSWERS}")
+                    show_request(mirror.session.state, asked)
+                    note(f"Allow? {ANSWERS}")
                 if (text := next(lines, None)) is None:
                     break
                 if asked and not is_command(text) and not read_answer(text):
@@ -68,7 +68,7 @@ class _Answers:
         self._after, self._view = after, View()
         self._late: list[Any] = []  # the root's last word, if no reply has carried it
 
-    def add(self, d: Draft, item: ev.Event | Delta) -> None:
+    def add(self, session: ViewModel, item: ev.Event | Delta) -> None:
         if isinstance(item, Delta) or item.seq < self._after:
             return
         self.running = True
@@ -77,7 +77,7 @@ class _Answers:
             say(body_text(readable(item)))
         elif isinstance(item, ev.TurnEnded) and item.agent == ROOT and item.answer is not None:
             self._late = [item.answer]
-        elif text := self._view.line(item, live=False):
+        elif text := self._view.line(session, item, live=False):
             note(text)
 
     def flush(self) -> None:
@@ -88,7 +88,7 @@ class _Answers:
 
 def _lines(mirror: Mirror) -> Iterator[str]:
     """Those that are not blank. A backslash at the end joins a line to the next."""
-    most, rest = mirror.state().settings.limits.max_body_bytes, b""
+    most, rest = mirror.session.state.settings.limits.max_body_bytes, b""
     while True:
         data = _read(mirror)
         *lines, rest = _LINE_END.split(rest + (data or b"\n\n"))

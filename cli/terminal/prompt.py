@@ -94,7 +94,7 @@ class Prompt:
             output.write_raw(text)
             output.flush()
         hint = "Ctrl+C interrupts" if dialogue.is_busy else ":help"
-        status = drawing.line(drawing.status_line(dialogue.state), (f" · {hint}", "dim"))
+        status = drawing.line(drawing.status_line(dialogue.session), (f" · {hint}", "dim"))
         live = dialogue.live_lines(self._console, width - 1, height)
         lines = [*live, *([] if dialogue.asking else [Text(), status]), Text("›", "bold cyan")]
         self._above = ANSI(drawing.ansi(self._console, lines, width - 1).removesuffix("\n") + " ")

@@ -2,22 +2,24 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from conjure.cli.common.output import note, say
+from conjure.cli.common.output import note, say, say_json
 from conjure.cli.common.sessions import as_argument
 from conjure.cli.terminal.tree_view import render_tree
+from conjure.cli.terminal.view_model import ViewModel
 from conjure.interpreters.runtime.resuming import CONFIG_CHANGED
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO, dollars
 from conjure.kernel.spec import NO_LIMIT
 from conjure.kernel.state import State
-from conjure.projections.chat import approvals
+from conjure.projections.chat import Approval, approvals
 from conjure.projections.costs import cost_text
 from conjure.projections.describe import NOTABLE, describe
+from conjure.projections.inbox import name_of
 from conjure.projections.summary import real_cost, total_cost_text
 from conjure.projections.text import body_text, count, one_line
 
@@ -53,8 +55,8 @@ class View:
                 ]
         return " · ".join(parts)
 
-    def line(self, event: ev.Event, *, live: bool) -> str | None:
-        """A line of progress. `live` says that the picture is on screen too. Called on another thread."""
+    def line(self, session: ViewModel, event: ev.Event, *, live: bool) -> str | None:
+        """Progress, for the event that was just added. `live` says that the picture is on screen too."""
         if isinstance(event, ev.Noted) and event.kind == CONFIG_CHANGED:
             return "\n".join(f"Config: {one_line(change, 400)}" for change in event.data)
         if isinstance(event, ev.Noted):
@@ -65,30 +67,37 @@ class View:
             return None  # its text comes again as a reply
         return describe(event) if event.wire in NOTABLE and not live else None
 
-    def picture(self, state: State, max_lines: int) -> "RenderableType":
-        return render_tree(state, max_lines=max_lines)
+    def picture(self, session: ViewModel, max_lines: int) -> "RenderableType":
+        return render_tree(session.rows(max_lines))
 
-    def result(self, state: State, report: dict[str, Any], folder: Path) -> None:
-        """Prints to stdout. Not called with --json."""
-        if report["result"] is not None and report["status"] == "done":
-            say(body_text(report["result"]))
+    def closing(self, session: ViewModel, folder: Path) -> Iterable[str]:
+        """Lines for between the result and the totals."""
+        return ()
 
-    def closing(self, state: State, report: dict[str, Any], folder: Path) -> None:
-        status = report["status"]
-        totals = (count(report["agents"], "agent"), count(report["tokens"]["total"], "token"))
-        note(
-            f"{status.capitalize()}: {', '.join((*totals, total_cost_text(state)))}.",
-            _STYLES.get(status, "yellow"),
-        )
-        if status == "done" and report["failed"]:
-            note(
-                f"{count(report['failed'], 'agent')} failed on the way: conjure tree {as_argument(folder)}",
-                "yellow",
-            )
-        if report["reason"]:
-            note(report["reason"])
-        for line in (*_about_money(state), *next_steps(state, status, as_argument(folder))):
-            note(line)
+
+def show_report(
+    state: State, report: dict[str, Any], folder: Path, closing: Iterable[str] = (), *, as_json: bool
+) -> None:
+    """The result goes to stdout, and the rest to stderr."""
+    status, name = report["status"], as_argument(folder)
+    if as_json:
+        say_json(report)
+    elif report["result"] is not None and status == "done":
+        say(body_text(report["result"]))
+    for line in closing:
+        note(line)
+    totals = (
+        count(report["agents"], "agent"),
+        count(report["tokens"]["total"], "token"),
+        total_cost_text(state),
+    )
+    note(f"{status.capitalize()}: {', '.join(totals)}.", _STYLES.get(status, "yellow"))
+    if status == "done" and report["failed"]:
+        note(f"{count(report['failed'], 'agent')} failed on the way: conjure tree {name}", "yellow")
+    if report["reason"]:
+        note(report["reason"])
+    for line in (*_about_money(state), *next_steps(state, status, name)):
+        note(line)
 
 
 def _about_money(state: State) -> Iterator[str]:
@@ -115,11 +124,7 @@ def next_steps(state: State, status: str, session: str) -> list[str]:
         waiting = approvals(state)
         lines = []
         for approval in waiting[:_SHOWN_APPROVALS]:
-            lines += [
-                "",
-                f"{approval.agent} asks to use {approval.tool} ({approval.call}):",
-                indented(approval.text),
-            ]
+            lines += ["", f"{who_asks(state, approval)} ({approval.call}):", indented(approval.text)]
         if len(waiting) > _SHOWN_APPROVALS:
             lines += ["", f"{len(waiting) - _SHOWN_APPROVALS:,} more wait behind these."]
         call = shlex.quote(waiting[0].call)
@@ -137,6 +142,12 @@ def next_steps(state: State, status: str, session: str) -> list[str]:
     elif status == "failed" and pause is None and not state.work:
         return [f"See what happened with: conjure log {session}"]
     return [f"{'Once that is mended, continue' if status == 'failed' else 'Continue'} with: {resume}"]
+
+
+def who_asks(state: State, approval: Approval) -> str:
+    label = name_of(state, approval.agent)
+    who = approval.agent if label == approval.agent else f"{approval.agent} ({one_line(label, 30)})"
+    return f"{who} asks to use {one_line(approval.tool, 60)}"
 
 
 def indented(text: str) -> str:

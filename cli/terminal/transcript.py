@@ -7,15 +7,14 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from conjure.cli.terminal.approval_prompt import DIFF_STYLES
-from conjure.cli.terminal.drawing import MAX_SHOWN, line, name, prose
-from conjure.cli.terminal.mirror import users_words
+from conjure.cli.terminal.approval_prompt import diff_style
+from conjure.cli.terminal.drawing import MAX_SHOWN, line, prose
+from conjure.cli.terminal.run_view import who_asks
+from conjure.cli.terminal.view_model import ViewModel, user_text
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_below, is_collector, is_within, owner_of, parent_of
-from conjure.kernel.state import State
-from conjure.projections.chat import Approval, approvals, gist, readable, result_of
+from conjure.projections.chat import Approval, gist, readable
 from conjure.projections.describe import VERDICTS, agents_of, describe
 from conjure.projections.text import body_text, count, one_line, plain
 
@@ -56,29 +55,28 @@ class Transcript:
         self._out.append(thing)
         self._given += 1
 
-    def add(self, d: Draft, item: ev.Event | Delta) -> None:
+    def add(self, session: ViewModel, item: ev.Event | Delta) -> None:
         if isinstance(item, Delta):
             if item.call == self._step:
-                self._stream(item.text)
+                self._stream(session.streamed_text(item.call), item.text)
             return
         if item.ts > self._burst_began + BURST_US:
             self._burst_began = item.ts
             self._end_burst()
         if isinstance(item, ev.Sent):
-            self._mail(d, item)
+            self._mail(session, item)
         elif agents_of(item)[:1] == (self.agent,):
-            self._own(d, item)
-        self._below(d, item)
-        if self.asking and self.asking.call not in d.approvals:
+            self._own(session, item)
+        self._below(session, item)
+        if self.asking and not session.is_asking(self.asking.call):
             self.asking = None
-        if self.asking is None and d.approvals:
-            self.asking = next((a for a in approvals(d) if is_within(a.agent, self.agent)), None)
-            if self.asking:
-                self._say(request(d, self.asking))
+        if self.asking is None and (waiting := session.approvals(self.agent)):
+            self.asking = waiting[0]
+            self._say(_request(session, self.asking))
 
-    def _stream(self, text: str) -> None:
-        self.unfinished = (self.unfinished + text)[:MAX_SHOWN]
-        if "\n" not in self.unfinished[-len(text) - 1 :]:
+    def _stream(self, text: str, newest: str) -> None:
+        self.unfinished = text[len(self._streamed) :][:MAX_SHOWN]
+        if "\n" not in self.unfinished[-len(newest) - 1 :]:
             return
         for end in reversed(list(_BLOCK_END.finditer(self.unfinished))[-3:]):
             if len(_FENCE.findall(done := self.unfinished[: end.end()])) % 2 == 0:
@@ -86,7 +84,7 @@ class Transcript:
                 self._streamed, self.unfinished = self._streamed + done, self.unfinished[end.end() :]
                 return
 
-    def _own(self, d: Draft, e: ev.Event) -> None:
+    def _own(self, session: ViewModel, e: ev.Event) -> None:
         match e:
             case ev.CallStarted() if e.purpose == "step":
                 self._step, self._streamed, self.unfinished = e.call, "", ""
@@ -105,49 +103,63 @@ class Transcript:
             case ev.ToolRequested():
                 self._results = 0
                 self._say(_use(e.name, e.args))
-            case ev.ToolFinished() if not (e.outcome.get("ok") and d.tools[e.call].name in _SHOWN_AS_MAIL):
-                self._results += 1
-                if self._results <= MAX_TOOL_LINES:
-                    result = one_line(result_of(d, e.outcome), 300)
-                    text = f"  └ {one_line(d.tools[e.call].name, 40)}: {result}"
-                    self._say(line((text, "dim" if e.outcome.get("ok") else "red")))
+            case ev.ToolFinished():
+                self._result(session, session.tool_call(e.call).name, e.outcome)
             case ev.TurnEnded() if e.error:
                 self._said = e.error
                 stopped = e.code == "interrupted"
                 self._say(Text("Interrupted.", "yellow") if stopped else Text(plain(e.error), "red"))
-            case ev.ProgramStarted() if goal := users_words(e):
+            case ev.ProgramStarted() if goal := user_text(e):
                 self._say(_from_user(goal))
             case ev.Compacted() | ev.Routed() | ev.Corrected():
                 self._say(line((describe(e, 200), "dim")))
 
-    def _mail(self, d: Draft, e: ev.Sent) -> None:
+    def _result(self, session: ViewModel, tool: str, outcome: ev.Outcome) -> None:
+        if outcome.get("ok") and tool in _SHOWN_AS_MAIL:
+            return
+        self._results += 1
+        if self._results <= MAX_TOOL_LINES:
+            text = f"  └ {one_line(tool, 40)}: {one_line(session.tool_result(outcome), 300)}"
+            self._say(line((text, "dim" if outcome.get("ok") else "red")))
+
+    def _mail(self, session: ViewModel, e: ev.Sent) -> None:
         sender, to, body = owner_of(e.from_), owner_of(e.to), readable(e)
         failed = e.kind in ("failure", "paused")
         if sender == USER and to == self.agent:
             self._say(_from_user(body_text(body)))
         elif sender == self.agent and e.kind == "paused":
             return  # the pause itself is shown
-        elif sender == self.agent and (to == USER or d.agents[sender].profile.model is None):
+        elif sender == self.agent and (to == USER or session.profile(sender).model is None):
             if not (isinstance(body, str) and body.strip() == self._said):
                 if to == USER:
                     self._say(Group("", Text(plain(body_text(body)), "red") if failed else prose(body)))
                 else:
-                    self._aside(f"→ {name(d, to)}: {one_line(body, 300)}")
+                    self._aside(f"→ {session.name_of(to)}: {one_line(body, 300)}")
             self._said = ""
         elif (to == USER and self.agent == ROOT) or (to == self.agent and e.kind == "request"):
-            self._say(Group("", Text(f"{name(d, sender)} to {name(d, to)}", "bold magenta"), prose(body)))
+            self._say(
+                Group(
+                    "",
+                    Text(f"{session.name_of(sender)} to {session.name_of(to)}", "bold magenta"),
+                    prose(body),
+                )
+            )
         elif to == self.agent:
-            self._aside(f"← {name(d, sender)}: {one_line(body, 300)}", "red" if failed else "dim")
+            self._aside(f"← {session.name_of(sender)}: {one_line(body, 300)}", "red" if failed else "dim")
         elif is_below(sender, self.agent) and not is_collector(e.from_):
-            self._aside(f"{name(d, sender)} → {name(d, to)}: {one_line(body, 300)}")
+            self._aside(f"{session.name_of(sender)} → {session.name_of(to)}: {one_line(body, 300)}")
 
-    def _below(self, d: Draft, e: ev.Event) -> None:
+    def _below(self, session: ViewModel, e: ev.Event) -> None:
         match e:
             case ev.Spawned() if is_below(e.agent, self.agent):
-                by = "" if parent_of(e.agent) == self.agent else f" (under {name(d, parent_of(e.agent))})"
-                self._aside(f"+ {name(d, e.agent)}{by}: {one_line(e.role_prompt, 300)}")
+                by = (
+                    ""
+                    if parent_of(e.agent) == self.agent
+                    else f" (under {session.name_of(parent_of(e.agent))})"
+                )
+                self._aside(f"+ {session.name_of(e.agent)}{by}: {one_line(e.role_prompt, 300)}")
             case ev.Terminated() if self.agent in e.agents:
-                self._say(Text(f"{name(d, self.agent)} has ended.", "dim"))
+                self._say(Text(f"{session.name_of(self.agent)} has ended.", "dim"))
             case ev.PauseBegan() if is_within(e.agent, self.agent) and e.reason + e.ceiling != self._pause:
                 self._pause = e.reason + e.ceiling
                 told = e.reason == "provider" and e.agent == self.agent  # by the call that failed
@@ -191,18 +203,11 @@ def way_on(pause: ev.PauseBegan) -> str:
     return f"{'Once that is mended, send' if pause.reason == 'provider' else 'Send'} a message to go on."
 
 
-def request(state: State | Draft, approval: Approval) -> RenderableType:
+def _request(session: ViewModel, approval: Approval) -> RenderableType:
     """All of what is asked, behind a margin on every screen line so that it cannot pass for our own words."""
-    is_diff = approval.tool in ("Write", "Edit")
     rows = plain(approval.text).split("\n")
-    body = Text("\n").join(Text(row, DIFF_STYLES.get(row[:1], "") if is_diff else "") for row in rows)
-    return Group("", Text(f"{who_asks(state, approval)}:", "bold yellow"), _Quoted(body))
-
-
-def who_asks(state: State | Draft, approval: Approval) -> str:
-    label = name(state, approval.agent)
-    who = approval.agent if label == approval.agent else f"{approval.agent} ({label})"
-    return f"{who} asks to use {one_line(approval.tool, 60)}"
+    body = Text("\n").join(Text(row, diff_style(approval, row)) for row in rows)
+    return Group("", Text(f"{who_asks(session.state, approval)}:", "bold yellow"), _Quoted(body))
 
 
 class _Quoted:

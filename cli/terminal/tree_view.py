@@ -1,13 +1,10 @@
-"""The tree of agents as the terminal shows it, live or after the fact."""
+"""Rows of `tree.outline` in columns. rich is imported late, since a run in a pipe never needs it."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from conjure.kernel.draft import Draft
-from conjure.kernel.ids import ROOT
 from conjure.kernel.models import dollars, to_nano
-from conjure.kernel.state import State
 from conjure.projections.text import one_line
-from conjure.projections.tree import outline
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -24,36 +21,51 @@ STATUS_STYLES = {
 }
 
 
-def render_tree(state: State | Draft, *, max_lines: int | None = 30, top: str = ROOT) -> "Text":
-    """One line an agent, cut to the console's width. Those that do not fit are counted by status."""
+def render_tree(rows: Sequence[dict[str, Any]]) -> "Text":
+    """With each agent's model, and cut to the console's width."""
     from rich.cells import cell_len, set_cell_size
     from rich.text import Text
 
-    lines = outline(state, max_lines, top)
-    rows = [line for line in lines if "hidden" not in line]
-    names = max((cell_len(row["guide"] + _name(row)) for row in rows), default=0)
-    statuses = max((len(row["status"]) for row in rows), default=0)
-    costs = max((len(_cost(row)) for row in rows), default=0)
-    models = max((cell_len(_model(row)) for row in rows), default=0)
-    drawn = []
-    for line in lines:
-        text = Text.assemble((line["guide"], "dim"))
-        if counts := line.get("hidden"):
-            parts = ", ".join(f"{number:,} {status}" for status, number in counts.items())
-            text.append(f"{sum(counts.values()):,} more: {parts}", "dim")
+    width = max((cell_len(_model(row)) for row in rows if "hidden" not in row), default=0)
+    lines = columns(rows, lambda row: Text(set_cell_size(_model(row), width + 2), "dim"))
+    return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+
+def columns(
+    rows: Sequence[dict[str, Any]], detail: Callable[[dict[str, Any]], "Text"], name_width: int | None = None
+) -> list["Text"]:
+    """Name, status, cost, the caller's `detail`, and what the agent is doing or else what it is for."""
+    from rich.text import Text
+
+    agents = [row for row in rows if "hidden" not in row]
+    names = max((_title(row).cell_len for row in agents), default=0)
+    statuses = max((len(row["status"]) for row in agents), default=0)
+    costs = max((len(_cost(row)) for row in agents), default=0)
+    lines = []
+    for row in rows:
+        text = Text(no_wrap=True, overflow="ellipsis")
+        if hidden := row.get("hidden"):
+            text.append(f"{row['guide']}{sum(hidden.values()):,} more: {counted(hidden)}", "dim")
         else:
-            text.append(_name(line), "dim" if line["status"] == "ended" else "bold")
-            text.append(" " * (names - text.cell_len + 2))
-            text.append(line["status"].ljust(statuses + 2), STATUS_STYLES[line["status"]])
-            text.append(_cost(line).ljust(costs + 2) if costs else "")
-            text.append(set_cell_size(_model(line), models + 2), "dim")
-            text.append(line["activity"] or one_line(line["role"], 60), "" if line["activity"] else "dim")
-        drawn.append(text)
-    return Text("\n", no_wrap=True, overflow="ellipsis").join(drawn)
+            text.append(_title(row)).truncate(min(names, name_width or names), pad=True)
+            text.append(f"  {row['status']:<{statuses}}  ", STATUS_STYLES[row["status"]])
+            text.append(f"{_cost(row):<{costs}}  " if costs else "").append(detail(row))
+            purpose = row.get("task") or one_line(row["role"], 60)
+            text.append(row["activity"] or purpose, "" if row["activity"] else "dim")
+        lines.append(text)
+    return lines
 
 
-def _name(row: dict[str, Any]) -> str:
-    return f"{row['address']} {one_line(row['label'], 30)}" if row["label"] else str(row["address"])
+def counted(statuses: Mapping[str, int]) -> str:
+    return ", ".join(f"{statuses[status]:,} {status}" for status in STATUS_STYLES if statuses.get(status))
+
+
+def _title(row: dict[str, Any]) -> "Text":
+    from rich.text import Text
+
+    label = f" {one_line(row['label'], 40)}" if row["label"] else ""
+    weight = "dim" if row["status"] == "ended" else "bold"
+    return Text.assemble((row["guide"], "dim"), (row["address"], "dim" if label else weight), (label, weight))
 
 
 def _model(row: dict[str, Any]) -> str:

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from conjure.cli.terminal import drawing
+from conjure.cli.terminal.dashboard import dashboard
 from conjure.cli.terminal.playback import Playback
 
 FRAME_S = 0.2
@@ -27,8 +28,8 @@ def show(playback: Playback, terminal: Console) -> None:
     def picture() -> ANSI:
         height, width = app.output.get_size()
         footer = _footer(playback)
-        if (key := (playback.dashboard.seen, playback.live, footer.plain, height, width)) not in drawn:
-            lines = playback.dashboard.lines(playback.state, width, height - 1, live=playback.live)
+        if (key := (playback.session.seq, playback.session.live, footer.plain, height, width)) not in drawn:
+            lines = dashboard(playback.session, width, height - 1)
             lines += [*[Text()] * (height - 1 - len(lines)), footer]
             drawn.clear()
             drawn[key] = ANSI(drawing.ansi(terminal, lines, width).removesuffix("\n"))

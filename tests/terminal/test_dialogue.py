@@ -14,8 +14,7 @@ from conjure.cli.server.serving import serve
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.dialogue import Dialogue
 from conjure.cli.terminal.transcript import BURST_US, Transcript
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import advance
+from conjure.cli.terminal.view_model import ViewModel
 from conjure.testing.server import call, hang
 from tests.terminal.team import LABEL, STORE, log, notes, said_by_user, verdicts
 from tests.web.sessions import until
@@ -110,10 +109,10 @@ def test_many_workers_take_a_few_lines(model):
         chat.shows("\nMapped.")
 
     def lines(apart):
-        draft, transcript = Draft(), Transcript()
+        session, transcript = ViewModel("one"), Transcript()
         for event in log("one"):
-            advance(draft, [event])
-            transcript.add(draft, evolve(event, ts=event.seq * apart))
+            session.add(event)
+            transcript.add(session, evolve(event, ts=event.seq * apart))
         return rendered(*transcript.take()).splitlines()
 
     at_once = lines(apart=0)

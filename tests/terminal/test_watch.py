@@ -8,6 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from conjure import AgentSpec, BehaviorRegistry, Runtime
+from conjure.cli.terminal.dashboard import dashboard
 from conjure.cli.terminal.playback import Playback
 from conjure.testing.server import say
 from tests.cli.shell import conjure
@@ -81,9 +82,9 @@ def test_a_pipe_gets_plain_lines_and_then_the_picture(workflow):
 
     playback = Playback(STORE / "sessions" / "one", replay=True)
     playback.seek(playback.length)
-    assert playback.over and playback.dashboard.report(playback.state, live=False) == last
+    assert playback.over and playback.session.report() | playback.session.phases_and_findings() == last
     playback.seek(-playback.length)
-    assert playback.live and playback.dashboard.report(playback.state, live=True)["findings"] == []
+    assert playback.session.live and playback.session.phases_and_findings()["findings"] == []
 
 
 def test_two_hundred_agents_fit_any_screen():
@@ -97,7 +98,7 @@ def test_two_hundred_agents_fit_any_screen():
             rt.spawn("root", AgentSpec("読む " * 60, label=f"{'名' * (n % 20)}{n}"))
     playback = Playback(STORE / "sessions" / "one", replay=False)
     for width, height in ((80, 24), (200, 60), (20, 6)):
-        lines = playback.dashboard.lines(playback.state, width, height, live=False)
+        lines = dashboard(playback.session, width, height)
         assert len(lines) <= height
         rows = [line.plain for line in lines if " idle  " in line.plain]
         assert all(cell_len(row) <= width for row in rows)

@@ -16,6 +16,7 @@ from conjure.cli.common.output import fail, is_terminal, note, say, say_json
 from conjure.cli.common.sessions import as_argument, short_path, store_dir
 from conjure.cli.terminal.follow import see_through
 from conjure.cli.terminal.run_view import View
+from conjure.cli.terminal.view_model import ViewModel
 from conjure.interpreters.config.load import default_path
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
@@ -23,7 +24,7 @@ from conjure.interpreters.config.secrets import load_env, secret_values
 from conjure.interpreters.records.verify import verify
 from conjure.kernel import events as ev
 from conjure.kernel.errors import ConfigError
-from conjure.kernel.ids import USER, owner_of
+from conjure.kernel.ids import owner_of
 from conjure.kernel.state import State
 from conjure.projections.summary import EXIT_CODES
 from conjure.projections.text import count, one_line
@@ -60,7 +61,7 @@ def demo(
         return team.rt
 
     task = {"survey": folder.name, "files": files}
-    rt, report = see_through(
+    rt, _, report = see_through(
         open_session, lambda rt: rt.send(rt.root(EDITOR), task), _Story(folder, len(files))
     )
     assert rt.session_dir is not None
@@ -81,27 +82,25 @@ class _Story(View):
 
     def __init__(self, folder: Path, files: int) -> None:
         self.subject = f"{count(files, 'file')} in {folder}"
-        self.names = {USER: "you"}
 
     def opening(self, state: State, name: str) -> str:
         agents = "The agents are Python functions: no model, key or network."
         return f"Session {name}: a survey of {self.subject}\n{agents}\n"
 
-    def line(self, event: ev.Event, *, live: bool) -> str | None:
-        names = self.names
+    def line(self, session: ViewModel, event: ev.Event, *, live: bool) -> str | None:
+        name = session.name_of
         match event:
             case ev.Spawned():
-                names[event.agent] = event.label or event.agent
                 return None if live else f"  + {event.agent} {event.label}: {one_line(event.role_prompt)}"
             case ev.ProgramStarted():
                 return (
-                    f"The {names[owner_of(event.program)]} maps the files over readers, who work in parallel."
+                    f"The {name(owner_of(event.program))} maps the files over readers, who work in parallel."
                 )
             case ev.Refused():
-                return f"The kernel refuses the {names[event.by]}'s message: it was never given that address."
+                return f"The kernel refuses the {name(event.by)}'s message: it was never given that address."
             case ev.Granted():
-                holder, other = names[event.holder], names[event.capability]
-                return f"The {names[event.granter]} introduces the {holder} to the {other}. Now it may ask."
+                holder, other = name(event.holder), name(event.capability)
+                return f"The {name(event.granter)} introduces the {holder} to the {other}. Now it may ask."
             case ev.Sent(to="@user"):
                 return "The report is written.\n"
         return None

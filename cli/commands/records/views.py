@@ -19,7 +19,7 @@ from conjure.kernel.ids import ROOT, USER, owner_of
 from conjure.projections.inbox import find_address, inbox_rows
 from conjure.projections.summary import first_task, summary, total_cost_text
 from conjure.projections.text import body_text, count, iso_time, one_line, plain
-from conjure.projections.tree import tree_rows
+from conjure.projections.tree import outline, tree_rows
 
 SESSIONS_SHOWN = 20
 TREE_LINES = 60
@@ -96,10 +96,10 @@ def tree(
     if totals["reason"]:
         say(one_line(totals["reason"], 400))
     if not is_terminal(sys.stdout):
-        say_lines(line.rstrip() for line in render_tree(state, max_lines=None, top=top).plain.splitlines())
+        say_lines(line.rstrip() for line in render_tree(outline(state, top=top)).plain.splitlines())
         return
     console().print(
-        render_tree(state, max_lines=None if everything else TREE_LINES, top=top),
+        render_tree(outline(state, None if everything else TREE_LINES, top)),
         no_wrap=True,
         overflow="ellipsis",
     )

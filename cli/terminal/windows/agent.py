@@ -29,7 +29,6 @@ from conjure.cli.terminal.windows.keeper import Keeper
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
 from conjure.projections.text import one_line, plain
-from conjure.projections.tree import agent_row
 
 FRAME_S = 0.1
 TEND_S = 0.5
@@ -59,7 +58,7 @@ def run_window(client: Client, tmux: Tmux, agent: str) -> None:
 def _keep_windows(mirror: Mirror, tmux: Tmux) -> None:
     keeper, tended = Keeper(tmux), None
     while not mirror.ended:
-        if (state := mirror.state()).seq != tended:
+        if (state := mirror.session.state).seq != tended:
             with suppress(ConjureError):  # as when the user closes a window just then
                 tended = None if keeper.tend(state, time.monotonic()) else state.seq
         time.sleep(TEND_S)
@@ -178,7 +177,7 @@ class AgentWindow(App[None]):
         self._lines.scroll_relative(y=pages * (self._lines.size.height - 1), animate=False)
 
     def _greeting(self) -> list[Text]:
-        state, client = self._dialogue.mirror.state(), self._dialogue.controls.client
+        state, client = self._dialogue.session.state, self._dialogue.controls.client
         if self._dialogue.agent != ROOT:
             return [Text(one_line(state.agents[self._dialogue.agent].profile.role_prompt, 600), "dim")]
         lines = [
@@ -219,17 +218,17 @@ class AgentWindow(App[None]):
         return None
 
     def _heading(self, width: int) -> Text:
-        state, agent = self._dialogue.state, self._dialogue.agent
-        right, left = drawing.status_line(state), drawing.line((ROOT, "bold"))
-        if agent in state.agents:
-            row = agent_row(state, agent)
+        session, agent = self._dialogue.session, self._dialogue.agent
+        right, left = drawing.status_line(session), drawing.line((ROOT, "bold"))
+        if agent in session.state.agents:
+            row = session.row(agent)
             label = f" {one_line(row['label'], 30)}" if row["label"] else ""
             left = drawing.line((agent + label, "bold"), "  ", (row["status"], STATUS_STYLES[row["status"]]))
             left.append(f"  {one_line(row['model'] or row['engine'], 60)}", "dim")
-            right = right if agent == ROOT else Text(drawing.spend(state, agent))
+            right = right if agent == ROOT else Text(session.spend(agent))
         left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
         return drawing.line(left, " ", right)
 
     def _open(self, typed: str) -> None:
         address = self._dialogue.controls.address(typed)
-        self._tmux.open(address, self._dialogue.mirror.state().agents[address].profile.label, asked=True)
+        self._tmux.open(address, self._dialogue.session.profile(address).label, asked=True)

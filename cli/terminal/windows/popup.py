@@ -13,11 +13,10 @@ from conjure.cli.server.client import Client
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.tmux import Tmux
+from conjure.cli.terminal.tree_view import counted
 from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
-from conjure.kernel.state import State
 from conjure.projections.text import count, plain
-from conjure.projections.tree import outline
 
 FRAME_S = 0.3
 
@@ -26,7 +25,7 @@ def run_popup(client: Client, tmux: Tmux) -> None:
     with Mirror(client) as mirror:
         if address := Popup(mirror).run():
             with suppress(ConjureError):  # the session has just stopped
-                tmux.open(address, mirror.state().agents[address].profile.label, asked=True)
+                tmux.open(address, mirror.session.profile(address).label, asked=True)
 
 
 class Popup(App[str]):
@@ -37,7 +36,7 @@ class Popup(App[str]):
 
     def __init__(self, mirror: Mirror) -> None:
         super().__init__()
-        self._mirror, self._state = mirror, State()
+        self._mirror, self._session, self._seq = mirror, mirror.session, 0
         self._rows: list[dict[str, Any]] = []
         self._chosen, self._top = ROOT, 0
         self._filter, self._costs = "", False
@@ -84,8 +83,8 @@ class Popup(App[str]):
     def _follow(self) -> None:
         if self._mirror.ended:
             self.exit()
-        elif (state := self._mirror.state()).seq != self._state.seq:
-            self._state, self._rows = state, outline(state)
+        elif self._session.seq != self._seq:
+            self._seq, self._rows = self._session.seq, self._session.rows()
             self._move(0)
 
     def _matches(self) -> list[dict[str, Any]]:
@@ -106,12 +105,10 @@ class Popup(App[str]):
         self._draw()
 
     def _draw(self) -> None:
-        (width, height), state = self.size, self._state
-        lines = [
-            drawing.line(drawing.status_line(state), (f": {drawing.census(state, state.agents)}", "dim"))
-        ]
+        (width, height), session = self.size, self._session
+        lines = [drawing.line(drawing.status_line(session), (f": {counted(session.statuses())}", "dim"))]
         if self._costs:
-            lines += drawing.cost_lines(self._mirror.costs(), max(3, height - 10))
+            lines += drawing.cost_lines(session.costs(), max(3, height - 10))
         else:
             lines += self._tree(width, height - 2)
         lines = [*lines, *[Text()] * height][: height - 1]
@@ -120,15 +117,15 @@ class Popup(App[str]):
         self._picture.update(Group(*lines, drawing.line(find, (keys, "dim"))))
 
     def _tree(self, width: int, height: int) -> list[Text]:
-        state, rows = self._state, self._matches()
+        session, rows = self._session, self._matches()
         if not rows:
             return [Text("No agent matches." if self._filter else "No agents yet.", "dim")]
         room, index = max(1, min(len(rows), height * 2 // 3 - 1)), self._index(rows)
         self._top = min(max(self._top, index - room + 1), index, len(rows) - room)
-        lines = drawing.agent_lines(state, rows[self._top : self._top + room], width - 2)
+        lines = drawing.agent_lines(rows[self._top : self._top + room], width - 2)
         lines = [drawing.line("▶ " if n + self._top == index else "  ", text) for n, text in enumerate(lines)]
         lines[index - self._top].stylize("on grey23")
-        size = count(len(state.mailboxes[self._chosen].inbox), "message")
+        size = count(len(session.state.mailboxes[self._chosen].inbox), "message")
         span = (
             f"Agents {self._top + 1:,}-{self._top + room:,} of {len(rows):,}"
             if room < len(rows)
@@ -137,8 +134,8 @@ class Popup(App[str]):
         return [
             _rule(span, width),
             *lines,
-            _rule(f"Inbox of {drawing.name(state, self._chosen)}: {size}", width),
-            *drawing.inbox_lines(state, self._chosen, max(1, height - room - 2)),
+            _rule(f"Inbox of {session.name_of(self._chosen)}: {size}", width),
+            *drawing.inbox_lines(session, self._chosen, max(1, height - room - 2)),
         ]
 
 

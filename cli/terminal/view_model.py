@@ -1,0 +1,212 @@
+"""What every terminal front end draws. No other terminal code folds events."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from conjure.interpreters.session.subscriptions import Delta
+from conjure.interpreters.store.reader import JournalReader
+from conjure.kernel import events as ev
+from conjure.kernel.draft import Draft
+from conjure.kernel.folding import advance
+from conjure.kernel.ids import ROOT, USER, is_within, lineage, parent_of, tree_order
+from conjure.kernel.models import dollars
+from conjure.kernel.state import Account, State, ToolCall
+from conjure.kernel.status import agent_status, session_status
+from conjure.projections.chat import Approval, approvals, result_of
+from conjure.projections.costs import Ledger, cost_text
+from conjure.projections.feed import Feed
+from conjure.projections.inbox import name_of
+from conjure.projections.org import OrgView
+from conjure.projections.summary import summary
+from conjure.projections.text import body_text, one_line
+from conjure.projections.tree import agent_row, outline
+from conjure.projections.workflow import Workflows
+
+Row = dict[str, Any]
+
+_URGENCY = {"asking": 0, "paused": 1, "failed": 2, "working": 3, "waiting": 4}
+
+
+class ViewModel:
+    """One thread feeds it, and any may read it. Unlike a runtime, it keeps ended agents and old mail."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.live = True  # a process is writing the log; without one, unfinished work was interrupted
+        self.changed = threading.Condition()  # notified after each item; hold it to keep the next one out
+        self.last_user_text: str | None = None  # as the log has it: with secrets masked
+        self.org = OrgView()
+        self.org_trail: list[Row] = []
+        self._draft, self._state = Draft(), State()
+        self._ledger, self._workflows, self._feed = Ledger(), Workflows(), Feed()
+        self._streamed: dict[str, str] = {}  # by model call in flight
+
+    def add(self, item: ev.Event | Delta) -> None:
+        """An event that it already has is ignored, so one source can take over from another."""
+        with self.changed:
+            if isinstance(item, Delta):
+                if item.call in self._draft.calls:
+                    self._streamed[item.call] = self.streamed_text(item.call) + item.text
+            elif item.seq >= self.seq:
+                self._fold(item)
+            self.changed.notify_all()
+
+    def read(self, folder: Path) -> Self:
+        """Adds what it lacks of a log on disk."""
+        reader = JournalReader(folder)
+        for event in reader.events():
+            try:
+                self.add(event)
+            except Exception as error:
+                problem = f"it does not follow from the lines before it ({error!r:.200})"
+                raise reader.damage(event.seq, problem) from None
+        return self
+
+    def _fold(self, event: ev.Event) -> None:
+        advance(self._draft, (event,))
+        self._ledger.add(event)
+        self._workflows.feed((event,))
+        self._feed.add(event)
+        if row := self.org.add(event):
+            self.org_trail.append(row)
+        if isinstance(event, ev.CallFinished | ev.CallFailed):
+            self._streamed.pop(event.call, None)
+        self.last_user_text = user_text(event) or self.last_user_text
+
+    # These are cheap enough to ask after each event.
+
+    @property
+    def seq(self) -> int:
+        return self._draft.seq
+
+    @property
+    def is_running(self) -> bool:
+        with self.changed:
+            return session_status(self._draft)[0] == "running"
+
+    def name_of(self, address: str, width: int = 30) -> str:
+        return "you" if address == USER else one_line(name_of(self._draft, address), width)
+
+    def profile(self, agent: str) -> ev.Spawned:
+        return self._draft.agents[agent].profile
+
+    def tool_call(self, call: str) -> ToolCall:
+        return self._draft.tools[call]
+
+    def tool_result(self, outcome: ev.Outcome) -> Any:
+        return result_of(self._draft, outcome)
+
+    def streamed_text(self, call: str) -> str:
+        return self._streamed.get(call, "")
+
+    def is_asking(self, call: str) -> bool:
+        return call in self._draft.approvals
+
+    def approvals(self, top: str = ROOT) -> list[Approval]:
+        """Of an agent and those below it, oldest first."""
+        with self.changed:
+            waiting = approvals(self._draft) if self._draft.approvals else []
+        return [approval for approval in waiting if is_within(approval.agent, top)]
+
+    # These are for once a frame.
+
+    @property
+    def state(self) -> State:
+        with self.changed:
+            if self._state.seq != self.seq:
+                self._state = self._draft.freeze()
+            return self._state
+
+    def report(self) -> Row:
+        """What `run --json` prints: the status and its reason, the result and the totals."""
+        with self.changed:
+            return summary(self._draft, self.name, live=self.live)
+
+    def spend(self, address: str = ROOT) -> str:
+        account = self._draft.accounts.get(address) or Account()
+        budget = "" if account.budget is None else f" of {dollars(account.budget)}"
+        return cost_text(account.total, account.estimated, account.unpriced) + budget
+
+    def costs(self) -> Row:
+        with self.changed:
+            return self._ledger.report()
+
+    def workflows(self) -> list[Row]:
+        with self.changed:
+            return self._workflows.view()
+
+    def phases_and_findings(self) -> Row:
+        workflows = self.workflows()
+        return {
+            key: [row for workflow in workflows for row in workflow[key]] for key in ("phases", "findings")
+        }
+
+    def latest(self, most: int) -> list[str]:
+        with self.changed:
+            return [row["text"] for row in self._feed.rows(self.state, most)]
+
+    def statuses(self, addresses: Iterable[str] | None = None) -> Counter[str]:
+        state = self.state
+        agents = state.agents.values() if addresses is None else (state.agents[a] for a in addresses)
+        return Counter(agent_status(state, agent) for agent in agents)
+
+    def in_turn(self, top: str) -> list[str]:
+        """Of an agent and those below it, the ones that have a turn to interrupt."""
+        agents = self.state.agents.values()
+        return sorted(
+            (agent.id for agent in agents if agent.turn and is_within(agent.id, top)), key=tree_order
+        )
+
+    def is_busy(self, top: str) -> bool:
+        return session_status(self.state)[0] in ("running", "waiting") and bool(self.in_turn(top))
+
+    def row(self, address: str) -> Row:
+        return _with_task_and_ceiling(state := self.state, agent_row(state, address))
+
+    def rows(self, limit: int | None = None, top: str = ROOT) -> list[Row]:
+        state = self.state
+        rows = outline(state, limit, top)
+        return [row if "hidden" in row else _with_task_and_ceiling(state, row) for row in rows]
+
+    def by_urgency(self, addresses: Iterable[str]) -> list[str]:
+        """Those that need attention, then those at work, then the dearest."""
+        state = self.state
+
+        def rank(address: str) -> tuple[int, int]:
+            urgency = _URGENCY.get(agent_status(state, state.agents[address]), len(_URGENCY))
+            return urgency, -(state.accounts.get(address) or Account()).total
+
+        return sorted(addresses, key=rank)
+
+    def agents_by_phase(self) -> dict[str | None, list[str]]:
+        """An agent with no phase has its parent's. Programs are left out: they only hold budgets."""
+        phases: dict[str, str | None] = {}
+        members: dict[str | None, list[str]] = defaultdict(list)
+        for address in sorted(self.state.agents, key=tree_order):
+            profile = self.profile(address)
+            phases[address] = profile.phase or phases.get(parent_of(address))
+            if profile.engine != "program":
+                members[phases[address]].append(address)
+        return dict(members)
+
+
+def user_text(event: ev.Event) -> str | None:
+    """A message from the user, or the goal that they gave an org."""
+    if isinstance(event, ev.Sent) and event.from_ == USER:
+        return body_text(event.body)
+    if isinstance(event, ev.ProgramStarted) and event.slot == USER and isinstance(event.args, dict):
+        return body_text(event.args["goal"]) if "goal" in event.args else None
+    return None
+
+
+def _with_task_and_ceiling(state: State, row: Row) -> Row:
+    """The ceiling is the nearest budget above the agent."""
+    address, task = row["address"], row["role"]
+    if state.agents[address].profile.scope and (inbox := state.mailboxes[address].inbox):
+        body = state.messages[inbox[0]].body  # a program's workers share one prompt, so this says more
+        task = one_line(body.get("item", body) if isinstance(body, dict) else body, 200)
+    budgets = (account.budget for above in lineage(address) if (account := state.accounts.get(above)))
+    return row | {"task": task, "ceiling": next((nano for nano in budgets if nano is not None), None)}
