@@ -7,14 +7,15 @@ from pathlib import Path
 import typer
 from attrs import evolve
 
+from conjure.cli.commands import locating
+from conjure.cli.commands.locating import command_for
 from conjure.cli.common.launch import Flags, runnable_config
 from conjure.cli.common.output import is_terminal, note
 from conjure.cli.common.sessions import resolve_session, store_dir
 from conjure.cli.server import daemon
 from conjure.cli.server.address import FILE_NAME
 from conjure.cli.server.client import Client
-from conjure.cli.terminal import locating, tmux
-from conjure.cli.terminal.locating import command_for
+from conjure.cli.terminal import tmux
 from conjure.kernel.errors import ConfigError, ConjureError, missing_extra
 
 

@@ -9,13 +9,13 @@ from typing import NoReturn
 
 import typer
 
+from conjure.cli.commands.locating import at_home, command_for, folder_of, goes_on, running, stopped_note
 from conjure.cli.commands.web import open_session
 from conjure.cli.common import options as o
 from conjure.cli.common.launch import Flags
 from conjure.cli.common.output import is_terminal, note
 from conjure.cli.server.client import Client
 from conjure.cli.server.serving import serve, signals_interrupt
-from conjure.cli.terminal.locating import at_home, command_for, folder_of, goes_on, running, stopped_note
 from conjure.cli.terminal.run_view import View
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.errors import SessionClosed

@@ -60,7 +60,7 @@ def run(
     if detach:
         _detach(file, script, config, flags, as_json=as_json)
         return
-    from conjure.cli.terminal.workflow_run import run_workflow
+    from conjure.cli.commands.workflow_run import run_workflow
 
     run_workflow(script, config, flags, as_json=as_json)
 
