@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 import statistics
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def measure(name, side, size, args):
     command += [f"--gc-threshold={args.gc_threshold}"] if args.gc_threshold else []
     done = subprocess.run(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1])
     if done.returncode:
-        raise SystemExit(f"This failed, with status {done.returncode}: {' '.join(command)}")
+        raise SystemExit(f"This failed, with status {done.returncode}: {shlex.join(command)}")
     figures = json.loads(done.stdout)
     print(f"{name}, {side}, {size:,}: {seconds(figures)}", file=sys.stderr)
     return figures | {"size": size}
@@ -65,7 +66,13 @@ def medians(name, sides, args):
 
 
 def seconds(figures):
-    return f"{figures['cpu']:.2f} s / {figures['wall']:.2f} s"
+    digits = 3 if figures["cpu"] < 0.1 else 2
+    return f"{figures['cpu']:.{digits}f} s / {figures['wall']:.{digits}f} s"
+
+
+def beside(label, figures, size):
+    share = "" if figures["size"] == size else f" ({figures['size']:,.0f})"
+    return f"{label}{share}: {seconds(figures)}"
 
 
 def growth(name, small, large):
@@ -84,22 +91,24 @@ def growth(name, small, large):
 
 def main():
     args = arguments()
-    machine = describe("langgraph", "langgraph-checkpoint-sqlite", "autogen-core", "openai", "orjson")
+    machine = describe("langgraph", "langgraph-checkpoint-sqlite", "autogen-core", "dbos", "openai", "orjson")
     results, growths = [], []
     for name in args.rows or ROWS:
         row = ROWS[name]
         size = max(round(row.size * args.scale), 10 * row.warm_up) if row.size > 1 else 1
-        sides = {"ours": ("ours", size)}
-        if row.rival:
-            sides["theirs"] = ("theirs", round(size * row.rival_share))
-        if args.growth != "none" and size > 1:
+        sides = {label: (label, round(size * side.share)) for label, side in row.sides().items()}
+        if args.growth != "none" and size > 1 and row.linear:
             sides["grown"] = ("ours", size * 10 if args.growth == "above" else size // 10)
         found = medians(name, sides, args)
-        ours, theirs = found["ours"], found.get("theirs")
-        finding, met = row.judge(ours, theirs)
-        other = f"{row.rival}: {seconds(theirs)}" if theirs and row.rival_share == 1 else ""
+        ours, peers = found["ours"], {peer.name: found[peer.name] for peer in row.peers}
+        finding, met = row.judge(ours, next(iter(peers.values()), None))
+        for label, theirs in list(peers.items())[1:]:
+            finding += (
+                f"; {ours['cpu'] / size / (theirs['cpu'] / theirs['size']):.3f}× {label}'s CPU for each"
+            )
+        others = "; ".join(beside(label, theirs, size) for label, theirs in peers.items())
         results.append(
-            [row.work.format(size), seconds(ours), other, finding, row.target, "yes" if met else "**no**"]
+            [row.work.format(size), seconds(ours), others, finding, row.target, "yes" if met else "**no**"]
         )
         if "grown" in found:
             growths.append(growth(name, *sorted([ours, found["grown"]], key=lambda side: side["size"])))

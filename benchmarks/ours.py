@@ -2,17 +2,26 @@
 
 import asyncio
 import gc
+import json
 import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
-from benchmarks.long_log import long_log
-from benchmarks.meter import check, counted_syncs, question
+import psutil
+
+from benchmarks.long_sessions import copied, doubling, long_log, many_requests, staff_size
+from benchmarks.meter import check, counted_syncs, memory, question
 from benchmarks.model_server import model_server
 from conjure import AgentSpec, BehaviorRegistry, Limits, Runtime, agent_map
+from conjure.kernel import events as ev
 from conjure.tools.primitives import send_impl, spawn_impl
+
+CONJURE = Path(sys.executable).with_name("conjure")
 
 
 def scripted(meter, agents, **behaviors):
@@ -37,15 +46,23 @@ def model_backed(meter, url, agents):
     return Runtime.from_config(config, store_dir=meter.folder, limits=Limits(max_agents=agents))
 
 
-def spawn(meter, size):
-    def square(engine, prompt, envelopes):
-        return envelopes[0].body["item"] ** 2
-
+def fan_out(meter, size, square):
     with meter.timing(), scripted(meter, size + 1, boss=lambda *args: None, square=square) as rt:
         boss = rt.root(AgentSpec("boss"))
         squares = agent_map(rt, boss, lambda number: AgentSpec("square"), range(size))
     check(squares, [number**2 for number in range(size)])
-    check(sum(bool(agent.ended) for agent in rt.state.agents.values()), size)
+    check(sum(len(event.agents) for event in rt.events() if isinstance(event, ev.Terminated)), size)
+
+
+def spawn(meter, size):
+    fan_out(meter, size, lambda engine, prompt, envelopes: envelopes[0].body["item"] ** 2)
+
+
+def send(meter, size):
+    def square(engine, prompt, envelopes):
+        send_impl(token=engine.token, to="caller", body=envelopes[0].body["item"] ** 2)
+
+    fan_out(meter, size, square)
 
 
 def messages(meter, size):
@@ -100,10 +117,53 @@ def turns(meter, size):
 def fold(meter, size):
     folder = long_log(size)
     with meter.timing():
-        state = Runtime.replay(folder, until=size - 1).state
+        rt = Runtime.replay(folder, until=size - 1)
+        state = rt.state
     check(state.seq, size)
-    replies = [mail for mail in state.messages.values() if mail.kind == "reply" and mail.to != "@user"]
-    check({mail.body["answer"] - mail.body["question"] for mail in replies}, {1})
+    check(f"root/{staff_size(size)}" in state.agents, True)
+    sent = (event for event in rt.events() if isinstance(event, ev.Sent))
+    replies = [mail.body for mail in sent if mail.kind == "reply" and mail.to != "@user"]
+    check({reply["answer"] - reply["question"] for reply in replies}, {1})
+
+
+def resume(meter, size):
+    folder = copied(many_requests(size), meter.folder)
+    with ExitStack() as stack, meter.timing():  # closing is not timed
+        rt = stack.enter_context(Runtime.resume(folder, engine_factory=doubling()))
+        check(rt.ask("root", size), size * 2)
+        meter.figures["process_peak"] = memory("VmHWM")
+
+
+def opening(meter, size):
+    """Each command is a whole process, imports included, and is the first to open its copy of the session."""
+    session, last = long_log(size), f"root/{staff_size(size)}"
+    for name, expected in (("tree", last), ("cost", "$0.00")):
+        folder, before = copied(session, meter.folder / name), meter.figures["cpu"]
+        with meter.timing():
+            text = subprocess.check_output([CONJURE, name, folder], text=True)
+        meter.figures[name] = meter.figures["cpu"] - before
+        check(expected in text, True)
+
+    folder = copied(session, store := meter.folder / "web")
+    command = [CONJURE, "web", "--replay", folder, "--store", store, "--no-browser"]
+    began = time.perf_counter()
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = urlsplit(server.stdout.readline().strip())
+            summary, tree = view(address, "summary"), view(address, "tree?brief=1")
+            meter.figures["web"] = sum(server.cpu_times()[:4])
+            meter.figures["cpu"] += meter.figures["web"]
+            meter.figures["wall"] += time.perf_counter() - began
+        finally:
+            server.terminate()
+    check((summary["status"], any(row["address"] == last for row in tree)), ("done", True))
+
+
+def view(address, name):
+    (token,) = parse_qs(address.query)["token"]
+    with closing(HTTPConnection(address.netloc)) as connection:
+        connection.request("GET", f"/api/{name}", headers={"Authorization": f"Bearer {token}"})
+        return json.load(connection.getresponse())
 
 
 def models(meter, size):
@@ -115,5 +175,5 @@ def models(meter, size):
 
 def start(meter, size):
     with meter.timing():
-        text = subprocess.check_output([Path(sys.executable).with_name("conjure"), "--help"], text=True)
+        text = subprocess.check_output([CONJURE, "--help"], text=True)
     check("resume" in text, True)

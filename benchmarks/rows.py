@@ -1,7 +1,17 @@
-"""The rows, and how each is judged. A judge gets the medians of both sides, and gives (finding, met)."""
+"""The rows, and how each is judged.
+
+A judge gets the medians of our side and the first peer, and gives (finding, met). Other peers have no target.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    function: str  # module.function, in this package
+    share: float = 1  # of the row's size
 
 
 @dataclass(frozen=True)
@@ -10,10 +20,14 @@ class Row:
     size: int
     target: str
     judge: Callable
-    rival: str | None = None
+    function: str  # in ours.py
+    peers: tuple[Side, ...] = ()
     warm_up: int = 4
-    rival_share: float = 1  # of the size
     single: bool = False  # judged on bytes, which repeat, so once is enough
+    linear: bool = True  # its cost should follow its size, so it is in the table of growth
+
+    def sides(self):
+        return {side.name: side for side in (Side("ours", f"ours.{self.function}"), *self.peers)}
 
 
 def cpu_within(limit):
@@ -25,7 +39,7 @@ def cpu_within(limit):
 
 
 def messages(ours, theirs):
-    finding, met = cpu_within(1 / 3)(ours, theirs)
+    finding, met = cpu_within(0.15)(ours, theirs)
     return f"{finding}; {ours['syncs']:,.0f} fsyncs", met and ours["syncs"] <= ours["size"]
 
 
@@ -37,7 +51,20 @@ def idle(ours, theirs):
 
 def turns(ours, theirs):
     other = f"LangGraph: {theirs['stored'] / 1e6:,.1f} MB for {theirs['size']:,.0f} turns"
-    return f"{ours['stored'] / 1e6:.2f} MB ({other})", ours["stored"] <= 3000 * ours["size"]
+    each = ours["stored"] / ours["size"]
+    return f"{each / 1000:.2f} KB a turn ({other})", each <= 2200
+
+
+def resume(long, short):
+    cpu, peak = long["cpu"] / short["cpu"], long["process_peak"] / short["process_peak"]
+    peaks = f"{long['process_peak'] / 1e6:,.0f} against {short['process_peak'] / 1e6:,.0f} MB"
+    return f"{cpu:.2f}× the CPU, {peak:.2f}× the peak memory ({peaks})", cpu <= 1.5 and peak <= 1.2
+
+
+def opening(ours, theirs):
+    ratios = {name: ours[name] / theirs["cpu"] for name in ("tree", "cost", "web")}
+    finding = ", ".join(f"`{name}` {ratio:.3f}×" for name, ratio in ratios.items())
+    return f"{finding} the CPU", max(ratios.values()) <= 0.1
 
 
 def start(ours, theirs):
@@ -45,35 +72,89 @@ def start(ours, theirs):
     return finding, met and ours["wall"] <= theirs["wall"] / 4
 
 
+FAN_OUT_PEERS = (Side("autogen-core", "theirs.spawn"), Side("DBOS", "dbos_sqlite.spawn", share=0.05))
+
 ROWS = {
     "spawn": Row(
-        "Spawn {:,} workers, gather a number from each, end them",
+        "Spawn {:,} workers, gather the number that each returns, end them",
         10_000,
-        "≤ 1× the CPU",
-        cpu_within(1),
-        "autogen-core",
+        "≤ 0.75× autogen-core's CPU",
+        cpu_within(0.75),
+        "spawn",
+        FAN_OUT_PEERS,
+    ),
+    "send": Row(
+        "Spawn {:,} workers, gather the number that each sends to its caller, end them",
+        10_000,
+        "≤ 0.75× autogen-core's CPU",
+        cpu_within(0.75),
+        "send",
+        FAN_OUT_PEERS,
     ),
     "messages": Row(
         "{:,} messages in turn between two agents",
         2000,
-        "≤ 0.33× the CPU; ≤ 1 fsync a message",
+        "≤ 0.15× LangGraph's CPU; ≤ 1 fsync a message",
         messages,
-        "LangGraph",
+        "messages",
+        (Side("LangGraph", "theirs.messages"), Side("DBOS", "dbos_sqlite.messages", share=0.25)),
     ),
-    "idle": Row("{:,} idle agents", 100_000, "≤ 3 KB each; no thread, task or CPU", idle, single=True),
+    "idle": Row(
+        "{:,} idle agents", 100_000, "≤ 3 KB each; no thread, task or CPU", idle, "idle", single=True
+    ),
     # LangGraph's store grows with the square of the turns, to gigabytes at the full size.
     "turns": Row(
         "{:,} turns of 1 KB to one model-backed agent",
         1000,
-        "≤ 3 KB a turn",
+        "≤ 2.2 KB a turn",
         turns,
-        "LangGraph",
-        rival_share=0.1,
+        "turns",
+        (Side("LangGraph", "theirs.turns", share=0.1),),
         single=True,
     ),
-    "fold": Row("Fold {:,} events", 1_000_000, "≤ 50× the CPU", cpu_within(50), "orjson", warm_up=500),
-    "models": Row(
-        "{:,} model-backed workers on a loopback server", 1000, "≤ 1.5× the CPU", cpu_within(1.5), "bare SDK"
+    "fold": Row(
+        "Fold {:,} events",
+        1_000_000,
+        "≤ 50× the CPU",
+        cpu_within(50),
+        "fold",
+        (Side("orjson", "theirs.fold"),),
+        warm_up=500,
     ),
-    "start": Row("`conjure --help`", 1, "≤ 0.25× the time", start, "import langgraph.graph", warm_up=1),
+    "resume": Row(
+        "Resume after {:,} finished requests, and answer one more",
+        50_000,
+        "≤ 1.5× the CPU; ≤ 1.2× the peak memory",
+        resume,
+        "resume",
+        (Side("a shorter session", "ours.resume", share=0.1),),
+        linear=False,
+    ),
+    "open": Row(
+        "`conjure tree`, `cost` and `web` in turn, on {:,} events",
+        1_000_000,
+        "Each ≤ 0.1× the CPU",
+        opening,
+        "opening",
+        (Side("a whole fold", "theirs.whole_fold"),),
+        warm_up=500,
+        linear=False,
+    ),
+    "models": Row(
+        "{:,} model-backed workers on a loopback server",
+        1000,
+        "≤ 1.25× the CPU",
+        cpu_within(1.25),
+        "models",
+        (Side("bare SDK", "theirs.models"),),
+    ),
+    "start": Row(
+        "`conjure --help`",
+        1,
+        "≤ 0.25× the time",
+        start,
+        "start",
+        (Side("import langgraph.graph", "theirs.start"),),
+        warm_up=1,
+    ),
 }

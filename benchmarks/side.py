@@ -50,20 +50,25 @@ def profiled(work, size):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.side", description=__doc__.splitlines()[0])
     parser.add_argument("row", choices=ROWS)
-    parser.add_argument("side", nargs="?", choices=["ours", "theirs"], default="ours")
-    parser.add_argument("--size", type=int, help="by default, the row's own")
+    parser.add_argument("side", nargs="?", default="ours", help="ours, or the name of one of its peers")
+    parser.add_argument("--size", type=int, help="by default, the side's own")
     parser.add_argument("--gc-threshold", type=int, help="by default, Python's own")
     parser.add_argument("--profile", action="store_true", help="print a profile, and keep it in .cache/bench")
     args = parser.parse_args()
-    if args.side == "theirs" and not ROWS[args.row].rival:
-        parser.error(f"{args.row} has no other side")
+    row = ROWS[args.row]
+    sides = row.sides()
+    if args.side not in sides:
+        parser.error(f"{args.row} has no side {args.side!r}; choose from {', '.join(sides)}")
+    side = sides[args.side]
+    os.environ["AUTOGEN_DISABLE_RUNTIME_TRACING"] = "true"  # it must be exactly this word
     os.environ["LANGSMITH_TRACING_V2"] = "false"  # or a developer's own setting would upload every step
     if args.gc_threshold:
         gc.set_threshold(args.gc_threshold)
-    row, work = ROWS[args.row], getattr(importlib.import_module(f"benchmarks.{args.side}"), args.row)
+    module, function = side.function.split(".")
+    work = getattr(importlib.import_module(f"benchmarks.{module}"), function)
     if row.warm_up:  # both sides import much on first use, which is the last row's subject alone
         run(work, row.warm_up)
-    print(json.dumps((profiled if args.profile else run)(work, args.size or row.size)))
+    print(json.dumps((profiled if args.profile else run)(work, args.size or round(row.size * side.share))))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """The other side of each row, in its library's usual style. Each imports only that library."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypedDict
 
-from benchmarks.long_log import long_log
+from benchmarks.long_sessions import long_log
 from benchmarks.meter import check, question
 from benchmarks.model_server import model_server
 
@@ -88,6 +89,23 @@ def fold(meter, size):
                 for line in lines:
                     event = loads(line)
     check(event["seq"], size - 1)
+
+
+def whole_fold(meter, size):
+    """What opening a session would cost with nothing but its log."""
+    from orjson import loads
+
+    from conjure.kernel import decode_event, fold
+
+    def event(raw):
+        line = loads(raw)
+        return decode_event(loads((folder / "blobs" / line["blob"]).read_bytes()) if "blob" in line else line)
+
+    folder = long_log(size)
+    gc.set_threshold(50_000)  # as the command line does
+    with open(folder / "journal.jsonl", "rb") as file, meter.timing():
+        state = fold(map(event, file))
+    check(state.seq >= size, True)
 
 
 def models(meter, size):
