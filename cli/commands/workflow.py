@@ -12,7 +12,7 @@ from conjure.cli.common import options as o
 from conjure.cli.common.output import note, say, say_json
 from conjure.cli.common.sessions import as_argument, resolve_session
 from conjure.effects.programs.workflow_requests import Script, ScriptError, json_value
-from conjure.interpreters.config.source import read_text
+from conjure.interpreters.system.text import decode, read_text
 from conjure.kernel.errors import ConfigError, missing_extra
 
 if TYPE_CHECKING:
@@ -143,20 +143,14 @@ def read_script(file: Path, args: Any = None) -> Script:
 
 def _read_args(text: str) -> Any:
     if text == "-":
-        text = _decoded(sys.stdin.buffer.read(MAX_INPUT_BYTES + 1))
+        data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+        if len(data) > MAX_INPUT_BYTES:
+            raise ConfigError(f"--args is over {MAX_INPUT_BYTES >> 20} MiB. Give the agents a file instead.")
+        text = decode(data, "--args")
     try:
         return json_value(json.loads(text), "the value")
     except (ValueError, RecursionError, ScriptError) as error:
         raise ConfigError(f"""--args is not JSON: {error}. Write it as in: --args '{{"n": 3}}'""") from None
-
-
-def _decoded(data: bytes) -> str:
-    if len(data) > MAX_INPUT_BYTES:
-        raise ConfigError(f"--args is over {MAX_INPUT_BYTES >> 20} MiB. Put data in files for the agents.")
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"--args is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
 
 
 def _detach(file: Path, script: Script, config: Path | None, flags: "Flags", *, as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """From a config and the flags of `run` to a live session."""
 
-import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +18,7 @@ from conjure.interpreters.models import local
 from conjure.interpreters.orgs.launch import start_org
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.settings import build_settings, first_model, rejected_settings
+from conjure.interpreters.system.text import decode
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import ModelInfo, is_allowed
@@ -67,7 +67,7 @@ def read_task(task: str, limits: Limits) -> str:
         raise ConfigError(
             f"The task is over max_body_bytes ({most:,}). Put it in a file for the agents to read."
         )
-    text = data.decode(json.detect_encoding(data), "replace").strip()
+    text = decode(data, "The task").strip()
     if not text:
         raise ConfigError("The task is empty. Say what to do, as in: --task 'Summarise README.md'")
     return text

@@ -6,14 +6,12 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
 
 from conjure.interpreters.config.secrets import user_env_file
-from conjure.interpreters.config.source import read_text
-from conjure.interpreters.tools.text import decode, with_lf
+from conjure.interpreters.system.text import read_text
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.values import clip
 
@@ -63,16 +61,8 @@ def _personas_in(folder: Path, source: str) -> Iterator[Persona]:
                 continue
             if (count := count + 1) > MAX_FILES:
                 raise ConfigError(f"{folder} holds over {MAX_FILES:,} personas. Keep only those you need.")
-            if text := _FRONT_MATTER.sub("", _text_of(path)).strip():
+            if text := _FRONT_MATTER.sub("", read_text(path)).strip():
                 yield Persona(name, text, source)
-
-
-def _text_of(path: Path) -> str:
-    """As Read shows it, if that is plain text. If not, as a config is read, which names the bad line."""
-    with suppress(OSError):
-        if (file := decode(path.read_bytes())) and not file.has_marks:
-            return with_lf(file.text).replace("\r", "\n")
-    return read_text(path)
 
 
 def add(source: str, *, force: bool = False) -> list[str]:

@@ -6,12 +6,14 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from conjure.interpreters.config.model import Config
-from conjure.interpreters.config.source import read_text
+from conjure.interpreters.config.env_names import EXAMPLES
+from conjure.interpreters.config.model import Config, problem
+from conjure.interpreters.system.text import read_text
 from conjure.kernel.errors import ConfigError
 
 MIN_SECRET_CHARS = 8  # masking anything shorter would eat ordinary words
@@ -34,7 +36,6 @@ _SETTING = re.compile(
     rf"(?!sk-|(?i:.*secret))(?:{_PART}(?:[-_ ]{_PART}){{,2}}|\d{{1,10}}"
     rf"|(?=.*[.,:/])\W?{_PART}(?:[-_.,:/@ ]{{1,3}}{_PART}){{,20}}\W?)"
 )
-_EXAMPLE_NAME = re.compile(r"(?i)example|sample|template|\.dist$")
 _IN_URL = re.compile(
     r"(?i)://(?:[^/\s:@]*:([^/\s]+)|(\w{20,}))@|[?&][\w-]*(?:key|token|secret|password)=([^&\s]+)"
 )
@@ -48,12 +49,20 @@ def user_env_file() -> Path:
 
 def read_env_file(path: Path) -> dict[str, str]:
     """A file's variables. `$` is kept as written, since keys and passwords may hold one."""
-    return {line.key: line.value.strip() for line in _lines(path) if line.key and line.value}
+    return {line.key: line.value.strip() for line in _lines(path, "replace") if line.key and line.value}
+
+
+def _usable_variables(path: Path) -> dict[str, str]:
+    """A stray byte does no harm in a comment, but would give a wrong value."""
+    variables = read_env_file(path)
+    if name := next((name for name, value in variables.items() if "\ufffd" in value), None):
+        raise problem(str(path), None, f"the value of {name} is not UTF-8 text. Save the file as UTF-8.")
+    return variables
 
 
 def load_env() -> dict[str, str]:
     """The environment, over ./.env, over the user's file. The process's own environment is not changed."""
-    saved = read_env_file(user_env_file()) | read_env_file(Path(".env"))
+    saved = _usable_variables(user_env_file()) | _usable_variables(Path(".env"))
     return saved | {name: value for name, value in os.environ.items() if value or name not in saved}
 
 
@@ -129,15 +138,15 @@ def written_secrets(config: Config) -> dict[str, str]:
 
 def _env_files(folder: Path) -> Iterator[Path]:
     found = (path for pattern in (".env*", "*.env", "*/.env") for path in folder.glob(pattern))
-    return (path for path in found if not _EXAMPLE_NAME.search(path.name))
+    return (path for path in found if not any(fnmatch(path.name.lower(), name) for name in EXAMPLES))
 
 
-def _lines(path: Path) -> list[Any]:
+def _lines(path: Path, errors: str = "strict") -> list[Any]:
     from dotenv.parser import parse_stream
 
     if not os.path.isfile(path):  # a virtual environment is often called .env too
         return []
-    return list(parse_stream(io.StringIO(read_text(path, errors="replace"))))
+    return list(parse_stream(io.StringIO(read_text(path, errors))))
 
 
 def extra_body_settings(config: Config) -> Iterator[tuple[str, str]]:

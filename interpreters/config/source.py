@@ -9,12 +9,11 @@ from typing import Any
 from attrs import frozen
 
 from conjure.interpreters.config.model import problem
-from conjure.kernel.errors import ConfigError
+from conjure.interpreters.system.text import MAX_FILE_BYTES, read_text
 from conjure.kernel.values import repair
 
-MAX_BYTES = 1024 * 1024
 MAX_VALUES = 100_000  # both counted with every alias written out
-MAX_CHARS = 4 * MAX_BYTES
+MAX_CHARS = 4 * MAX_FILE_BYTES
 MAX_DEPTH = 60
 
 _YAML_HINTS = {
@@ -37,22 +36,6 @@ class Node:
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
-
-
-def read_text(path: Path, *, errors: str = "strict") -> str:
-    """A small text file, in whichever Unicode encoding and line ending it was saved."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise problem(str(path), None, "it is larger than 1 MB, which is the most that conjure reads.")
-    try:
-        return re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data), errors))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise problem(str(path), line, "this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def read_file(path: Path) -> Node:

@@ -13,13 +13,14 @@ from attrs import evolve, frozen
 from conjure.effects.turns.router import model_name
 from conjure.interpreters.config.conform import Document, quoted
 from conjure.interpreters.config.model import Config, problem
-from conjure.interpreters.config.source import Node, read_file, read_text
+from conjure.interpreters.config.source import Node, read_file
 from conjure.interpreters.orgs import exams
 from conjure.interpreters.orgs.launch import start_org
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.blocking import Runtime
 from conjure.interpreters.runtime.settings import build_settings, first_model
 from conjure.interpreters.store.folders import fresh_name
+from conjure.interpreters.system.text import read_text
 from conjure.kernel.errors import AgentFailed, Paused
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO

@@ -26,6 +26,15 @@ def test_an_env_file_reads_the_same_however_it_is_saved(line, encoding):
     assert "K" not in os.environ
 
 
+def test_a_value_that_is_not_utf_8_is_refused_but_a_comment_is_harmless():
+    Path(".env").write_bytes("# café\nA=1\n".encode("cp1252"))
+    assert load_env()["A"] == "1"
+    Path(".env").write_bytes("A=café\nB_TOKEN=still-masked-1\n".encode("cp1252"))
+    with pytest.raises(ConfigError, match=r"\.env: the value of A is not UTF-8"):
+        load_env()
+    assert "still-masked-1" in secret_values(load_config({}, {}), {})
+
+
 def test_the_environment_wins_then_the_project_then_the_user(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))
     for name in "ABC":

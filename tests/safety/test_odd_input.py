@@ -90,7 +90,7 @@ def persona(folder, data):
         '+++\nname = "host"\n+++\n',
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_a_personas_front_matter_is_left_out(tmp_path, front, encoding):
     text = "You run a café.\n---\nBe brief."
     assert persona(tmp_path, (front + text).encode(encoding)) == text
@@ -101,9 +101,10 @@ def test_prose_between_two_rules_is_part_of_a_persona(tmp_path):
     assert persona(tmp_path, text.encode()) == text
 
 
-def test_a_persona_that_cannot_be_read_is_named(tmp_path):
+@pytest.mark.parametrize(("text", "encoding"), [("Вы хозяин кафе.", "cp1251"), ("You run a café.", "cp1252")])
+def test_a_persona_that_cannot_be_read_is_named(tmp_path, text, encoding):
     with pytest.raises(ConfigError, match=r"host.md, line 2: .*Save the file as UTF-8"):
-        persona(tmp_path, "Host\nВы хозяин кафе.".encode("cp1251"))
+        persona(tmp_path, f"Host\n{text}".encode(encoding))
 
 
 DAMAGED = {

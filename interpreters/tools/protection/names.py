@@ -6,6 +6,7 @@ import re
 import unicodedata
 from enum import Flag, auto
 
+from conjure.interpreters.config.env_names import ENV_FILES, EXAMPLES
 from conjure.interpreters.tools.protection import git
 from conjure.interpreters.tools.protection.disk import is_real_folder, read_small
 
@@ -26,21 +27,11 @@ GIT_CONFIG = PRIVATE | Rule.GIT_CONFIG
 STORE = PRIVATE | Rule.STORE
 BLOCKED = ".blocked"  # ends the name of what was moved aside
 
-ENV_FILES = (".env", ".env.*", "*.env", ".envrc", ".envrc.*", ".env-*", ".env~", "#.env*#")
 KEY_FILES = (
     *("*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk", "*.kdbx", "*.tfstate", "*.tfstate.backup"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass"),
     *(".htpasswd", ".git-credentials", "credentials", "credentials.json", ".credentials.json"),
     *("secrets.json", "secrets.y*ml", "secrets.toml", "service-account*.json", "client_secret*.json"),
-)
-EXAMPLES = (
-    "*[.-]example",
-    "*[.-]sample",
-    "*.template",
-    "*.dist",
-    "example.env",
-    "sample.env",
-    "template.env",
 )
 # Ordinary files go by these names too, so `_holds_credentials` looks closer.
 POSSIBLE_KEY_FILES = (
