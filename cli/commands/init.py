@@ -13,12 +13,12 @@ from typing import Annotated
 import typer
 
 from conjure.cli.common.output import note, say, say_table
-from conjure.interpreters.config.conform import spelt, suggest
 from conjure.interpreters.config.detect import llms_from_keys
 from conjure.interpreters.config.load import DEFAULT_NAMES, default_path
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.secrets import load_env
+from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.engines.catalog import DEFAULT_MODELS, problems
 from conjure.kernel.errors import ConfigError
 

@@ -5,9 +5,9 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_config
 from conjure.interpreters.config.model import Config
+from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.store.disk import JOURNAL
 from conjure.kernel.errors import ConfigError
 

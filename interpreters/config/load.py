@@ -1,28 +1,37 @@
 """Loading a configuration, and freezing it into a session's manifest."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from attrs import NOTHING, Factory, evolve, fields, fields_dict, has
+from attrs import evolve, fields_dict, frozen
+from cattrs import Converter
 
-from conjure.interpreters.config import model, schema
 from conjure.interpreters.config.conform import Document
 from conjure.interpreters.config.detect import llms_from_keys
-from conjure.interpreters.config.model import Config, Where
+from conjure.interpreters.config.model import Config, LlmConfig, McpServers, Where
 from conjure.interpreters.config.references import References, check_server
 from conjure.interpreters.config.secrets import load_env, written_secrets
 from conjure.interpreters.config.source import Node, read_file, read_mapping
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.model_settings import MODEL_SETTINGS
-from conjure.kernel.spec import AgentSpec, Limits
 
 DEFAULT_NAMES = ("conjure.yaml", "conjure.yml")
 WITHHELD = "[withheld]"
 
 _PATH_KEYS = ("store_dir", "sandbox_dir", "cwd", "mcp_config")
+_LLM_SETTINGS = [name for name in MODEL_SETTINGS if name not in fields_dict(LlmConfig)]
+_CONVERTER = Converter(
+    omit_if_default=True, detailed_validation=False, unstruct_collection_overrides={Sequence: list}
+)
+
+
+@frozen
+class _McpFile:
+    mcpServers: Annotated[McpServers | None, "As most programs write them."] = None
+    servers: Annotated[McpServers | None, "As VS Code writes them."] = None
 
 
 def default_path(folder: Path = Path()) -> Path | None:
@@ -36,26 +45,27 @@ def load_config(
 ) -> Config:
     """Reads and checks a file or mapping. `env` matters only without `llms`; `toolkits` come from code."""
     if isinstance(source, Mapping):
-        path, doc = None, Document("config", read_mapping(source), schema.CONFIG)
+        path, doc = None, Document("config", read_mapping(source), Config)
     else:
         path = Path(source).expanduser()
         path = (default_path(path) or path / DEFAULT_NAMES[0]) if path.is_dir() else path
         if not path.exists():
             raise ConfigError(f"There is no file {path}. Check the name, or write one with: conjure init")
-        doc = Document(str(path), read_file(path), schema.CONFIG)
+        doc = Document(str(path), read_file(path), Config)
         path = Path(os.path.abspath(path))
     folder = path.parent if path else Path.cwd()
     own = _servers(doc, "mcp_servers")
     doc.data["mcp_servers"] = _imported_servers(doc, folder) | own
     if is_detected := not doc.data.get("llms"):
-        doc.data["llms"] = _to_json(llms_from_keys(load_env() if env is None else env))
+        doc.data["llms"] = _CONVERTER.unstructure(llms_from_keys(load_env() if env is None else env))
     References(doc, toolkits).check()
     config = evolve(_build(doc.data, path, folder), lines=doc.lines)
     return evolve(config, written=freeze(evolve(config, llms={}) if is_detected else config))
 
 
 def _in_file_shape(config: Config) -> dict[str, Any]:
-    data: dict[str, Any] = _to_json(evolve(config, path=None, lines={}, written=None), skip=("folder",))
+    data: dict[str, Any] = _CONVERTER.unstructure(evolve(config, path=None, lines={}, written=None))
+    data.pop("folder", None)
     runtime = data.setdefault("runtime", {})
     for section in ("models", "sandbox", "workflow"):  # so that adding one key replaces no other
         data.setdefault(section, {})
@@ -85,9 +95,9 @@ def freeze(config: Config) -> dict[str, Any]:
     return {"file": config.path.name if config.path else None, **map_text(_in_file_shape(config), portable)}
 
 
-def thaw(frozen: Mapping[str, Any], folder: Path) -> Config:
+def thaw(stored: Mapping[str, Any], folder: Path) -> Config:
     """The inverse of `freeze`. A secret that was typed into the file is read from the file again."""
-    data = dict(frozen)
+    data = dict(stored)
     name = data.pop("file", None)
     path = folder / name if name else None
 
@@ -101,7 +111,7 @@ def thaw(frozen: Mapping[str, Any], folder: Path) -> Config:
             return str(value)
         return text
 
-    doc = Document("the session's config", read_mapping(map_text(data, restore)), schema.CONFIG)
+    doc = Document("the session's config", read_mapping(map_text(data, restore)), Config)
     return _build(doc.data, path, folder)
 
 
@@ -119,72 +129,24 @@ def _imported_servers(doc: Document, folder: Path) -> dict[str, Any]:
     if not path.is_file():
         raise doc.error(("mcp_config",), f"there is no file {path}.")
     node = read_file(path)
-    keys = ("mcpServers", "servers")  # the second is what VS Code writes
-    if isinstance(node.value, dict) and not node.value.keys() & set(keys):
-        node = Node({keys[0]: node}, node.line)
-    servers = schema.CONFIG["properties"]["mcp_servers"]
-    shape = {"type": "object", "properties": dict.fromkeys(keys, servers), "additionalProperties": False}
-    imported = Document(doc.data["mcp_config"], node, shape, skip_unknown=True)
-    return _servers(imported, keys[1]) | _servers(imported, keys[0])
+    if isinstance(node.value, dict) and node.value.keys().isdisjoint(fields_dict(_McpFile)):
+        node = Node({"mcpServers": node}, node.line)
+    imported = Document(doc.data["mcp_config"], node, _McpFile, skip_unknown=True)
+    return _servers(imported, "servers") | _servers(imported, "mcpServers")
 
 
 def _build(data: dict[str, Any], path: Path | None, folder: Path) -> Config:
-    def make(cls: Any, values: Mapping[str, Any], **parts: Any) -> Any:
-        given = {key: value for key, value in values.items() if (key, value) != ("budget", "none")}
-        return cls(**{key: value for key, value in given.items() if key in fields_dict(cls)} | parts)
-
-    def optional(cls: Any, values: Mapping[str, Any] | None) -> Any:
-        return None if values is None else make(cls, values)
-
-    runtime, org = data.get("runtime", {}), data.get("org")
-    if org is not None:
-        roles = tuple(make(model.RoleConfig, role) for role in org["agents"])
-        validator = optional(model.ValidatorConfig, org.get("validator"))
-        org = make(model.OrgConfig, org, agents=roles, validator=validator)
-    return Config(
-        path=path,
-        folder=folder,
-        llms={
-            name: make(model.LlmConfig, llm, settings=_settings_in(llm))
-            for name, llm in data.get("llms", {}).items()
-        },
-        models=make(model.ModelsPolicy, data.get("models", {})),
-        runtime=make(model.RuntimeConfig, runtime, limits=make(Limits, runtime)),
-        sandbox=make(model.SandboxConfig, data.get("sandbox", {})),
-        mcp_config=data.get("mcp_config"),
-        mcp_servers={
-            name: make(model.McpServerConfig, mcp) for name, mcp in data.get("mcp_servers", {}).items()
-        },
-        python_tools=data.get("python_tools", {}),
-        toolbase=optional(model.ToolbaseConfig, data.get("toolbase")),
-        engines=data.get("engines", {}),
-        workflow=make(model.WorkflowConfig, data.get("workflow", {})),
-        root=optional(AgentSpec, data.get("root")),
-        org=org,
-        budget_lifted=any(data.get(key, {}).get("budget") == "none" for key in ("root", "org", "workflow")),
-    )
-
-
-def _settings_in(llm: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: llm[name] for name in MODEL_SETTINGS if name in llm and name != "max_tokens"}
-
-
-def _to_json(value: Any, skip: tuple[str, ...] = ()) -> Any:
-    """Leaves out the fields that hold their defaults."""
-    if has(type(value)):
-        pairs = ((key.name, getattr(value, key.name), key.default) for key in fields(type(value)))
-        return {
-            name: _to_json(item)
-            for name, item, default in pairs
-            if name not in skip and (default is NOTHING or item != _default(default))
-        }
-    if isinstance(value, Mapping):
-        return {key: _to_json(item) for key, item in value.items()}
-    return [_to_json(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _default(default: Any) -> Any:
-    return default.factory() if type(default) is Factory else default
+    """The inverse of `_in_file_shape`. Each class takes the keys that it knows."""
+    tops = [data.get(key, {}) for key in ("root", "org", "workflow")]
+    is_lifted = any(top.get("budget") == "none" for top in tops)
+    for spender in (*tops, *data.get("org", {}).get("agents", ())):
+        if spender.get("budget") == "none":
+            del spender["budget"]
+    for llm in data.get("llms", {}).values():
+        llm["settings"] = {name: llm[name] for name in _LLM_SETTINGS if name in llm}
+    runtime = data.get("runtime", {})
+    config = _CONVERTER.structure(data | {"runtime": runtime | {"limits": runtime}}, Config)
+    return evolve(config, path=path, folder=folder, budget_lifted=is_lifted)
 
 
 def map_text(value: Any, change: Callable[[Where, str], str], where: Where = ()) -> Any:

@@ -1,4 +1,4 @@
-"""A configuration once it has been read and checked. Field names are the keys that users write.
+"""Every key of conjure.yaml, and the configuration once it is read. A field with a description is a key.
 
 Paths are kept as written; `Config.resolve` makes one absolute. `${VAR}` is kept as written too, so
 that no secret is ever held here.
@@ -6,10 +6,12 @@ that no secret is ever held here.
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from attrs import Factory, field, frozen
 
+from conjure.interpreters.config import forms as f
+from conjure.interpreters.config.forms import Form
 from conjure.kernel.errors import ConfigError
 from conjure.kernel.spec import DEFAULT_TOOLS, AgentSpec, Limits
 
@@ -17,101 +19,149 @@ PROVIDERS = (
     *("anthropic", "openai", "google", "groq", "ollama", "openrouter", "deepseek", "fireworks"),
     *("azure", "bedrock", "vertex", "openai_compatible", "local", "offline"),
 )
-ENGINES = ("api", "auto", "claude_agent", "codex", "managed")
-DELIBERATIONS = ("hierarchy", "consensus", "first-valid")
 OUTSIDE_ROOT_TOOLS = (*DEFAULT_TOOLS, "filesystem")  # files are what those engines are for
+DELIBERATIONS = ("hierarchy", "consensus", "first-valid")
 
 Where = tuple[str | int, ...]  # the keys that lead to a value
+Deliberation = Annotated[str, Form(f.ImportPath | Annotated[str, Form(enum=DELIBERATIONS)])]
+
+
+@frozen
+class PricingKeys:
+    input: Annotated[f.Usd, "Prompt tokens."]
+    output: Annotated[f.Usd, "Reply tokens."]
+    cached_input: Annotated[f.Usd | None, "Prompt tokens read from a cache."] = None
+    cache_write: Annotated[f.Usd | None, "Prompt tokens written to a cache."] = None
 
 
 @frozen
 class LlmConfig:
     """One endpoint. A field left at None takes the provider's default."""
 
-    provider: str
-    model: str | None = None
-    base_url: str | None = None
-    api_key_env: str | None = None
-    discover: bool = False
-    max_tokens: int | None = None
-    max_concurrency: int = 16
-    context_window: int | None = None
-    pricing: Mapping[str, float] | None = None  # USD per million: input, output, cached_input, cache_write
-    headers: Mapping[str, str] = Factory(dict)
-    timeout_s: float | None = None
-    max_retries: int = 4
-    note: str = ""
-    fallback: str | None = None  # a name under `llms`, or a model id
-    region: str | None = None
-    project: str | None = None
-    api_version: str | None = None
-    settings: dict[str, Any] = Factory(dict)  # written directly under the entry
+    provider: Annotated[str, Form(enum=PROVIDERS), "Who serves the model."]
+    model: Annotated[str | None, "The model's name at the provider."] = None
+    base_url: Annotated[f.Url | None, "The endpoint's address."] = None
+    api_key_env: Annotated[f.Variable | None, "The name of the variable that holds the key."] = None
+    discover: Annotated[bool, "List every model that the endpoint serves."] = False
+    max_tokens: int | None = None  # a model setting that has a field of its own
+    max_concurrency: Annotated[f.Count, "The most calls in flight."] = 16
+    context_window: Annotated[f.Count | None, "The model's window, in tokens."] = None
+    pricing: Annotated[Mapping[str, float] | None, Form(PricingKeys), "USD per million tokens."] = None
+    headers: f.Headers = Factory(dict)
+    timeout_s: Annotated[f.Seconds | None, "How long a call may stay silent."] = None
+    max_retries: Annotated[f.Count, Form(minimum=0), "Retries of a call that may yet succeed."] = 4
+    note: Annotated[str, "Shown to agents that choose a model."] = ""
+    fallback: Annotated[str | None, "The llm or model id to use once retries are spent."] = None
+    region: Annotated[f.Region | None, "For bedrock and vertex."] = None
+    project: Annotated[f.Project | None, "For vertex: a Google Cloud project's id."] = None
+    api_version: Annotated[str | None, "For azure, if not its v1 API."] = None
+    settings: Annotated[dict[str, Any], f.Inline(f.SETTINGS)] = Factory(dict)
 
 
 @frozen
 class McpServerConfig:
     """Either `command` (stdio) or `url` (streamable HTTP)."""
 
-    command: str | None = None
-    args: tuple[str, ...] = ()
-    env: Mapping[str, str] = Factory(dict)
-    cwd: str | None = None
-    url: str | None = None
-    headers: Mapping[str, str] = Factory(dict)
-    timeout_s: float | None = None
+    command: Annotated[str | None, "The program to start."] = None
+    args: Annotated[tuple[str, ...], "Its arguments."] = ()
+    env: Annotated[f.Texts, "Its variables. ${VAR} is read from the environment."] = Factory(dict)
+    cwd: Annotated[str | None, "The folder that it starts in."] = None
+    url: Annotated[f.Url | None, "A streamable HTTP endpoint."] = None
+    headers: f.Headers = Factory(dict)
+    timeout_s: Annotated[f.Seconds | None, "How long one tool call may take."] = None
+
+
+@frozen
+class McpServerKeys(McpServerConfig):
+    type: Annotated[str | None, Form(enum=("stdio", "http", "streamable-http")), "It can be left out."] = None
+    disabled: Annotated[bool, "Leave this server out."] = False
+
+
+McpServers = Annotated[Mapping[str, McpServerConfig], Form(Mapping[str, McpServerKeys]), f.NAMED]
 
 
 @frozen
 class ToolbaseConfig:
-    authority: tuple[str, ...] = ()
-    loadout: str | None = None
+    authority: Annotated[f.Names, "The toolkits, bundles or tools that may be granted."]
+    loadout: Annotated[str | None, "A saved loadout, which narrows and pins what authority names."] = None
 
 
 @frozen
 class WorkflowConfig:
-    """The most that a workflow script can give its agents."""
+    tools: f.Tools = ("Read", "Glob", "Grep")
+    sandbox_dir: f.Workspace = "."
+    toolkits: f.Toolkits = ()
+    permissions: f.Permissions = Factory(dict)
+    budget: Annotated[f.Budget, "USD for the whole run. none lifts the command line's default."] = None
 
-    tools: tuple[str, ...] = ("Read", "Glob", "Grep")
-    sandbox_dir: str = "."
-    toolkits: tuple[str, ...] = ()
-    permissions: Mapping[str, str] = Factory(dict)
-    budget: float | None = None
+
+@frozen
+class RoutingKeys:
+    cheap: Annotated[str | None, "Takes routine work."] = None
+    strong: Annotated[str | None, "Takes novel work."] = None
+    escalation: Annotated[str | None, "Takes work that failed repeatedly."] = None
+
+
+Routing = Annotated[f.Texts, Form(RoutingKeys), "Models for the router, by their names under llms."]
+
+
+@frozen
+class RootKeys:
+    """How an `AgentSpec` is written."""
+
+    role_prompt: Annotated[str, "Its instructions."]
+    label: Annotated[str | None, "A name to show."] = None
+    engine: f.Engine = None
+    llm: f.Llm = None
+    model: f.Model = None
+    tools: f.Tools | None = None
+    permissions: f.Permissions | None = None
+    toolkits: f.Toolkits | None = None
+    grants: Annotated[f.Names | None, "Tools and toolkits that it may give without using them."] = None
+    capabilities: Annotated[f.Names | None, "More addresses."] = None
+    budget: Annotated[f.Budget, "USD for the whole tree. none lifts the command line's default."] = None
+    sandbox_dir: f.Workspace | None = None
+    initial_message: Annotated[Any, "Its first request."] = None
+    output_schema: f.JsonSchema = None
+    oneshot: Annotated[bool, "It ends after its first reply."] = False
+    models: Annotated[f.Names | None, "Patterns that narrow which models the tree may use."] = None
+    routing: Routing | None = None
+    phase: Annotated[str | None, "Groups agents in cost reports."] = None
+    settings: f.Settings = None
 
 
 @frozen
 class ValidatorConfig:
-    """What the org's result must pass. Exactly one field is set."""
-
-    schema: Any = None
-    command: str | None = None
-    judge: str | None = None  # the criteria, in words
+    schema: f.JsonSchema = None
+    command: Annotated[str | None, "A confined command that must exit 0."] = None
+    judge: Annotated[str | None, "The criteria by which a model judges."] = None
 
 
 @frozen
 class RoleConfig:
-    role: str
-    persona: str = ""
-    reports_to: str | None = None  # spelt exactly as that role is
-    tools: tuple[str, ...] = ()  # toolkits, integrations or built-in tools
-    memory: str = "none"  # or "persistent"
-    llm: str | None = None
-    model: str | None = None
-    engine: str | None = None
-    permissions: Mapping[str, str] = Factory(dict)
-    budget: float | None = None
-    settings: Mapping[str, Any] | None = None
+    role: Annotated[f.Filled, "Its name."]
+    persona: Annotated[str, "Its instructions, or the name of a persona."] = ""
+    reports_to: Annotated[str | None, "Its manager's role. Exactly one role has none."] = None
+    tools: Annotated[f.Names, "Toolkits, integrations or built-in tools."] = ()
+    memory: Annotated[str, Form(enum=("none", "persistent")), "Whether its notes outlast a run."] = "none"
+    llm: f.Llm = None
+    model: f.Model = None
+    engine: f.Engine = None
+    permissions: f.Permissions = Factory(dict)
+    budget: Annotated[f.Budget, "USD for this role."] = None
+    settings: f.Settings = None
 
 
 @frozen
 class OrgConfig:
-    agents: tuple[RoleConfig, ...]
-    name: str = "org"
-    deliberation: str = "hierarchy"  # or an import path, `module:function`
-    max_rounds: int = 5
-    budget: float | None = None
-    routing: Mapping[str, str] = Factory(dict)  # cheap, strong, escalation: names under `llms`
-    validator: ValidatorConfig | None = None
-    sandbox_dir: str | None = None
+    agents: Annotated[tuple[RoleConfig, ...], Form(minItems=1), "The roles."]
+    name: Annotated[str, "Shown in reports; its roles' memory is kept under it."] = "org"
+    deliberation: Annotated[Deliberation, "How it decides: a mode, or module:function."] = "hierarchy"
+    max_rounds: Annotated[f.Count, "Rounds before the org gives up."] = 5
+    budget: Annotated[f.Budget, "USD for the whole run. none lifts the command line's default."] = None
+    routing: Routing = Factory(dict)
+    validator: Annotated[ValidatorConfig | None, "What the result must pass. Give one of the three."] = None
+    sandbox_dir: f.Workspace | None = None
 
     @property
     def top(self) -> RoleConfig:
@@ -120,46 +170,46 @@ class OrgConfig:
 
 @frozen
 class ModelsPolicy:
-    allow: tuple[str, ...] = ("*",)
-    default: str | None = None
-    notes: Mapping[str, str] = Factory(dict)
+    allow: Annotated[f.Names, "Patterns of model ids."] = ("*",)
+    default: Annotated[str | None, "The model of an agent that names none."] = None
+    notes: Annotated[f.Texts, "Advice for agents that choose, by model id or pattern."] = Factory(dict)
 
 
 @frozen
 class RuntimeConfig:
-    store_dir: str = ".conjure/store"
-    durability: str = "fsync"  # or "os"
-    executor: str = "local"  # or "ray"
-    ray_address: str | None = None
-    unconfined_shell: bool = False  # where Bash cannot be confined, obey `allow` all the same
-    shell_timeout_s: float = 120.0
-    limits: Limits = Limits()  # written directly under `runtime`
+    store_dir: Annotated[str, "Where sessions are kept."] = ".conjure/store"
+    durability: Annotated[str, Form(enum=("fsync", "os")), "Only fsync survives a power cut."] = "fsync"
+    executor: Annotated[str, Form(enum=("local", "ray")), "Where the work runs."] = "local"
+    ray_address: Annotated[str | None, "The Ray cluster to join."] = None
+    unconfined_shell: Annotated[bool, "Where Bash cannot be confined, obey allow all the same."] = False
+    shell_timeout_s: Annotated[f.Seconds, "How long one Bash command may take."] = 120.0
+    limits: Annotated[Limits, f.Inline(f.LIMITS)] = Limits()
 
 
 @frozen
 class SandboxConfig:
-    unprotect: tuple[str, ...] = ()  # patterns exempt from the built-in protection
-    memory_mb: int = 4096
-    max_processes: int = 512
-    tmp_mb: int = 1024
+    unprotect: Annotated[f.Names, "Protected files that agents may read and change, as in .gitignore."] = ()
+    memory_mb: Annotated[f.Count, Form(minimum=16), "The most memory that one command may use."] = 4096
+    max_processes: Annotated[f.Count, Form(minimum=8), "The most processes and threads of a command."] = 512
+    tmp_mb: Annotated[f.Count, "The size of a command's /tmp, and of its /dev/shm."] = 1024
 
 
 @frozen
 class Config:
     path: Path | None = None  # None when it came from a mapping
     folder: Path = Factory(Path.cwd)
-    llms: Mapping[str, LlmConfig] = Factory(dict)  # from the keys found, if the file has none
-    models: ModelsPolicy = ModelsPolicy()
-    runtime: RuntimeConfig = RuntimeConfig()
-    sandbox: SandboxConfig = SandboxConfig()
-    mcp_servers: Mapping[str, McpServerConfig] = Factory(dict)  # with those of `mcp_config`
-    mcp_config: str | None = None
-    python_tools: Mapping[str, tuple[str, ...]] = Factory(dict)  # toolkit -> `module` or `module:function`
-    toolbase: ToolbaseConfig | None = None
-    engines: Mapping[str, Mapping[str, Any]] = Factory(dict)
-    workflow: WorkflowConfig = WorkflowConfig()
-    root: AgentSpec | None = None
-    org: OrgConfig | None = None
+    llms: Annotated[Mapping[str, LlmConfig], f.NAMED, "Endpoints. By default, by keys found."] = Factory(dict)
+    models: Annotated[ModelsPolicy, "Which models agents may use."] = ModelsPolicy()
+    runtime: Annotated[RuntimeConfig, "The store, the executor and the limits."] = RuntimeConfig()
+    sandbox: Annotated[SandboxConfig, "What file tools and the shell may touch and use."] = SandboxConfig()
+    mcp_servers: Annotated[McpServers, "MCP servers by toolkit name, as in .mcp.json."] = Factory(dict)
+    mcp_config: Annotated[str | None, "An .mcp.json file whose servers are added to mcp_servers."] = None
+    python_tools: Annotated[Mapping[str, f.Modules], f.NAMED, "Python tools by toolkit name."] = Factory(dict)
+    toolbase: Annotated[ToolbaseConfig | None, "Toolkits installed with toolbase."] = None
+    engines: Annotated[f.EngineOptions, "Options of the outside engines."] = Factory(dict)
+    workflow: Annotated[WorkflowConfig, "The most that a script can give its agents."] = WorkflowConfig()
+    root: Annotated[AgentSpec | None, Form(RootKeys), "The first agent."] = None
+    org: Annotated[OrgConfig | None, "An org chart, in place of root."] = None
     budget_lifted: bool = False  # `budget: none` was written, so the command line sets no default
     lines: Mapping[Where, int | None] = field(factory=dict, eq=False, repr=False)
     # Frozen as it was loaded, before flags and found keys, to tell later what the user has edited.

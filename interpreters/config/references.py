@@ -7,9 +7,10 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from conjure.interpreters.config.conform import Document, quoted, spelt, suggest
+from conjure.interpreters.config.conform import Document
 from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Where
-from conjure.kernel.model_settings import settings_problem
+from conjure.interpreters.config.spelling import quoted, spelt, suggest
+from conjure.kernel.model_settings import MODEL_SETTINGS, settings_problem
 from conjure.kernel.models import OUTSIDE_ENGINES
 from conjure.kernel.rules.authority import toolkit_of
 from conjure.kernel.spec import BUILT_IN_TOOLS, PERMISSIONS, TOOL_GROUPS
@@ -73,8 +74,10 @@ class References:
             raise self.doc.error((*where, "max_tokens"), "this leaves no room in context_window. Lower it.")
 
     def settings(self, where: Where, given: dict[str, Any]) -> None:
-        if "extra_body" in given and (problem := settings_problem({"extra_body": given["extra_body"]})):
-            raise self.doc.error((*where, "extra_body"), problem.replace("extra_body", "it", 1))
+        for name, value in given.items():
+            is_unchecked = name in MODEL_SETTINGS and isinstance(value, dict | list)
+            if is_unchecked and (problem := settings_problem({name: value})):
+                raise self.doc.error((*where, name), problem.replace(name, "it", 1))
 
     def agent(self, where: Where, spec: dict[str, Any]) -> None:
         self.models(where, spec)

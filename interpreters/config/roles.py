@@ -11,8 +11,8 @@ from attrs import evolve
 
 from conjure.effects.programs.org.chart import Chart
 from conjure.interpreters.config import integrations, personas
-from conjure.interpreters.config.conform import spelt, suggest
 from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
+from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.kernel.draft import Draft
 from conjure.kernel.errors import RefusedError
 from conjure.kernel.rules import authority, placement

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 from attrs import frozen
 
-from conjure.interpreters.config.model import problem
+from conjure.interpreters.config.model import Where, problem
 from conjure.interpreters.system.text import MAX_FILE_BYTES, read_text
 from conjure.kernel.values import repair
 
@@ -36,6 +36,12 @@ class Node:
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def walk(self, where: Where = ()) -> Iterator[tuple[Where, "Node"]]:
+        yield where, self
+        if isinstance(self.value, dict | list):
+            for key, node in self.value.items() if isinstance(self.value, dict) else enumerate(self.value):
+                yield from node.walk((*where, key))
 
 
 def read_file(path: Path) -> Node:

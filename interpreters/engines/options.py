@@ -8,9 +8,9 @@ from typing import Any
 
 from attrs import Factory, frozen
 
-from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import expand
+from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.tools.base import INHERITED
 from conjure.kernel.errors import ConfigError, missing_extra
 from conjure.kernel.rules.money import MOST_USD

@@ -6,14 +6,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from attrs import evolve, frozen
 
 from conjure.effects.turns.router import model_name
-from conjure.interpreters.config.conform import Document, quoted
+from conjure.interpreters.config.conform import Document
+from conjure.interpreters.config.forms import Filled
 from conjure.interpreters.config.model import Config, problem
 from conjure.interpreters.config.source import Node, read_file
+from conjure.interpreters.config.spelling import quoted
 from conjure.interpreters.orgs import exams
 from conjure.interpreters.orgs.launch import start_org
 from conjure.interpreters.runtime import overrides
@@ -28,25 +30,14 @@ from conjure.kernel.values import as_text, repair
 from conjure.projections.summary import summary
 
 ARMS = ("cheap", "strong", "routed")
-_TEXT = {"type": "string", "minLength": 1}
-_TASK = {
-    "type": "object",
-    "properties": {
-        "task": _TEXT | {"description": "What to ask of the models."},
-        "expect": _TEXT,
-        "judge": _TEXT,
-    },
-    "required": ["task"],
-    "additionalProperties": False,
-}
 Row = dict[str, Any]
 
 
 @frozen
 class Task:
-    task: str
-    expect: str | None = None  # words that the result must hold
-    judge: str | None = None  # criteria for the strong model
+    task: Annotated[Filled, "What to ask of the models."]
+    expect: Annotated[Filled | None, "Words that the result must hold."] = None
+    judge: Annotated[Filled | None, "Criteria for the strong model."] = None
 
     def is_met_by(self, result: str) -> bool:
         """Whole words and numbers, so that neither 142 nor 42.5 nor -42 passes for 42."""
@@ -68,13 +59,15 @@ def read_tasks(path: Path) -> list[Task]:
             str(path), node.line, "write a list of tasks, as in `- {task: Add 2 and 3, expect: 5}`."
         )
     entries = [one if isinstance(one.value, dict) else Node({"task": one}, one.line) for one in node.value]
-    return [Task(**Document(str(path), entry, _TASK).data) for entry in entries]
+    return [Task(**Document(str(path), entry, Task).data) for entry in entries]
 
 
 def _json_lines(path: Path) -> Node:
     def leaf(value: Any) -> Node:
         if isinstance(value, Node):
             return value
+        if isinstance(value, list):
+            return Node([leaf(item) for item in value], line)
         return Node(value, line, repair(value) if isinstance(value, str) else json.dumps(value))
 
     def mapping(pairs: list[tuple[str, Any]]) -> Node:

@@ -5,9 +5,16 @@ from typing import TypeVar
 
 from attrs import evolve
 
-from conjure.interpreters.config import schema
 from conjure.interpreters.config.conform import Document
-from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Config, LlmConfig, ModelsPolicy, RoleConfig
+from conjure.interpreters.config.forms import Budget
+from conjure.interpreters.config.model import (
+    OUTSIDE_ROOT_TOOLS,
+    Config,
+    Deliberation,
+    LlmConfig,
+    ModelsPolicy,
+    RoleConfig,
+)
 from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.source import Node
 from conjure.interpreters.models.catalog import api_models
@@ -21,7 +28,7 @@ Placed = TypeVar("Placed", AgentSpec, RoleConfig)
 
 def parse_budget(text: str) -> float | None:
     """USD, read as in a file. None means no ceiling."""
-    value = Document("--budget", Node(text, None, text), schema.BUDGET).data
+    value = Document("--budget", Node(text, None, text), Budget).data
     return None if value == "none" else float(value)
 
 
@@ -42,7 +49,7 @@ def with_budget(config: Config, usd: float | None) -> Config:
 def with_deliberation(config: Config, mode: str) -> Config:
     if config.org is None:
         raise ConfigError("--deliberation is for a config with an org. This one has none.")
-    mode = Document("--deliberation", Node(mode, None, mode), schema.DELIBERATION).data
+    mode = Document("--deliberation", Node(mode, None, mode), Deliberation).data
     return evolve(config, org=evolve(config.org, deliberation=mode))
 
 

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from attrs import evolve
 
-from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.config.model import Config, RoleConfig, Where
+from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.engines.catalog import engine_models
 from conjure.interpreters.models.catalog import FREE, api_models
 from conjure.interpreters.models.wire_settings import not_taken

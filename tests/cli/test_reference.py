@@ -22,7 +22,7 @@ def test_the_generated_pages_are_current():
 
 
 def test_the_manual_names_every_key():
-    assert [key for key in keys(schema.CONFIG) if f"`{key}`" not in MANUAL] == []
+    assert [key for key in keys(schema.published()) if f"`{key}`" not in MANUAL] == []
 
 
 def test_the_manual_s_examples_load():

@@ -190,6 +190,19 @@ def test_a_mistake_in_an_org_is_named_with_its_line(clean, typed, line, words):
     assert words in message
 
 
+@pytest.mark.parametrize(
+    ("agents", "words"),
+    [
+        ("[]", "org.agents: this list cannot be empty"),
+        ("[Lead]", "org.agents[0]: this takes keys and values"),
+        ("[{persona: x}]", "org.agents[0]: add 'role'"),
+        ("[{rol: Lead}]", "Did you mean 'role'?"),
+    ],
+)
+def test_the_cause_is_named_and_not_what_follows_from_it(agents, words):
+    assert words in error_of(f"org: {{agents: {agents}}}")
+
+
 def test_files_that_would_exhaust_memory_are_refused():
     levels = "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(12))
     assert "aliases" in error_of(f"a0: &a0 x\n{levels}")
@@ -255,7 +268,15 @@ def test_servers_are_imported_from_another_program_s_file():
 
 
 @pytest.mark.parametrize(
-    "text", [FULL, ORG, "", "root: {role_prompt: x, budget: none}", "workflow: {budget: None}"]
+    "text",
+    [
+        FULL,
+        ORG,
+        "",
+        "toolbase: {authority: []}",
+        "root: {role_prompt: x, budget: none}",
+        "workflow: {budget: None}",
+    ],
 )
 def test_a_frozen_config_thaws_to_the_same(text, place):
     config = load(text)
@@ -278,15 +299,12 @@ def test_freezing_leaves_out_secrets_and_folders_and_thawing_finds_them_again(pl
     assert thaw(frozen, place).mcp_servers["b"].env == {"A_KEY": "[withheld]"}
 
 
-@pytest.mark.parametrize(
-    ("section", "cls"),
-    [(schema.ROOT, AgentSpec), (schema.LLM, model.LlmConfig), (schema.ROLE, model.RoleConfig)],
-)
-def test_the_schema_has_every_field(section, cls):
-    keys = set(fields_dict(cls))
-    assert set(section["properties"]) == (
-        keys - {"settings"} | set(MODEL_SETTINGS) if section is schema.LLM else keys
-    )
+def test_the_schema_has_every_field():
+    top = schema.published()["properties"]
+    assert set(top["root"]["properties"]) == set(fields_dict(AgentSpec))
+    role, llm = top["org"]["properties"]["agents"]["items"], top["llms"]["additionalProperties"]
+    assert set(role["properties"]) == set(fields_dict(model.RoleConfig))
+    assert set(llm["properties"]) == set(fields_dict(model.LlmConfig)) - {"settings"} | set(MODEL_SETTINGS)
 
 
 def test_the_published_schema_serves_an_editor():

@@ -9,9 +9,9 @@ from conjure.cli.common import options as o
 from conjure.cli.common.launch import Flags, with_flags
 from conjure.cli.common.output import note, say, say_json, say_table
 from conjure.cli.common.sessions import find_config, store_dir
-from conjure.interpreters.config.conform import spelt, suggest
 from conjure.interpreters.config.roles import Staff
 from conjure.interpreters.config.secrets import load_env
+from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.orgs import certificates
 from conjure.interpreters.orgs import certify as certifying
 from conjure.interpreters.runtime.overrides import budget_of

@@ -8,7 +8,7 @@ import typer
 from conjure.cli.common import options as o
 from conjure.cli.common.output import note, say, say_json, say_table
 from conjure.cli.common.sessions import store_dir
-from conjure.interpreters.config.conform import spelt, suggest
+from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.store.org_records import Records, Row
 from conjure.kernel.errors import ConfigError
 from conjure.projections.text import count, iso_time
