@@ -16,7 +16,7 @@ _MESSAGES = {
     "string_pattern_mismatch": "this has the wrong form. {description} Write it like {example}",
     "string_too_short": "this cannot be empty.",
     "too_short": "this list cannot be empty.",
-    "tuple_type": "this takes a list: [a, b], or one item per line after '- '.",
+    "list_type": "this takes a list: [a, b], or one item per line after '- '.",
     "dict_type": "this takes keys and values, such as `{first_key}: ...`, with that space.",
     "bool_type": "{value} is not known. Write true or false.",
     "literal_error": "{value} is not known. {suggestion}",

@@ -29,8 +29,9 @@ def _setting(schema: Mapping[str, Any]) -> Any:
     """A list or mapping is taken as it is, and the kernel checks what it holds."""
     if "anyOf" in schema:
         return Annotated[Union[*map(_setting, schema["anyOf"])], Form(**schema)]
-    kinds = {"boolean": bool, "integer": int, "number": float, "string": str, "object": dict[str, Any]}
-    return Annotated[kinds.get(schema.get("type", "string"), Any), Form(**schema)]
+    scalars = {"boolean": bool, "integer": int, "number": float, "string": str}
+    kinds = {**scalars, "object": dict[str, Any], "array": tuple[Any, ...]}
+    return Annotated[kinds[schema.get("type", "string")], Form(**schema)]
 
 
 def _limit(name: str, default: Any) -> Any:

@@ -85,7 +85,7 @@ def _steps(kind: Any, keywords: Mapping[str, Any]) -> tuple[Callable[[Node], Any
         names = core.chain_schema([core.str_schema(), _text(rule("propertyNames", {}))])
         return reading.mapping, core.dict_schema(names, _schema(args[1]))
     if origin is tuple:
-        items = core.tuple_schema([_schema(args[0])], variadic_item_index=0, min_length=rule("minItems"))
+        items = core.list_schema(_schema(args[0]), min_length=rule("minItems"))
         return reading.names if rule("format") == "names" else reading.items, items
     if "enum" in keywords:
         return partial(reading.choice, keywords["enum"]), core.literal_schema(list(keywords["enum"]))

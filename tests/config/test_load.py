@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -305,6 +307,24 @@ def test_the_schema_has_every_field():
     role, llm = top["org"]["properties"]["agents"]["items"], top["llms"]["additionalProperties"]
     assert set(role["properties"]) == set(fields_dict(model.RoleConfig))
     assert set(llm["properties"]) == set(fields_dict(model.LlmConfig)) - {"settings"} | set(MODEL_SETTINGS)
+
+
+def test_a_new_model_setting_needs_no_change_here():
+    script = """
+from conjure.kernel.model_settings import MODEL_SETTINGS
+MODEL_SETTINGS["seed"] = {"type": "integer", "description": "Repeats a sample."}
+MODEL_SETTINGS["stop"] = {"type": "array", "items": {"type": "string"}, "description": "Ends a reply."}
+from conjure.interpreters.config.load import load_config
+for stop in (["END"], [1], "END"):
+    try:
+        llm = {"provider": "offline", "Seed": "7", "stop": stop}
+        print(load_config({"llms": {"a": llm}}).llms["a"].settings)
+    except Exception as error:
+        print(error)
+"""
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert shown[0] == str({"seed": 7, "stop": ["END"]})
+    assert all(line.startswith("config: llms.a.stop: ") for line in shown[1:])
 
 
 def test_the_published_schema_serves_an_editor():
