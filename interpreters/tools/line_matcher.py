@@ -1,5 +1,8 @@
 """Grep's matching, run as a script: a regular expression that runs away can only be stopped by a kill.
 
+The `regex` package's timeout would not do: it does not cover compiling, which can hold the GIL for seconds
+and take gigabytes, and it is overrun by over a second for each megabyte of a line.
+
 Reads JSON lines: first `[pattern, ignore_case]`, then batches of `[name, text]`. Answers each with one line.
 """
 

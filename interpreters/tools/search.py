@@ -5,13 +5,16 @@ import json
 import os
 import re
 import sys
+import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections import deque
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import bracex
+from wcmatch import glob as wcglob
 
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.system.processes import child_process
@@ -22,19 +25,23 @@ from conjure.interpreters.tools.text import decode, with_lf
 from conjure.interpreters.tools.workspace import BULKY_FOLDERS, Workspace
 
 GREP_TIMEOUT_S = 30.0
+WALK_TIMEOUT_S = 30.0
 MAX_ENTRIES = 200_000
 MAX_ALTERNATIVES = 256
 MAX_PATTERN_CHARS = 2000
+MAX_EXPANDED_CHARS = 20_000
 MAX_GREP_FILE_BYTES = 16 * 1024 * 1024
 OVERVIEW_CHARS = 400
 MAX_NAMESAKES = 3
 BATCH_CHARS = 1024 * 1024
-
-Pattern = tuple[str, ...]  # the segments of a glob that are still to be matched
+FLAGS = wcglob.GLOBSTAR | wcglob.DOTGLOB
 
 
 class Walk:
-    """The files under `start` that match a glob, in name order. Links to folders are not followed."""
+    """The files under `start` that match a glob, in name order. Links to folders are not followed.
+
+    wcmatch only matches: its own walk cannot be bounded, or kept out of hidden folders.
+    """
 
     def __init__(self, workspace: Workspace, start: str, pattern: str) -> None:
         self.workspace = workspace
@@ -42,33 +49,34 @@ class Walk:
         self.notes: list[str] = []
         if not self.start.exists():
             raise FileNotFoundError(start)
-        pattern = pattern.removeprefix(f"{self.start}/")
-        if pattern.startswith("/") or ".." in pattern.split("/"):
-            raise ToolError("A pattern is relative to the folder searched, and cannot hold '..'.")
-        if len(pattern) > MAX_PATTERN_CHARS:
-            raise ToolError(f"The pattern is longer than {MAX_PATTERN_CHARS} characters. Shorten it.")
-        self.patterns = {_segments(alternative) for alternative in _alternatives(pattern)}
+        patterns = _alternatives(pattern.removeprefix(f"{self.start}/"))
+        self._files = wcglob.compile(["/".join(parts) for parts in patterns], flags=FLAGS)
+        self._folders = set(map(_folder_part, patterns))
+        self._skipped = BULKY_FOLDERS.difference(*patterns)  # one is entered only when it is named
 
     def __iter__(self) -> Iterator[Path]:
         if not self.start.is_dir():
             yield self.start
             return
-        stack, seen = [(self.start, self.patterns)], 0
+        stack, seen, deadline = [""], 0, time.monotonic() + WALK_TIMEOUT_S
         while stack:
-            folder, patterns = stack.pop()
-            below = []
-            for entry in self.entries(folder):
-                if (seen := seen + 1) > MAX_ENTRIES:
-                    self.notes.append(f"[Stopped after {MAX_ENTRIES} files. Search a smaller folder.]")
+            folder, below = stack.pop(), []
+            for entry in self.entries(self.start / folder):
+                if (seen := seen + 1) > MAX_ENTRIES or time.monotonic() > deadline:
+                    self.notes.append(f"[Stopped after {seen - 1} files. Search a smaller folder.]")
                     return
-                is_folder = entry.is_dir(follow_symlinks=False)
-                rest = _step(patterns, entry.name, is_folder and entry.name in BULKY_FOLDERS)
-                if is_folder:
-                    if any(rest) and not self.workspace.hides(folder / entry.name):
-                        below.append((folder / entry.name, rest))
-                elif () in rest and self.reachable(entry):
-                    yield folder / entry.name
+                name = folder + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name not in self._skipped and self._enters(name):
+                        below.append(f"{name}/")
+                elif self._files.match(name) and self.reachable(entry):
+                    yield self.start / name
             stack += reversed(below)
+
+    def _enters(self, folder: str) -> bool:
+        patterns = ["/".join(parts[: folder.count("/") + 1]) for parts in self._folders]
+        can_hold_a_match = wcglob.globmatch(folder, patterns, flags=FLAGS)
+        return can_hold_a_match and not self.workspace.hides(self.start / folder)
 
     def entries(self, folder: Path) -> list[os.DirEntry[str]]:
         try:
@@ -87,35 +95,24 @@ class Walk:
             return False
 
 
-def _alternatives(pattern: str) -> list[str]:
-    done, todo = [], [pattern]
-    while todo:
-        current = todo.pop()
-        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", current):
-            todo += [current[: braces.start()] + x + current[braces.end() :] for x in braces[1].split(",")]
-        else:
-            done.append(current)
-        if len(done) + len(todo) > MAX_ALTERNATIVES:
-            raise ToolError(f"The pattern has more than {MAX_ALTERNATIVES} alternatives.")
-    return done
+def _alternatives(pattern: str) -> set[tuple[str, ...]]:
+    """The segments of each pattern that the braces stand for."""
+    if pattern.startswith("/") or ".." in pattern.split("/"):
+        raise ToolError("A pattern is relative to the folder searched, and cannot hold '..'.")
+    if len(pattern) > MAX_PATTERN_CHARS:
+        raise ToolError(f"The pattern is longer than {MAX_PATTERN_CHARS} characters. Shorten it.")
+    try:
+        expanded = bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES)
+    except bracex.ExpansionLimitException:
+        raise ToolError(f"The pattern has more than {MAX_ALTERNATIVES} alternatives.") from None
+    if sum(map(len, expanded)) > MAX_EXPANDED_CHARS:
+        raise ToolError(f"The braces expand to more than {MAX_EXPANDED_CHARS} characters. Shorten it.")
+    return {Path(alternative).parts for alternative in expanded}
 
 
-def _segments(pattern: str) -> Pattern:
-    """A run of `**` means no more than one does, and would cost the cube of its length at each name."""
-    return tuple(part for before, part in pairwise(("", *Path(pattern).parts)) if not before == part == "**")
-
-
-def _step(patterns: set[Pattern], name: str, bulky: bool) -> set[Pattern]:
-    """What is left of each pattern after one name. A bulky folder is entered only when it is named."""
-    rest = set()
-    for pattern in patterns:
-        while pattern[:1] == ("**",):
-            if not bulky:
-                rest |= {pattern, ()} if len(pattern) == 1 else {pattern}
-            pattern = pattern[1:]
-        if pattern and (name == pattern[0] or (not bulky and fnmatchcase(name, pattern[0]))):
-            rest.add(pattern[1:])
-    return rest
+def _folder_part(parts: tuple[str, ...]) -> tuple[str, ...]:
+    """Below a `**`, any folder can hold a match."""
+    return parts[: parts.index("**") + 1] if "**" in parts else parts[:-1]
 
 
 def glob(workspace: Workspace, args: Mapping[str, Any]) -> str:

@@ -214,6 +214,10 @@ def test_following_the_pages_gives_the_whole_text(text, max_chars):
         ("src/**", "src/b.py src/x/c.ts"),
         ("src/**/*.{py,ts}", "src/b.py src/x/c.ts"),
         ("node_modules/**/*.py", "node_modules/e.py"),
+        ("**/node_modules/*", "node_modules/e.py"),
+        ("*/*.py", ".github/d.py src/b.py"),
+        ("**/x/*", "src/x/c.ts"),
+        ("{a,src/{b,x/c}}.[!j]?", "a.py src/b.py src/x/c.ts"),
     ],
 )
 def test_glob(box, work, pattern, found):
@@ -224,6 +228,7 @@ def test_glob(box, work, pattern, found):
 def test_bad_patterns_are_explained(box):
     assert "'..'" in box.error("Glob", pattern="../*")
     assert "alternatives" in box.error("Glob", pattern="{a,b}" * 40)
+    assert "Shorten it" in box.error("Glob", pattern="{a,b}" * 8 + "*a" * 900)
     assert "not a valid regular expression" in box.error("Grep", pattern="(")
 
 
@@ -237,10 +242,35 @@ def test_grep_filters_and_is_bounded(box, work):
     assert box.ok("Grep", pattern="pin") == f"long:1:[from column 8750] {'-' * 250}pin"
 
 
-def test_a_runaway_expression_is_stopped(box, work, monkeypatch):
+def test_a_glob_enters_only_folders_that_can_match(box, work, monkeypatch):
+    monkeypatch.setattr(search, "MAX_ENTRIES", 10)
+    plant(work, dict.fromkeys([*(f"big/{n}" for n in range(20)), "src/x/a.py"], ""))
+    assert box.ok("Glob", pattern="src/**/*.py") == box.ok("Glob", pattern="s*/*/*") == "src/x/a.py"
+    assert "Stopped after 10 files" in box.ok("Glob", pattern="**/*.py")
+
+
+def test_a_glob_does_not_backtrack(box, work):
+    plant(work, {"a/" * 40 + "a" * 200: ""})
+    for pattern in ("**/" + "*a" * 30 + "b", "**/a/" * 15 + "b", "**/*/" * 15 + "b"):
+        assert box.ok("Glob", pattern=pattern) == "No matches."
+
+
+def test_a_glob_that_runs_out_of_time_says_so(box, work, monkeypatch):
+    monkeypatch.setattr(search, "WALK_TIMEOUT_S", -1)
+    plant(work, {"a.py": ""})
+    assert "[Stopped after 0 files." in box.ok("Glob", pattern="*")
+
+
+@pytest.mark.parametrize(("pattern", "run"), [("(a+)+$", 80), (r"\w+\d", 16_000_000)])
+def test_a_runaway_expression_is_stopped(box, work, monkeypatch, pattern, run):
     monkeypatch.setattr(search, "GREP_TIMEOUT_S", 0.3)
-    (work / "f").write_text("a" * 80 + "!")
-    assert "Simplify the pattern" in box.error("Grep", pattern="(a+)+$")
+    (work / "f").write_text("a" * run + "!")
+    assert "Simplify the pattern" in box.error("Grep", pattern=pattern)
+
+
+def test_an_expression_that_is_costly_to_compile_is_stopped(box, monkeypatch):
+    monkeypatch.setattr(search, "GREP_TIMEOUT_S", 0.3)
+    assert "Simplify the pattern" in box.error("Grep", pattern=r"[\x00-\uffff]" * 5000, ignore_case=True)
 
 
 def test_an_approval_shows_the_command_or_the_diff():
