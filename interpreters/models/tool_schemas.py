@@ -1,13 +1,13 @@
 """Tool names and schemas in forms that every vendor accepts."""
 
 import hashlib
-import json
 import re
 from typing import Any
 
+from conjure.effects.tools.flat_schema import all_fields, own_fields
 from conjure.interpreters.config.families import is_gemini
 from conjure.kernel.models import ModelInfo, ToolSchema
-from conjure.kernel.steps import Steps, TooCostly
+from conjure.kernel.steps import TooCostly
 
 LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 BANNED_AT_ROOT = ("allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else", "$ref", "$schema")
@@ -21,8 +21,6 @@ STRICT_KEYWORDS = {
     "description",
     "title",
 }
-MAX_NESTING = 8
-MAX_STEPS = 200_000  # a few references can stand for billions of branches
 BOUNDS = ("minimum", "exclusiveMinimum", "minItems")
 MAX_TYPED_DEPTH = 32
 TYPES = {bool: "boolean", int: "integer", float: "number"}
@@ -74,45 +72,12 @@ def _plain_object(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("type") == "object" and "properties" in schema and schema.keys().isdisjoint(BANNED_AT_ROOT):
         return schema
     try:
-        properties, required = _fields(schema, schema, MAX_NESTING, Steps(MAX_STEPS))
+        properties, required = all_fields(schema)
     except TooCostly:
-        properties, required = schema.get("properties") or {}, schema.get("required") or []
+        properties, required = own_fields(schema)
     dropped = {*BANNED_AT_ROOT, "required"}
     kept = {key: value for key, value in schema.items() if key not in dropped}
     return kept | {"type": "object", "properties": properties} | ({"required": required} if required else {})
-
-
-def _fields(schema: Any, root: dict[str, Any], depth: int, steps: Steps) -> tuple[dict[str, Any], list[str]]:
-    steps.spend(2)
-    if not isinstance(schema, dict) or depth == 0:
-        return {}, []
-    properties, required = dict(schema.get("properties") or {}), list(schema.get("required") or ())
-    steps.spend((len(json.dumps(properties)) + len(str(schema.get("$ref")))) // 50 + len(required))
-    for part in [_referenced(schema, root), *schema.get("allOf", ())]:
-        more, needed = _fields(part, root, depth - 1, steps)
-        steps.spend((len(properties) + len(required)) // 10)
-        properties, required = more | properties, required + needed
-    branches = [
-        _fields(part, root, depth - 1, steps) for part in [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    ]
-    for name in dict.fromkeys(name for more, _ in branches for name in more):
-        steps.spend(1 + len(branches) // 10)
-        shapes = [more[name] for more, _ in branches if name in more]
-        properties.setdefault(name, shapes[0] if all(s == shapes[0] for s in shapes) else {"anyOf": shapes})
-    if branches:
-        common = set(branches[0][1]).intersection(*(needed for _, needed in branches))
-        required += [name for name in branches[0][1] if name in common]
-    return properties, list(dict.fromkeys(required))
-
-
-def _referenced(schema: dict[str, Any], root: dict[str, Any]) -> Any:
-    reference = schema.get("$ref")
-    if not isinstance(reference, str) or not reference.startswith("#/"):
-        return None
-    target: Any = root
-    for step in reference[2:].split("/"):
-        target = target.get(step) if isinstance(target, dict) else None
-    return target
 
 
 def is_strict(schema: Any) -> bool:

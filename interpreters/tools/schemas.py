@@ -7,14 +7,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from conjure.kernel.steps import Steps, TooCostly
+from conjure.effects.tools.flat_schema import all_fields, own_fields, referenced
+from conjure.kernel.steps import TooCostly
 from conjure.kernel.values import schema_problem
 
 MAX_NAME = 64
-MAX_DEPTH = 8
 MAX_NESTING = 100  # of a schema as JSON; the log holds little more
 TOO_COMPLEX = "Its schema is too complex to show in full. The tool checks its arguments itself."
-UNIONS = ("anyOf", "oneOf")
 KEPT_AT_ROOT = ("$defs", "definitions", "additionalProperties", "patternProperties")
 
 
@@ -37,10 +36,10 @@ def adapt(schema: Any) -> dict[str, Any]:
     if _is_deeper(root, MAX_NESTING):
         return {"type": "object", "properties": {}, "description": TOO_COMPLEX}
     note = {}
-    try:  # a few references can stand for billions of branches
-        properties, required = _flatten(root, root, MAX_DEPTH, Steps(20_000 + 2 * len(json.dumps(root))))
+    try:
+        properties, required = all_fields(root)
     except TooCostly:
-        (properties, required), note = _own_fields(root), {"description": TOO_COMPLEX}
+        (properties, required), note = own_fields(root), {"description": TOO_COMPLEX}
     adapted: dict[str, Any] = {"type": "object", "properties": properties, **note}
     adapted |= {key: root[key] for key in KEPT_AT_ROOT if key in root}
     if required:
@@ -65,51 +64,6 @@ def _is_deeper(value: Any, room: int) -> bool:
     return room == 0 or any(_is_deeper(member, room - 1) for member in members)
 
 
-def _own_fields(part: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    properties = dict(part["properties"]) if isinstance(part.get("properties"), dict) else {}
-    return properties, list(dict.fromkeys(name for name in _items(part, "required") if isinstance(name, str)))
-
-
-def _flatten(part: Any, root: dict[str, Any], depth: int, steps: Steps) -> tuple[dict[str, Any], list[str]]:
-    steps.spend(2)
-    if not isinstance(part, dict) or depth == 0:
-        return {}, []
-    properties, required = _own_fields(part)
-    steps.spend(len(properties) + len(_items(part, "required")) + len(str(part.get("$ref"))) // 10)
-    for member in [_follow(part.get("$ref"), root), *_items(part, "allOf")]:
-        more, also = _flatten(member, root, depth - 1, steps)
-        properties, required = more | properties, required + also
-        steps.spend((len(properties) + len(required)) // 10)
-    for union in UNIONS:
-        branches = [_flatten(member, root, depth - 1, steps) for member in _items(part, union)]
-        forms: dict[str, dict[str, Any]] = {}
-        for more, _ in branches:
-            for name, form in more.items():
-                written = json.dumps(form)
-                steps.spend(3 + len(written) // 10)
-                forms.setdefault(name, {})[written] = form
-        for name, known in forms.items():
-            first, *others = known.values()
-            properties.setdefault(name, {"anyOf": [first, *others]} if others else first)
-        if branches:
-            common = set(branches[0][1]).intersection(*(also for _, also in branches))
-            required += [name for name in branches[0][1] if name in common]
-    return properties, list(dict.fromkeys(required))
-
-
-def _items(part: dict[str, Any], key: str) -> list[Any]:
-    value = part.get(key)
-    return value if isinstance(value, list) else []
-
-
-def _follow(reference: Any, root: Any) -> Any:
-    if not isinstance(reference, str) or reference.split("/")[0] != "#":
-        return None
-    for key in reference.split("/")[1:]:
-        root = root.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
-    return root
-
-
 def _without_dangling(value: Any, root: dict[str, Any]) -> Any:
     """Drops references that lead nowhere, or to a URL, which a validator would try to fetch."""
     if isinstance(value, list):
@@ -120,7 +74,7 @@ def _without_dangling(value: Any, root: dict[str, Any]) -> Any:
         key: _without_dangling(item, root)
         for key, item in value.items()
         if not (key in ("$ref", "$dynamicRef", "$id") and isinstance(item, str))
-        or (key == "$ref" and _follow(item, root) is not None)
+        or (key == "$ref" and referenced(item, root) is not None)
     }
 
 

@@ -161,6 +161,13 @@ def test_aliases_do_not_depend_on_order():
         ({"properties": {"a": {"$ref": "#/$defs/A"}}, "$defs": {"A": {"type": 1}}}, {"a": 1}, []),
         ({"properties": {"a": {"$ref": "elsewhere.json"}}, "required": True}, {"a": 1}, []),
         ({"$ref": "#"}, {}, []),
+        ({"$ref": "#/$defs/a%20b~1c", "$defs": {"a b/c": {"required": ["a"]}}}, {"a": 1}, {}),
+        ({"$ref": "#/$defs/A/anyOf/0", "$defs": {"A": {"anyOf": [{"required": ["a"]}]}}}, {"a": 1}, {}),
+        (
+            {"properties": {"a": {"$ref": "#/required/a"}, "b": {"$ref": "#/type/0"}}, "required": ["a"]},
+            {"a": 1},
+            {},
+        ),
     ],
 )
 def test_awkward_schemas_become_plain_objects(schema, accepted, rejected):
