@@ -3,33 +3,57 @@
 from collections.abc import Mapping
 from typing import Any
 
+from attrs import Factory, frozen
+
 from conjure.kernel.spelling import did_you_mean
 from conjure.kernel.values import clip, mismatch
 
-MODEL_SETTINGS: dict[str, dict[str, Any]] = {
-    "temperature": {"type": "number", "minimum": 0, "maximum": 2, "description": "Randomness, from 0."},
-    "top_p": {"type": "number", "minimum": 0, "maximum": 1, "description": "Nucleus sampling."},
-    "effort": {
-        "enum": ["none", "minimal", "low", "medium", "high", "xhigh", "max"],
-        "description": "How hard a reasoning model works.",
-    },
-    "thinking": {
-        "anyOf": [
-            {"type": "boolean"},
-            {"type": "integer", "minimum": 1, "maximum": 10**7},
-            {"type": "object", "properties": {"budget_tokens": {"type": "integer", "minimum": 1}}},
-            {"enum": ["adaptive", "between_tools", "disabled"]},
-        ],
-        "description": "true, false, a budget in tokens, or the vendor's own value.",
-    },
-    "extra_body": {"type": "object", "description": "More fields for each request, in the vendor's terms."},
-    "max_tokens": {
-        "type": "integer",
-        "minimum": 1,
-        "maximum": 10**12,
-        "description": "The most tokens in one reply.",
-    },
+
+@frozen
+class Setting:
+    """`fields` names the request's field in each wire format that takes the value as it is.
+
+    A format that it leaves out refuses the setting. With no `fields`, the setting needs code to write it.
+    """
+
+    schema: dict[str, Any]
+    fields: dict[str, str] = Factory(dict)
+
+
+SETTINGS = {
+    "temperature": Setting(
+        {"type": "number", "minimum": 0, "maximum": 2, "description": "Randomness, from 0."},
+        {"messages": "temperature", "responses": "temperature", "chat": "temperature"},
+    ),
+    "top_p": Setting(
+        {"type": "number", "minimum": 0, "maximum": 1, "description": "Nucleus sampling."},
+        {"messages": "top_p", "responses": "top_p", "chat": "top_p"},
+    ),
+    "effort": Setting(
+        {
+            "enum": ["none", "minimal", "low", "medium", "high", "xhigh", "max"],
+            "description": "How hard a reasoning model works.",
+        }
+    ),
+    "thinking": Setting(
+        {
+            "anyOf": [
+                {"type": "boolean"},
+                {"type": "integer", "minimum": 1, "maximum": 10**7},
+                {"type": "object", "properties": {"budget_tokens": {"type": "integer", "minimum": 1}}},
+                {"enum": ["adaptive", "between_tools", "disabled"]},
+            ],
+            "description": "true, false, a budget in tokens, or the vendor's own value.",
+        }
+    ),
+    "extra_body": Setting(
+        {"type": "object", "description": "More fields for each request, in the vendor's terms."}
+    ),
+    "max_tokens": Setting(
+        {"type": "integer", "minimum": 1, "maximum": 10**12, "description": "The most tokens in one reply."}
+    ),
 }
+MODEL_SETTINGS = {name: setting.schema for name, setting in SETTINGS.items()}
 LEAST_THINKING = 1024  # Anthropic's smallest budget
 # Through these, a request could cost more than was held for it, or differ from what the log says.
 OUR_FIELDS = frozenset(

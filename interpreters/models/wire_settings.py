@@ -9,7 +9,7 @@ import orjson
 from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config.families import claude, gpt, is_gemini
 from conjure.interpreters.config.presets import wire_of
-from conjure.kernel.model_settings import LEAST_THINKING, merged, thinking_tokens
+from conjure.kernel.model_settings import LEAST_THINKING, SETTINGS, merged, thinking_tokens
 from conjure.kernel.models import ModelInfo
 
 Fields = dict[str, Any]
@@ -22,11 +22,14 @@ def fields_for(request: ModelRequest) -> Fields:
     settings, model = request.settings, request.model
     if not settings:
         return {}
-    sampling = {name: settings[name] for name in ("temperature", "top_p") if name in settings}
-    reasoning = {"messages": _messages, "responses": _responses, "chat": _chat}[
-        wire_of(model.provider, model.model)
-    ]
-    own = sampling | reasoning(request, settings.get("effort"), _thinking(settings))
+    wire = wire_of(model.provider, model.model)
+    plain = {
+        setting.fields[wire]: settings[name]
+        for name, setting in SETTINGS.items()
+        if name in settings and wire in setting.fields
+    }
+    reasoning = {"messages": _messages, "responses": _responses, "chat": _chat}[wire]
+    own = plain | reasoning(request, settings.get("effort"), _thinking(settings))
     return merged(own, settings.get("extra_body", {}))
 
 
@@ -84,6 +87,9 @@ def not_taken(model: ModelInfo, settings: Mapping[str, Any]) -> Iterator[tuple[s
     thinking, effort = _thinking(settings), settings.get("effort")
     sampling = [name for name in ("temperature", "top_p") if name in settings]
     wire = wire_of(model.provider, model.model)
+    for name, setting in SETTINGS.items():
+        if name in settings and setting.fields and wire not in setting.fields:
+            yield name, "Its API has no such field. Remove it."
     has_budgets = wire == "messages" or model.provider == "openrouter" or is_gemini(model.model)
     if type(thinking) is int and not has_budgets:
         yield "thinking", "It takes no budget in tokens. Set effort, or thinking to true or false."

@@ -1,11 +1,17 @@
 """Model settings, and the providers that a cloud's own client serves."""
 
+import json
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from conjure import AgentSpec, ConfigError, Paused, RefusedError, Runtime
 from conjure.interpreters.config.load import freeze, load_config, thaw
+from conjure.kernel import model_settings
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, call, http_error
 from tests.cli.shell import conjure, report, write_config
@@ -69,6 +75,37 @@ def test_a_setting_is_sent_in_the_vendors_own_field(server, provider, model, set
         assert ask(rt) == "ok"
     assert {key: server.requests[0].body.get(key) for key in sent} == sent
     assert_verifies(rt)
+
+
+ONE_MORE = """
+    "stop": Setting(
+        {"type": "array", "items": {"type": "string"}, "description": "Texts that end a reply."},
+        {"messages": "stop_sequences", "chat": "stop"},
+    ),
+"""
+ASK_EACH = """
+import json, sys
+from conjure import Paused, Runtime
+for llm in json.loads(sys.argv[1]):
+    with Runtime.from_config({"llms": {"default": llm}, "root": {"role_prompt": "x", "tools": []}}) as rt:
+        try:
+            print(rt.ask("root", "Go.", timeout_s=60))
+        except Paused as paused:
+            print(paused)
+"""
+
+
+def test_a_new_setting_is_one_entry_in_the_table(server, tmp_path):
+    """In a copy of the package, so that nothing but the entry is changed."""
+    package = shutil.copytree(Path(model_settings.__file__).parents[1], tmp_path / "copy" / "conjure")
+    table = package / "kernel" / "model_settings.py"
+    table.write_text(table.read_text().replace("\nSETTINGS = {", "\nSETTINGS = {" + ONE_MORE))
+    llms = [server.llm(provider, stop=["END"]) for provider in ("anthropic", "openai_compatible", "openai")]
+    env = os.environ | {"PYTHONPATH": str(package.parent)}
+    said = subprocess.check_output([sys.executable, "-c", ASK_EACH, json.dumps(llms)], env=env, text=True)
+    messages, chat = (request.body for request in server.requests)
+    assert messages["stop_sequences"] == chat["stop"] == ["END"] and "stop" not in messages
+    assert said.startswith("ok\nok\n") and "does not take the setting stop" in said
 
 
 def test_an_agents_settings_are_its_own_and_are_in_the_record(server):
