@@ -131,9 +131,11 @@ class Reader(ABC):
 
     def count_usage(self, usage: Any) -> None:
         """In OpenAI's form."""
+        if not isinstance(usage, dict):
+            return
         if counted := openai_usage(usage):
             self.usage, self.counted_at = counted, [*(self.counted_at[:1] or [self.size]), self.size]
-        if isinstance(usage, dict) and isinstance(usage.get("cost"), int | float):  # OpenRouter's bill
+        if isinstance(usage.get("cost"), int | float):  # OpenRouter's bill
             own_key = usage.get("is_byok") and (usage.get("cost_details") or {}).get(
                 "upstream_inference_cost"
             )
@@ -227,10 +229,8 @@ def count(value: Any) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
 
 
-def openai_usage(usage: Any) -> Usage | None:
+def openai_usage(usage: Event) -> Usage | None:
     """OpenAI counts cached tokens inside the prompt. Some servers send zeros for "not counted"."""
-    if not isinstance(usage, dict):
-        return None
     prompt = count(usage.get("prompt_tokens", usage.get("input_tokens")))
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
     cached = (

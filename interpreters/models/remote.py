@@ -24,6 +24,7 @@ from conjure.kernel.models import Fault, Reply
 SILENCE_TIMEOUT_S = 300.0
 COUNT_TIMEOUT_S = 20.0
 LINGER_S = 1.0  # reading to the end lets the connection be reused, but the end may never come
+DEADLINE_SLACK = 0.01  # of the timeout, so that not every chunk needs a new timer
 MAX_RETRY_AFTER_S = 300.0
 
 
@@ -156,7 +157,8 @@ class Remote:
                     _feed(reader, decoder, chunk)
                     if not reader.over:
                         watch.heard()
-                        deadline.reschedule(watch.deadline)
+                        if watch.deadline > (deadline.when() or 0):
+                            deadline.reschedule(watch.deadline + watch.silence_s * DEADLINE_SLACK)
                     elif response.headers.get("server") == "llama.cpp":
                         break  # it drops a connection after a stream without saying so: do not reuse it
                     elif not was_over:

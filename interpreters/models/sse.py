@@ -1,10 +1,10 @@
 """Server-sent events, as JSON objects.
 
 The SDKs' own decoders drop frames that lack an `event:` line and build a pydantic model for each token.
+With their accumulators, a call costs several times the CPU: see benchmarks/streams.py.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from conjure.interpreters.models.reading import parse
@@ -27,10 +27,12 @@ class Decoder:
         self._size += len(chunk)
         if self._size > MAX_BYTES:
             raise ValueError("the stream is endless")
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            line = (bytes(self._line) + end).removeprefix(b"\xef\xbb\xbf").strip()
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
             self._line.clear()
+        for line in lines:
+            line = line.removeprefix(b"\xef\xbb\xbf").strip()
             if (event := self._read(line)) and event.get("type") != "ping":
                 self.events += 1
                 yield event
@@ -41,8 +43,10 @@ class Decoder:
             self._reread += len(self._data)
             self._data += line[5:].strip()
             if self._reread <= MAX_REREAD_BYTES:
-                with suppress(ValueError):  # at once, since some servers leave out the blank line
+                try:  # at once, since some servers leave out the blank line
                     return self._event()
+                except ValueError:
+                    pass
             self._pieces += 1
             if self._pieces > MAX_LINES:
                 raise ValueError("an event is not JSON")
@@ -52,7 +56,7 @@ class Decoder:
                 return self._event()
             except ValueError:
                 raise ValueError("an event is not JSON") from None  # to skip it would lose part of the reply
-        if not line.startswith((b":", b"event:", b"id:", b"retry:")):
+        if line and not line.startswith((b":", b"event:", b"id:", b"retry:")):
             self.other += line
         return None
 

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Callable
 
-from attrs import evolve
-
 from conjure.interpreters.models.reading import Reader
 from conjure.kernel.models import BYTES_PER_TOKEN, Usage
 
@@ -59,7 +57,8 @@ class Watch:
         seen = reader.usage or reader.prompt or Usage()
         # Only a server that has shown that it ignores the cap is taken to be past it.
         is_past = reader.chars > self.cap * MOST_CHARS_PER_TOKEN
-        self.on_progress(evolve(seen, output=max(likely if is_past else min(likely, self.cap), seen.output)))
+        output = max(likely if is_past else min(likely, self.cap), seen.output)
+        self.on_progress(Usage(seen.input, output, seen.cache_read, seen.cache_write))
 
     def _tick(self) -> None:
         self.report()
