@@ -10,10 +10,8 @@ from rich.text import Text
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal.mirror import Mirror
-from conjure.cli.terminal.run_view import who_asks
 from conjure.cli.terminal.transcript import way_on, who_asks
 from conjure.cli.terminal.tree_view import counted
-from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.runtime.overrides import parse_budget
 from conjure.kernel.errors import ConfigError, ConjureError

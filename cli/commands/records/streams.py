@@ -11,8 +11,6 @@ from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
 from conjure.cli.common.output import note, say, say_json
 from conjure.cli.common.reading import FollowFlag, Log, UntilOption, say_json_lines, say_lines
 from conjure.cli.common.sessions import resolve_session
-from conjure.cli.terminal.reading import FollowFlag, Log, UntilOption, say_json_lines, say_lines
-from conjure.interpreters.config.conform import suggest
 from conjure.interpreters.config.spelling import suggest
 from conjure.kernel import events as ev
 from conjure.kernel.codec import encode_event
