@@ -12,10 +12,9 @@ import sys
 import time
 
 from conjure.kernel import commands as cmd
-from conjure.kernel.decision import transact
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import fold
+from conjure.kernel.decision import fold
 from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.machine import Fold
 from conjure.kernel.models import ModelInfo, Rates, Reply, ToolUse, Usage
 from conjure.kernel.spec import AgentSpec, Settings
 from conjure.projections.history import CHECKPOINT_EVERY, History
@@ -25,19 +24,19 @@ AGENTS = 1000
 
 def session(length):
     """A log that the real kernel decided: agents take turns of two model calls and a tool call."""
-    draft, events = Draft(), []
+    past, events = Fold(), []
 
     def do(command):
-        caused, outcome = transact(draft, command, 1000 * len(events))
+        caused, outcome = past.attempt(command, 1000 * len(events))
+        past.extend(caused)
         assert outcome["ok"], outcome
-        draft.commit()
         events.extend(caused)
         return outcome
 
     def step(agent, reply):
-        upto = len(draft.conversations[agent].items)
+        upto = len(past.view.conversations[agent].items)
         do(cmd.CallModel(agent, "llm/model", upto, "digest", "head", size=4000, max_tokens=1000))
-        call = draft.agents[agent].turn.call
+        call = past.view.agents[agent].turn.call
         do(cmd.FinishCall(call, 1, reply))
         return call
 
@@ -46,13 +45,13 @@ def session(length):
     do(cmd.Spawn(USER, AgentSpec("Lead.")))
     workers = [do(cmd.Spawn(ROOT, AgentSpec("Work.")))["address"] for _ in range(AGENTS - 1)]
     while len(events) < length:
-        agent = workers[draft.epoch % len(workers)]
+        agent = workers[past.view.epoch % len(workers)]
         do(cmd.Send(USER, agent, f"Task {len(events)}"))
         do(cmd.StartTurn(agent))
         call = step(agent, Reply("", (ToolUse("1", "ListInbox", {}),), "tools", Usage(900, 40)))
         do(cmd.UseTool(f"{call}.0", outcome={"ok": True, "text": "Nothing new."}))
         step(agent, Reply("Done.", usage=Usage(1000, 10)))
-        do(cmd.EndTurn(agent, draft.agents[agent].turns, "Done."))
+        do(cmd.EndTurn(agent, past.view.agents[agent].turns, "Done."))
     return events[:length]
 
 

@@ -7,11 +7,12 @@ from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
 import attrs
 
-from conjure.kernel.commands import Command
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.records import replace
+from conjure.kernel.commands import Command, Reject
+from conjure.kernel.ids import USER
 from conjure.kernel.spec import Limits
-from conjure.kernel.values import admit, clip, repair
+from conjure.support.errors import RefusedError
+from conjure.support.records import replace
+from conjure.support.values import admit, clip, repair
 
 R = TypeVar("R")
 Clean = Callable[[str], str]
@@ -31,6 +32,15 @@ def admitted(record: R, limits: Limits, clean: Clean = repair) -> R:
         if value is not default and (checked := check(value, limits, clean)) is not value:
             changes[name] = checked
     return replace(record, **changes) if changes else record
+
+
+def admitted_or_rejected(command: Command, limits: Limits, clean: Clean = repair) -> Command:
+    """One that cannot be admitted becomes a `Reject`, so that its refusal is logged like any other."""
+    try:
+        return admitted(command, limits, clean)
+    except RefusedError as refusal:
+        by = clip(repair(str(getattr(command, "by", None) or getattr(command, "agent", USER))), 80)
+        return Reject(by, getattr(command, "action", command).wire, refusal.code, clean(str(refusal)))
 
 
 @cache

@@ -4,29 +4,28 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.json_text import Inexact, exact_json
-from conjure.kernel.rules.tools import schema_of
-from conjure.kernel.spelling import did_you_mean
-from conjure.kernel.state import ToolCall
-from conjure.kernel.values import clip, copy_of, departures, mismatch
+from conjure.kernel.rules.authority import schema_of
+from conjure.kernel.state import State, ToolCall
+from conjure.support.errors import RefusedError
+from conjure.support.json_text import Inexact, exact_json
+from conjure.support.spelling import did_you_mean
+from conjure.support.values import clip, copy_of, departures, mismatch
 
 MAX_ROUNDS = 4  # what was decoded may hold more to decode
 
 
-def arguments(d: Draft, call: ToolCall) -> dict[str, Any]:
+def arguments(d: State, call: ToolCall) -> dict[str, Any]:
     """A call's arguments, checked against the logged schema."""
     if call.problem:
         raise RefusedError(f"Not run: {call.problem}", code="bad_args")
     if call.foreign:
         return call.args
-    if (schema := schema_of(d, call.name)) is None:
+    if (schema := schema_of(d, call.name)) is None or "not_called" in schema.traits:
         raise RefusedError(f"There is no tool called {clip(call.name, 80)} to run.", code="unknown_tool")
     return checked_args(call.args, schema.parameters, call.name, closed="__" not in call.name)
 
 
-def accepted_arguments(d: Draft, call: ToolCall) -> dict[str, Any]:
+def accepted_arguments(d: State, call: ToolCall) -> dict[str, Any]:
     """Those of a call that was let through, under a schema that a resume may since have changed."""
     try:
         return arguments(d, call)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import AgentFailed, ConjureError, Paused, RefusedError, WaitTimeout
 from conjure.kernel.events import Outcome
-from conjure.kernel.records import replace
 from conjure.kernel.state import Envelope, State
-from conjure.kernel.values import as_text, copy_of
+from conjure.support.errors import AgentFailed, ConjureError, Paused, RefusedError, WaitTimeout
+from conjure.support.records import replace
+from conjure.support.values import as_text, copy_of
 
 _FAILURES = (
     *("failed", "terminated", "interrupted", "provider", "unclear", "tool_error"),
@@ -20,7 +19,7 @@ def private(message: Envelope) -> Envelope:
     return replace(message, body=copy_of(message.body)) if isinstance(message.body, dict | list) else message
 
 
-def with_mail(s: State | Draft, outcome: Outcome) -> Outcome:
+def with_mail(s: State, outcome: Outcome) -> Outcome:
     """For Python: `messages` as Envelopes, or a reply as `result` and `address`."""
     if "reply" in outcome:
         reply = s.messages[outcome["reply"]]
@@ -31,7 +30,7 @@ def with_mail(s: State | Draft, outcome: Outcome) -> Outcome:
     return filled
 
 
-def outcome_text(s: State | Draft, outcome: Outcome) -> str:
+def outcome_text(s: State, outcome: Outcome) -> str:
     """For a model."""
     if "text" in outcome:
         return str(outcome["text"]) or "(no output)"

@@ -1,27 +1,42 @@
-"""The command for each piece of work that needs nothing from the outside world.
+"""For each piece of work that is owed: a command if that is enough, and otherwise an effect.
 
 A live run, a resume and a verify all ask this one planner, which is why they agree.
 """
 
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable
 
+from attrs import evolve
+
+from conjure.effects import work as effects
+from conjure.effects.arguments import accepted_arguments
+from conjure.effects.programs.org.certification import EXAM_PROGRAMS
+from conjure.effects.programs.org.deliberation import ORG_PROGRAMS
 from conjure.effects.programs.org.tools import hand_in
-from conjure.effects.programs.running import PROGRAMS, Program, ProgramRun
+from conjure.effects.programs.running import Program, ProgramRun
+from conjure.effects.tools.catalog import DECLARED
 from conjure.effects.tools.plans import plan_tool
 from conjure.effects.turns import build_request, compaction, fingerprint, router
 from conjure.effects.turns.attempts import final_text
 from conjure.effects.turns.request import ModelRequest
+from conjure.effects.turns.system_prompt import reading_tool
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
 from conjure.kernel.events import Outcome
+from conjure.kernel.ids import owner_of
+from conjure.kernel.machine import Effect
 from conjure.kernel.models import ModelInfo
-from conjure.kernel.state import Agent, Work
-from conjure.kernel.values import digest
+from conjure.kernel.rules.money import is_worth_counting
+from conjure.kernel.state import Agent, State, Work
+from conjure.support.values import copy_of, digest
 
-PURE = frozenset({"turn", "step", "use", "program"})
+PROGRAMS: dict[str, Program] = {
+    **{name: tool.program for name, tool in DECLARED.items() if tool.program},
+    **ORG_PROGRAMS,
+    **EXAM_PROGRAMS,
+}
 
 # How to build the request for each purpose of a call, given the items up to a point.
-REQUESTS: dict[str, Callable[[Draft, Agent, ModelInfo, int], ModelRequest]] = {
+REQUESTS: dict[str, Callable[[State, Agent, ModelInfo, int], ModelRequest]] = {
     "step": build_request.step_request,
     "compact": compaction.compaction_request,
     **router.ROUTER_REQUESTS,
@@ -32,7 +47,7 @@ def model_for(agent: Agent) -> str:
     return agent.turn.routes[-1].model if agent.turn and agent.turn.routes else agent.profile.model or ""
 
 
-def _instead_of_step(d: Draft, agent: Agent) -> cmd.Command | router.SideCall | None:
+def _instead_of_step(d: State, agent: Agent) -> cmd.Command | router.SideCall | None:
     """The end of the turn, or what the router wants done first."""
     assert agent.turn is not None
     ending = hand_in(d, agent)
@@ -42,13 +57,37 @@ def _instead_of_step(d: Draft, agent: Agent) -> cmd.Command | router.SideCall | 
 
 
 class Planner:
-    def __init__(self, programs: Mapping[str, Program] = {}) -> None:
-        """`programs` are the session's own, beside those that are built in."""
-        self._programs = PROGRAMS | dict(programs)
+    def __init__(self, programs: dict[str, Program] | None = None, *, prepares_calls: bool = False) -> None:
+        """`programs` are the session's own. With `prepares_calls`, `PrepareCall` comes before each call."""
+        self._prepares_calls = prepares_calls
+        self._programs = ChainMap({} if programs is None else programs, PROGRAMS)
         self._runs: dict[str, ProgramRun] = {}
         self.last_request: ModelRequest | None = None  # of the latest CallModel, to save building it twice
 
-    def command(self, d: Draft, work: Work) -> cmd.Command:
+    def plan(self, d: State, key: str, work: Work, *, is_prepared: bool = False) -> cmd.Command | Effect:
+        match work.kind:
+            case "behavior":
+                turn = d.agents[key].turn
+                assert turn is not None
+                return effects.RunBehavior(key, d.agents[key], [d.messages[mail] for mail in turn.mail])
+            case "step" if self._prepares_calls:
+                return self._prepared_step(d, work) if is_prepared else self._prepare_step(d, work)
+            case "call":
+                assert self.last_request is not None, "a call is made straight after it was planned"
+                call = d.calls[work.subject]
+                return effects.MakeCall(key, call, evolve(self.last_request, max_tokens=call.max_tokens))
+            case "tool":
+                use = d.tools[key]
+                return effects.RunTool(
+                    key, use, d.agents[owner_of(use.by)], copy_of(accepted_arguments(d, use))
+                )
+            case "script":
+                return effects.RunScript(key)
+            case "timer":
+                return effects.StartTimer(key, work.subject, work.mark)
+        return self.command(d, work)
+
+    def command(self, d: State, work: Work) -> cmd.Command:
         if work.kind == "turn":
             return cmd.StartTurn(work.subject)
         if work.kind == "use":
@@ -60,15 +99,31 @@ class Planner:
             return self._runs[work.subject].next_command(d)
         return self._step(d, d.agents[work.subject])
 
-    def model_due(self, d: Draft, work: Work) -> str | None:
-        """The model that this work will call, if any, so that a host can first wait for its endpoint."""
-        if work.kind != "step" or (agent := d.agents[work.subject]).turn is None:
-            return None
-        other = _instead_of_step(d, agent)
-        return other.model if isinstance(other, router.SideCall) else None if other else model_for(agent)
+    def abandon(self, d: State, work: Work, failure: Outcome) -> cmd.Command:
+        """Ends work whose planned command could not be carried out, so that nobody waits for it for ever."""
+        if work.kind == "use":
+            return cmd.UseTool(work.subject, None, failure)
+        if work.kind == "program":
+            return cmd.EndProgram(work.subject, failure)
+        return cmd.FailTurn(work.subject, d.agents[work.subject].turns, failure["code"], failure["error"])
 
-    def _step(self, d: Draft, agent: Agent) -> cmd.Command:
-        other, count = _instead_of_step(d, agent), len(d.conversations[agent.id].items)
+    def _prepare_step(self, d: State, work: Work) -> cmd.Command | Effect:
+        agent = d.agents[work.subject]
+        if isinstance(other := _instead_of_step(d, agent), cmd.Command):
+            return other
+        model = d.models.get(other.model if other else model_for(agent))
+        is_first = agent.turns == 1 and not d.conversations[agent.id].folder
+        return effects.PrepareCall(agent.id, work, agent, model, is_first and bool(reading_tool(d, agent)))
+
+    def _prepared_step(self, d: State, work: Work) -> cmd.Command | Effect:
+        command = self.command(d, work)
+        if isinstance(command, cmd.CallModel) and self.last_request and is_worth_counting(d, command):
+            measured = d.conversations[command.agent].measured if command.extends else None
+            return effects.CountTokens(command.agent, command, self.last_request, measured)
+        return command
+
+    def _step(self, d: State, agent: Agent) -> cmd.Command:
+        other, count = _instead_of_step(d, agent), d.conversations[agent.id].length
         if isinstance(other, router.SideCall):
             return self.call(d, agent, other.model, other.purpose, count)
         if other:
@@ -79,18 +134,9 @@ class Planner:
             return self.call(d, agent, model.id, "compact", upto)
         return call
 
-    def call(self, d: Draft, agent: Agent, model_id: str, purpose: str, upto: int) -> cmd.CallModel:
+    def call(self, d: State, agent: Agent, model_id: str, purpose: str, upto: int) -> cmd.CallModel:
         model = d.models.get(model_id) or ModelInfo(model_id, "", "", "")  # the kernel refuses an unknown one
         self.last_request = request = REQUESTS[purpose](d, agent, model, upto)
         talk, data = d.conversations[agent.id], fingerprint.serialised(request)
         described = (digest(data), len(data), request.max_tokens, talk.first, purpose)
         return cmd.CallModel(agent.id, model_id, upto, *described, fingerprint.extends(data, talk.measured))
-
-
-def abandon(d: Draft, work: Work, failure: Outcome) -> cmd.Command:
-    """Ends work whose planned command could not be carried out, so that nobody waits for it for ever."""
-    if work.kind == "use":
-        return cmd.UseTool(work.subject, None, failure)
-    if work.kind == "program":
-        return cmd.EndProgram(work.subject, failure)
-    return cmd.FailTurn(work.subject, d.agents[work.subject].turns, failure["code"], failure["error"])

@@ -5,12 +5,43 @@ from typing import Any
 import attrs
 
 from conjure.effects.arguments import checked_args
-from conjure.effects.tools.schemas import SPEC_FIELDS
-from conjure.kernel.errors import RefusedError
+from conjure.effects.declarations import TOOLKITS, Schema, amount, flag, mapping, text, texts, value
 from conjure.kernel.spec import AgentSpec
-from conjure.kernel.values import as_text, clip
+from conjure.support.errors import RefusedError
+from conjure.support.values import as_text, clip
 
+SPEC_FIELDS: dict[str, Schema] = {
+    "role_prompt": text("Its instructions"),
+    "initial_message": value("Its first task"),
+    "label": text("A name to address it by"),
+    "model": text("A model's id"),
+    "llm": text("An endpoint's name"),
+    "engine": text("api, claude_agent, codex or managed"),
+    "sandbox_dir": text("A subfolder to confine it to"),
+    "phase": text("A heading for cost reports"),
+    "tools": texts("Those of your tools that it holds"),
+    "toolkits": TOOLKITS,
+    "grants": texts("Tools that it may give but not use"),
+    "capabilities": texts("Addresses that it may write to"),
+    "models": texts("Patterns of models it may use"),
+    "permissions": mapping("allow, ask or deny, by tool", additionalProperties={"type": "string"}),
+    "budget": amount("USD for it and its helpers"),
+    "output_schema": mapping("A JSON Schema for its answers"),
+    "routing": mapping("Model ids under cheap, strong and escalation"),
+    "oneshot": flag("End it after one reply"),
+    "settings": mapping("Such as effort or temperature"),
+}
 _SCHEMA = {"type": "object", "properties": SPEC_FIELDS, "required": ["role_prompt"]}
+
+
+def spec_field(description: str, role: str | None = None) -> Schema:
+    prompt = text(role) if role else {"type": "string"}
+    return mapping(description, properties={"role_prompt": prompt}, required=["role_prompt"])
+
+
+def specs_field(description: str) -> Schema:
+    one = spec_field(description)
+    return {"type": "array", "description": one.pop("description"), "items": one, "minItems": 1}
 
 
 def spec_from_json(data: dict[str, Any]) -> AgentSpec:
@@ -24,9 +55,9 @@ def for_item(spec: AgentSpec, item: Any) -> AgentSpec:
     """Puts the item where `{item}` stands. Other braces are left alone."""
     fields = ("role_prompt", "label", "sandbox_dir", "initial_message")
     marked = {
-        name: text for name in fields if isinstance(text := getattr(spec, name), str) and "{item}" in text
+        name: held for name in fields if isinstance(held := getattr(spec, name), str) and "{item}" in held
     }
-    filled: dict[str, Any] = {name: text.replace("{item}", as_text(item)) for name, text in marked.items()}
+    filled: dict[str, Any] = {name: held.replace("{item}", as_text(item)) for name, held in marked.items()}
     if "label" in filled:
         filled["label"] = clip(filled["label"], 200)
     return attrs.evolve(spec, **filled) if filled else spec

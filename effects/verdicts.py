@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from conjure.kernel.json_text import object_in
-from conjure.kernel.values import as_text
+from conjure.support.json_text import object_in
+from conjure.support.values import as_text
 
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 _ALONE = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE)

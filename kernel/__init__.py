@@ -1,20 +1,23 @@
-"""Every rule of conjure, with no I/O, clock or randomness. Any host can drive it with three functions.
+"""Every rule of conjure, with no I/O, clock or randomness. It reads in this order:
 
-decide(state, command, now) -> events | Refusal     all policy (see `rules`)
-evolve(state, event)        -> state                no policy (see `folding`)
-pending(state)              -> work owed, by id
+- `ids`, `models`, `spec`: the vocabulary
+- `events`, `commands`, `state`: what can happen, what can be asked, and what a log folds to
+- `draft`, `folding`: evolve(state, event) -> state, with no policy
+- `status`, `rules`: decide(state, command, now) -> events | Refusal, with all the policy
+- `decision`, `machine`: the same rules as pure functions, and as a machine that is kept running
+- `codec`: its values as JSON
 """
 
 from typing import TYPE_CHECKING
 
-from conjure.kernel.lazy import exports
+from conjure.support.lazy import exports
 
 if TYPE_CHECKING:
     from conjure.kernel import commands, events
     from conjure.kernel.codec import decode_event, encode_event
-    from conjure.kernel.decision import Refusal, decide, pending
-    from conjure.kernel.folding import evolve, fold
+    from conjure.kernel.decision import Refusal, decide, evolve, fold, pending
     from conjure.kernel.ids import ROOT, USER
+    from conjure.kernel.machine import Machine
     from conjure.kernel.spec import AgentSpec, Limits, Settings
     from conjure.kernel.state import State, Work
 else:
@@ -22,8 +25,8 @@ else:
         __name__,
         {
             "conjure.kernel.codec": "decode_event encode_event",
-            "conjure.kernel.decision": "Refusal decide pending",
-            "conjure.kernel.folding": "evolve fold",
+            "conjure.kernel.decision": "Refusal decide evolve fold pending",
+            "conjure.kernel.machine": "Machine",
             "conjure.kernel.ids": "ROOT USER",
             "conjure.kernel.spec": "AgentSpec Limits Settings",
             "conjure.kernel.state": "State Work",
@@ -35,6 +38,7 @@ __all__ = [
     "USER",
     "AgentSpec",
     "Limits",
+    "Machine",
     "Refusal",
     "Settings",
     "State",

@@ -236,6 +236,12 @@ class Halt(Command):
     """Settles what is in flight before a clean stop."""
 
 
+@wire("prune")
+@frozen
+class Prune(Command):
+    """Takes what is finished out of the state, which keeps a long session small."""
+
+
 @wire("amend")
 @frozen
 class Amend(Command):

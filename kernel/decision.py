@@ -1,14 +1,14 @@
-"""The one door. Every command, whoever sends it, is decided here."""
+"""The rules in their pure form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from attrs import frozen
 
 from conjure.kernel.commands import Command
-from conjure.kernel.draft import Draft
-from conjure.kernel.events import Event, Outcome, Refused
-from conjure.kernel.ids import USER
-from conjure.kernel.rules import reauthorization, session  # noqa: F401 (they import all the rules, which fill the table)
+from conjure.kernel.draft import Draft, Overlay, Table
+from conjure.kernel.events import Event, Refused
+from conjure.kernel.folding import apply
+from conjure.kernel.rules import agents, calls, reauthorization, session  # noqa: F401 (they fill the table)
 from conjure.kernel.rules.transaction import Transaction
 from conjure.kernel.state import State, Work
 
@@ -22,22 +22,27 @@ class Refusal:
     events: tuple[Event, ...] = ()
 
 
-def transact(draft: Draft, command: Command, now: int) -> tuple[list[Event], Outcome]:
-    """Decides a command and folds its events into the draft. Returns them, with what its sender is told."""
-    tx = Transaction(draft, now)
-    outcome = tx.attempt(command, getattr(command, "by", None) or getattr(command, "agent", USER))
-    while tx.agenda:
-        consequence, args = tx.agenda.popleft()
-        consequence(tx, *args)
-    return tx.events, outcome
-
-
 def decide(state: State, command: Command, now: int) -> tuple[Event, ...] | Refusal:
     """The events that a command causes at `now`, in microseconds. They are one atomic batch."""
-    events, outcome = transact(Draft(state), command, now)
-    if not outcome["ok"] and all(isinstance(event, Refused) for event in events):
-        return Refusal(outcome["code"], outcome["error"], tuple(events))
-    return tuple(events)
+    tx = Transaction(Draft(state, Overlay), now)
+    outcome = tx.run(command)
+    if not outcome["ok"] and all(isinstance(event, Refused) for event in tx.events):
+        return Refusal(outcome["code"], outcome["error"], tuple(tx.events))
+    return tuple(tx.events)
+
+
+def evolve(state: State, event: Event) -> State:
+    """The state after one more event."""
+    return fold([event], state)
+
+
+def fold(events: Iterable[Event], state: State | None = None, *, keeps_past: bool = False) -> State:
+    """The state after all of them. With `keeps_past`, a pruning takes nothing."""
+    draft = Draft(state or State(), Overlay if state else Table, keeps_past=keeps_past)
+    for event in events:
+        apply(draft, event)
+        draft.undo.clear()
+    return draft.freeze()
 
 
 def pending(state: State) -> Mapping[str, Work]:

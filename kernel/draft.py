@@ -1,12 +1,13 @@
-"""A working copy of a State.
+"""A working copy of a State. It never leaves the kernel.
 
-Rebuilding persistent maps for each event costs more than everything else in a fold. So rules read and write
-a Draft, which can be rolled back, and which gives an immutable State whenever one is wanted.
+Rebuilding persistent maps for each event costs more than everything else in a fold. So events are folded
+into a Draft, which can be rolled back, and which gives an immutable State whenever one is wanted.
 """
 
-from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar, cast
 
 import attrs
 from pyrsistent import PMap, pmap
@@ -17,90 +18,101 @@ from conjure.kernel.models import ModelInfo
 from conjure.kernel.spec import Settings
 
 V = TypeVar("V")
-Undo = deque[tuple["Table[Any]", str, Any]]
+Undo = list[tuple[Any, str, Any]]
 
-_SCALARS = ("seq", "now", "rules", "epoch", "alive", "settings")
-_TABLES = tuple(field.name for field in attrs.fields(st.State) if field.name not in _SCALARS)
-_read_scalars = attrgetter(*_SCALARS)
+SCALARS = ("seq", "now", "rules", "epoch", "alive", "pruned", "settings")
+TABLES = tuple(field.name for field in attrs.fields(st.State) if field.name not in SCALARS)
+_read_scalars = attrgetter(*SCALARS)
 
 
 class Table(dict[str, V], Generic[V]):
     """One of a State's maps, held whole. Change it only with `put`."""
 
-    __slots__ = ("base", "dirty", "tracks", "undo")
+    __slots__ = ("_base", "_dirty", "_undo")
 
-    def __init__(self, base: PMap[str, V], undo: Undo) -> None:
-        self.base, self.undo = base, undo
-        self.dirty: set[str] = set()
-        self.tracks = bool(base)  # with an empty base, everything is a change
+    def __init__(self, base: Mapping[str, V], undo: Undo) -> None:
+        super().__init__(base.items())
+        self._undo = undo
+        self._base: PMap[str, V] = pmap()
+        self._dirty: set[str] | None = None  # what differs from `_base`; with None, everything
 
     def put(self, key: str, value: V | None) -> None:
         """Sets a key, or with None removes it."""
-        self.undo.append((self, key, self.get(key)))
+        self._undo.append((self, key, self.get(key)))
         if value is None:
             self.pop(key, None)
         else:
             self[key] = value
-        if self.tracks:
-            self.dirty.add(key)
+        if self._dirty is not None:
+            self._dirty.add(key)
 
-    def ids(self) -> list[str]:
-        return sorted(self)
+    def forget_frozen(self) -> None:
+        self._base, self._dirty = pmap(), None
 
-    def frozen(self) -> PMap[str, V]:
-        if not self.base:
-            self.base = pmap(dict(self.items()))
-        elif self.dirty:
-            changed = self.base.evolver()
-            for key in self.dirty:
-                if (value := self.get(key)) is not None:
-                    changed[key] = value
-                elif key in self.base:
-                    changed.remove(key)
-            self.base, self.dirty = changed.persistent(), set()
-        self.tracks = bool(self.base)
-        return self.base
+    def frozen(self, copy: Callable[[V], V]) -> Mapping[str, V]:
+        if self._dirty is None:
+            self._base = pmap({key: copy(value) for key, value in self.items()})
+        elif self._dirty:
+            self._base = _changed(self._base, {k: copy(self[k]) if k in self else None for k in self._dirty})
+        self._dirty = set()
+        return self._base
 
 
-class Overlay(Table[V]):
-    """A Table that holds only its changes, so that opening one costs nothing."""
+class Overlay(Mapping[str, V]):
+    """A Table that holds only its changes, so that the pure functions pay nothing to open one."""
 
-    __slots__ = ()
+    def __init__(self, base: Mapping[str, V], undo: Undo) -> None:
+        self._base, self._undo = base if isinstance(base, PMap) else pmap(base), undo
+        self._changes: dict[str, V | None] = {}
 
-    def __missing__(self, key: str) -> V:
-        if key in self.dirty:
+    def put(self, key: str, value: V | None) -> None:
+        self._undo.append((self, key, self.get(key)))
+        self._changes[key] = value
+
+    def __getitem__(self, key: str) -> V:
+        if (value := self._changes[key] if key in self._changes else self._base[key]) is None:
             raise KeyError(key)
-        return self.base[key]
+        return value
 
-    def get(self, key: str, default: Any = None) -> Any:
-        if dict.__contains__(self, key) or key in self.dirty:
-            return dict.get(self, key, default)
-        return self.base[key] if key in self.base else default  # noqa: SIM401 (PMap.get raises inside)
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.frozen())
 
-    def __contains__(self, key: Any) -> bool:
-        return self.get(key) is not None
+    def __len__(self) -> int:
+        return len(self.frozen())
 
-    def __bool__(self) -> bool:
-        return bool(self.frozen())
+    def forget_frozen(self) -> None:
+        """It holds nothing twice."""
 
-    def __iter__(self) -> Any:
-        return iter(self.frozen() if self.base else dict.keys(self))
+    def frozen(self, copy: object = None) -> Mapping[str, V]:
+        self._base, self._changes = _changed(self._base, self._changes), {}
+        return self._base
+
+
+def _changed(base: PMap[str, V], changes: Mapping[str, V | None]) -> PMap[str, V]:
+    evolver = base.evolver()
+    for key, value in changes.items():
+        if value is not None:
+            evolver[key] = value
+        elif key in base:
+            evolver.remove(key)
+    return evolver.persistent()
 
 
 class Draft:
-    """The fields of a State, open for change. `whole` copies every table now, for faster reads later."""
+    """The fields of a State, open for change."""
 
     seq: int
     now: int
     rules: int
     epoch: int
     alive: int
+    pruned: int
     settings: Settings
     agents: Table[st.Agent]
     labels: Table[str]
     mailboxes: Table[st.Mailbox]
     messages: Table[st.Envelope]
-    requests: Table[st.Request]
+    requests: Table[st.OpenRequest]
     rights: Table[int]
     waits: Table[ev.WaitOpened]
     watchers: Table[tuple[str, ...]]
@@ -117,23 +129,18 @@ class Draft:
     programs: Table[st.Program]
     work: Table[st.Work]
 
-    def __init__(self, state: st.State | None = None, *, whole: bool = False) -> None:
-        state = state or st.State()
-        self.undo: Undo = deque()
+    def __init__(
+        self, state: st.State, table: Callable[[Any, Undo], Any] = Table, *, keeps_past: bool = False
+    ) -> None:
+        self.keeps_past = keeps_past
+        self.undo: Undo = []
         self._restore(_read_scalars(state))
-        for name in _TABLES:
-            base = getattr(state, name)
-            table = Table(base, self.undo) if whole or not base else Overlay(base, self.undo)
-            if whole:
-                table.update(base.items())
-            setattr(self, name, table)
-        self._catalog: tuple[Settings | None, dict[str, ModelInfo]] = None, {}
+        for name in TABLES:
+            setattr(self, name, table(getattr(state, name), self.undo))
 
     @property
     def models(self) -> dict[str, ModelInfo]:
-        if self._catalog[0] is not self.settings:
-            self._catalog = self.settings, {model.id: model for model in self.settings.models}
-        return self._catalog[1]
+        return self.settings.models_by_id
 
     def savepoint(self) -> tuple[int, tuple[Any, ...]]:
         return len(self.undo), _read_scalars(self)
@@ -146,15 +153,21 @@ class Draft:
             self.undo.pop()
         self._restore(scalars)
 
-    def commit(self) -> list[str]:
-        """Forgets how to roll back, and returns the ids of the work that changed, in order."""
-        work = self.work
-        changed = [key for table, key, _ in self.undo if table is work]
-        self.undo.clear()
-        return changed
-
     def freeze(self) -> st.State:
-        return st.State(*_read_scalars(self), *(getattr(self, name).frozen() for name in _TABLES))
+        return st.State(*_read_scalars(self), *(getattr(self, name).frozen(st.unshared) for name in TABLES))
+
+    def read_only(self) -> st.State:
+        """It reads as a State does, and follows this draft as that changes."""
+        return cast(st.State, _ReadOnly(self))
 
     def _restore(self, scalars: tuple[Any, ...]) -> None:
-        self.seq, self.now, self.rules, self.epoch, self.alive, self.settings = scalars
+        self.seq, self.now, self.rules, self.epoch, self.alive, self.pruned, self.settings = scalars
+
+
+class _ReadOnly:
+    def __init__(self, draft: Draft) -> None:
+        vars(self).update({name: MappingProxyType(getattr(draft, name)) for name in TABLES}, _draft=draft)
+
+
+for _name in (*SCALARS, "models"):
+    setattr(_ReadOnly, _name, property(attrgetter(f"_draft.{_name}")))

@@ -9,7 +9,7 @@ from conjure.kernel.models import Fault, FileVersion, Reply, ToolSchema, Usage
 from conjure.kernel.spec import Settings
 
 FORMAT_VERSION = 2
-RULES_VERSION = 2  # raise it when the same command could cause other events, wording included
+RULES_VERSION = 2  # raise it when the same command could cause other events
 
 Outcome = dict[str, Any]  # {"ok": True, ...} or {"ok": False, "code": ..., "error": ...}
 MailKind = Literal["note", "request", "reply", "failure", "paused"]
@@ -29,6 +29,10 @@ Flaw = Literal["max_tokens", "budget", "malformed", "empty", "refusal"]
 ProgramKind = Literal["pure", "hosted", "script"]
 # `session` lasts for this agent and subject, `agent` for any subject, and `everyone` for any agent too.
 Verdict = Literal["once", "session", "agent", "everyone", "deny"]
+
+
+def failed(code: str, error: str, **more: Any) -> Outcome:
+    return {"ok": False, "code": code, "error": error, **more}
 
 
 @frozen
@@ -91,6 +95,12 @@ class Resumed(Event):
 
     downtime: int
     rules: int
+
+
+@wire("pruned")
+@frozen
+class Pruned(Event):
+    """Read mail, finished calls and ended agents left the state. The log still has them."""
 
 
 @wire("refused")
@@ -562,7 +572,7 @@ class FolderListed(Event):
 @wire("program_started")
 @frozen
 class ProgramStarted(Event):
-    """A combinator, deliberation or script opened a scope, with a collector mailbox of the same id.
+    """A program opened a scope, with a collector mailbox of the same id.
 
     A `pure` one resumes from its recorded answers and a `script` by running again. A `hosted` one is the
     user's own Python and cannot resume. `slot` is the tool call that gets its outcome, or `@user`.

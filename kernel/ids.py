@@ -12,6 +12,7 @@
 
 USER = "@user"
 ROOT = "root"
+USE, GIVE = "toolkit:", "grant:"  # what a granted toolkit's selector begins with
 
 
 def is_collector(address: str) -> bool:
@@ -54,3 +55,7 @@ def are_kin(holder: str, address: str) -> bool:
 def tree_order(agent: str) -> list[int]:
     """A sort key that puts parents first and `root/2` before `root/10`."""
     return [int(part) for part in agent.split("/")[1:]]
+
+
+def toolkit_of(selector: str) -> str:
+    return selector.partition("/")[0].partition("__")[0]

@@ -7,8 +7,6 @@ from typing import Any, Literal
 from attrs import Factory, frozen
 
 NANO = 1_000_000_000
-OUTSIDE_ENGINES = ("claude_agent", "codex", "managed")
-
 BYTES_PER_TOKEN = 3  # for estimates. English has about four, so they lean high
 
 # `declined` is a refusal after which the vendor advises trying another model.
@@ -70,10 +68,22 @@ class ModelInfo:
     list_priced: bool = False  # `rates` are the vendor's standard ones, and not the user's
     markup: int = 0  # percent by which a bill may pass `rates`, where a broker chooses who serves a call
     real_rates: tuple[Rates, ...] | None = None  # in a dry run, those of the model that this stands in for
+    outside: bool = False  # its engine takes a whole turn by itself, and keeps the conversation
+    needs_shell: bool = False  # its engine cannot be kept from running commands
+    keeps_children: bool = False  # they stay on it by default, as its login may be all that the user has
 
 
 # What a tool does to the world. One that `sends` acts on other agents, which may then change things.
-Effect = Literal["reads", "changes", "sends"]
+Impact = Literal["reads", "changes", "sends"]
+Trait = Literal[
+    "default",  # the root holds it unless its spec lists others
+    "for_workers",  # a model that works for a program inherits it
+    "held_by_all",
+    "asks",  # for approval, unless a permission says otherwise
+    "runs_commands",  # so it always asks where the shell is not confined
+    "widens_authority",  # so only the user's own answer approves it
+    "not_called",  # holding it changes what other tools may do
+]
 
 
 @frozen
@@ -83,9 +93,11 @@ class ToolSchema:
     parameters: dict[str, Any]
     idempotent: bool = False  # safe to run again after a crash
     bundles: tuple[str, ...] = ()
-    effect: Effect | None = None  # decides which calls of one reply may run side by side
+    effect: Impact | None = None  # decides which calls of one reply may run side by side
     subject: str | None = None  # the argument that a lasting approval is for; by default, all of them
     own_name: str | None = None  # `toolkit__tool` as the toolkit spells it, if `name` is an alias
+    group: str | None = None
+    traits: tuple[Trait, ...] = ()
 
 
 @frozen

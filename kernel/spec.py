@@ -1,39 +1,20 @@
 """What a user or parent asks for: an agent's spec, the session's limits and its settings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from attrs import Factory, frozen
 
 from conjure.kernel.models import ModelInfo, ToolSchema
+from conjure.support.values import UsualBounds
 
-TOOL_GROUPS: dict[str, tuple[str, ...]] = {
-    "primitive": (
-        *("Spawn", "Send", "Recv", "WaitFor", "Call", "Introduce", "Revoke", "Terminate", "Peek"),
-        *("ListInbox", "TopUp"),
-    ),
-    "combinator": (
-        *("AgentMap", "AgentFold", "AgentFilter", "AgentRace", "AgentEnsemble", "AgentCritic"),
-        *("AgentSupervisor", "AgentFixedPoint"),
-    ),
-    "filesystem": ("Read", "Write", "Edit", "Glob", "Grep", "Bash"),
-    "network": ("Network",),  # not called: it lets Bash reach the network
-    "toolkit": ("ToolCatalog", "GrantToolkits", "RequestToolkits"),
-    "models": ("ModelCatalog",),
-    "workflow": ("RunWorkflow",),
-    "org": ("Delegate", "Handoff", "Escalate", "Submit", "Vote", "Remember"),
-}
-BUILT_IN_TOOLS = frozenset(name for group in TOOL_GROUPS.values() for name in group)
-DEFAULT_TOOLS = ("primitive", "combinator")
-WORKER_TOOLS = (*TOOL_GROUPS["filesystem"], "Network")
-ASK_BY_DEFAULT = frozenset({"Write", "Edit", "Bash"})
+# The values of `engine` that the kernel itself gives a meaning. The others come from the catalog of models.
+AUTO = "auto"
+SCRIPTED = "scripted"  # the host runs its turns
+PASSIVE = "program"  # it takes no turns
 NO_LIMIT = 10**12  # the largest that a config takes
 PERMISSIONS = ("deny", "ask", "allow")  # from least to most
-
-
-def without_groups(names: Iterable[str]) -> list[str]:
-    """Each group replaced by its tools, sorted. Other names are kept."""
-    return sorted({tool for name in names for tool in TOOL_GROUPS.get(name, (name,))})
 
 
 @frozen
@@ -69,8 +50,8 @@ class Limits:
     max_workflow_concurrency: int = 16
     max_steps: int = 50
     max_turns: int = 200
-    max_body_bytes: int = 16 * 1024 * 1024
-    max_body_depth: int = 100
+    max_body_bytes: int = UsualBounds().max_body_bytes
+    max_body_depth: int = UsualBounds().max_body_depth
     tool_output_max_chars: int = 40_000
     max_unpriced_tokens: int = 2_000_000  # no budget can bound a model that has no price
 
@@ -86,6 +67,24 @@ class Settings:
     behaviors: tuple[str, ...] = ()  # prefixes of role prompts that Python runs
     toolkits: tuple[str, ...] = ()  # the selectors that the user can grant
     auto_approve: bool = False
-    shell_confined: bool = True  # if not, Bash asks even where it is allowed
+    shell_confined: bool = True  # if not, a command asks even where it is allowed
     prompts: dict[str, str] = Factory(dict)
     tools: tuple[ToolSchema, ...] = ()
+
+    @cached_property
+    def models_by_id(self) -> dict[str, ModelInfo]:
+        return {model.id: model for model in self.models}
+
+    @cached_property
+    def tools_by_name(self) -> dict[str, ToolSchema]:
+        return {tool.name: tool for tool in self.tools}
+
+    @cached_property
+    def members(self) -> dict[str, tuple[str, ...]]:
+        return members_of(self.tools)
+
+
+def members_of(tools: Sequence[ToolSchema]) -> dict[str, tuple[str, ...]]:
+    """The tools that each name stands for in a spec: a group's, or a tool's own."""
+    names = dict.fromkeys(name for tool in tools if tool.group for name in (tool.group, tool.name))
+    return {name: tuple(tool.name for tool in tools if name in (tool.group, tool.name)) for name in names}

@@ -1,7 +1,10 @@
 """The value that a log folds to. Tables are keyed by id; sort one before its order can reach an event."""
 
+import hashlib
+from collections.abc import Mapping
 from typing import Any, Literal
 
+import orjson
 from attrs import Factory, frozen
 from pyrsistent import PMap, PSet, PVector, pmap, pset, pvector
 
@@ -20,8 +23,10 @@ from conjure.kernel.events import (
     ToolkitListed,
     WaitOpened,
 )
-from conjure.kernel.models import BYTES_PER_TOKEN, Reply, Usage
+from conjure.kernel.models import BYTES_PER_TOKEN, ModelInfo, Reply, Usage
 from conjure.kernel.spec import Settings
+from conjure.support.records import replace, span
+from conjure.support.values import copy_of
 
 _MAP: PMap[Any, Any] = pmap()
 _SET: PSet[Any] = pset()
@@ -54,6 +59,12 @@ class Mailbox:
     asked: PSet[str] = _SET  # an agent's open requests to others
     waits: tuple[str, ...] = ()
     waited: int = 0
+    pruned: int = 0  # how many of its messages have left the state
+    pruned_unread: int = 0
+
+    @property
+    def unread_count(self) -> int:
+        return len(self.inbox) - self.cursor - len(self.taken) + self.pruned_unread
 
     @property
     def has_unread(self) -> bool:
@@ -61,7 +72,7 @@ class Mailbox:
 
 
 @frozen
-class Request:
+class OpenRequest:
     """An open request. It is also the right to reply to it."""
 
     asker: str
@@ -150,6 +161,9 @@ class ModelReply:
     digest: str = ""  # of its request. Its thinking is valid only after exactly that
 
 
+Item = MailItem | Correction | GrantChange | ModelReply
+
+
 @frozen
 class Measured:
     """A request whose tokens were reported."""
@@ -162,7 +176,8 @@ class Measured:
 
 @frozen
 class Conversation:
-    items: PVector[MailItem | Correction | GrantChange | ModelReply] = _VECTOR
+    items: PVector[Item] = _VECTOR
+    dropped: int = 0  # items that were pruned from before those. Positions count them too
     first: int = 0  # earlier items were compacted, or are kept by an outside engine
     summary: str = ""
     kept: tuple[str, ...] = ()  # the compacted mail that is still shown: the user's, and open requests
@@ -177,6 +192,13 @@ class Conversation:
     gists: tuple[str, ...] = ()
     repeats: int = 0
     memo: dict[str, Any] = Factory(dict)
+
+    @property
+    def length(self) -> int:
+        return self.dropped + len(self.items)
+
+    def between(self, first: int, upto: int | None = None) -> list[Item]:
+        return span(self.items, first - self.dropped, None if upto is None else upto - self.dropped)
 
     def likely_tokens(self, size: int, extends: bool, bytes_per_token: int = BYTES_PER_TOKEN) -> int:
         """In a request of this size. What was measured before is known, and the rest is estimated."""
@@ -203,6 +225,9 @@ class Account:
     queue: tuple[str, ...] = ()
 
 
+NO_ACCOUNT = Account()
+
+
 @frozen
 class ToolCall:
     id: str
@@ -216,12 +241,21 @@ class ToolCall:
     foreign: bool = False
     behind: str | None = None  # the earlier call that it waits for
 
+    def coverage(self, agent: str | None, subject: str | None) -> str:
+        """The key of a lasting approval of this call. What is None is left open."""
+        covered = "*"
+        if subject is not None:
+            shown = self.args.get(subject) if subject else self.args
+            covered = hashlib.sha256(orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        return f"{self.name} {agent or '*'} {covered}"
+
 
 @frozen
 class Program:
     profile: ProgramStarted
     answers: PVector[Outcome] = _VECTOR
     workers: PVector[str] = _VECTOR
+    spawned: int = 0
     live: int = 0
     asking: int = 0
     floor: int = 0  # workers spawned before the latest resume
@@ -254,24 +288,40 @@ class State:
     rules: int = 0
     epoch: int = 0  # how often the user has spoken
     alive: int = 0
+    pruned: int = 0  # `seq` when it was last pruned
     settings: Settings = Settings()
-    agents: PMap[str, Agent] = _MAP
-    labels: PMap[str, str] = _MAP  # "parent label" -> child
-    mailboxes: PMap[str, Mailbox] = _MAP
-    messages: PMap[str, Envelope] = _MAP
-    requests: PMap[str, Request] = _MAP
-    rights: PMap[str, int] = _MAP  # "holder sender" -> notes that it may still answer
-    waits: PMap[str, WaitOpened] = _MAP
-    watchers: PMap[str, tuple[str, ...]] = _MAP  # agent -> waits on it
-    timers: PMap[str, TimerSet] = _MAP
-    conversations: PMap[str, Conversation] = _MAP
-    calls: PMap[str, CallStarted] = _MAP  # in flight
-    accounts: PMap[str, Account] = _MAP
-    pauses: PMap[str, PauseBegan] = _MAP
-    tools: PMap[str, ToolCall] = _MAP
-    approvals: PMap[str, int] = _MAP  # tool call -> when it was asked, as a sequence number
-    standing: PMap[str, str] = _MAP  # what a lasting approval covers -> its call
-    toolkits: PMap[str, ToolkitListed] = _MAP
-    folders: PMap[str, FolderListed] = _MAP
-    programs: PMap[str, Program] = _MAP  # open ones
-    work: PMap[str, Work] = _MAP
+    agents: Mapping[str, Agent] = _MAP
+    labels: Mapping[str, str] = _MAP  # "parent label" -> child
+    mailboxes: Mapping[str, Mailbox] = _MAP
+    messages: Mapping[str, Envelope] = _MAP
+    requests: Mapping[str, OpenRequest] = _MAP
+    rights: Mapping[str, int] = _MAP  # "holder sender" -> notes that it may still answer
+    waits: Mapping[str, WaitOpened] = _MAP
+    watchers: Mapping[str, tuple[str, ...]] = _MAP  # agent -> waits on it
+    timers: Mapping[str, TimerSet] = _MAP
+    conversations: Mapping[str, Conversation] = _MAP
+    calls: Mapping[str, CallStarted] = _MAP  # in flight
+    accounts: Mapping[str, Account] = _MAP
+    pauses: Mapping[str, PauseBegan] = _MAP
+    tools: Mapping[str, ToolCall] = _MAP
+    approvals: Mapping[str, int] = _MAP  # tool call -> when it was asked, as a sequence number
+    standing: Mapping[str, str] = _MAP  # what a lasting approval covers -> its call
+    toolkits: Mapping[str, ToolkitListed] = _MAP
+    folders: Mapping[str, FolderListed] = _MAP
+    programs: Mapping[str, Program] = _MAP  # open ones
+    work: Mapping[str, Work] = _MAP
+
+    @property
+    def models(self) -> dict[str, ModelInfo]:
+        return self.settings.models_by_id
+
+
+def unshared(record: Any) -> Any:
+    """A record whose bodies are its own, so that whoever changes them does not change the run."""
+    for name in _BODIES.get(type(record), ()):
+        if isinstance(body := getattr(record, name), dict | list):
+            record = replace(record, **{name: copy_of(body)})
+    return record
+
+
+_BODIES = {Envelope: ("body",), Agent: ("answer",), ToolCall: ("args", "outcome")}

@@ -2,23 +2,23 @@
 
 from typing import Literal
 
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT
 from conjure.kernel.state import Agent, State
+from conjure.support.wording import say
 
 SessionStatus = Literal["running", "done", "failed", "paused", "waiting"]
 AgentStatus = Literal["idle", "working", "waiting", "asking", "paused", "suspended", "failed", "ended"]
 
 
-def session_status(s: State | Draft) -> tuple[SessionStatus, str | None]:
+def session_status(s: State) -> tuple[SessionStatus, str | None]:
     """The status and its reason. Anything but `running` holds until the user acts."""
     if s.approvals or s.pauses:
         if any(_is_moving(s, key) for key in s.work):
             return "running", None
         if s.approvals:
             call = s.tools[min(s.approvals, key=s.approvals.__getitem__)]
-            return "waiting", f"{call.by} needs approval to use {call.name} ({call.id})."
-        pause = min((s.pauses[key] for key in s.pauses), key=lambda pause: pause.seq)
+            return "waiting", say("approval.waiting", by=call.by, tool=call.name, call=call.id)
+        pause = min(s.pauses.values(), key=lambda pause: pause.seq)
         if pause.reason == "approval":
             return "waiting", pause.message
         return "failed" if pause.reason == "provider" else "paused", pause.message
@@ -28,7 +28,7 @@ def session_status(s: State | Draft) -> tuple[SessionStatus, str | None]:
     return ("failed", root.failure) if root and root.failure else ("done", None)
 
 
-def agent_status(s: State | Draft, agent: Agent) -> AgentStatus:
+def agent_status(s: State, agent: Agent) -> AgentStatus:
     if agent.ended:
         return "failed" if agent.failure else "ended"
     if agent.id in s.pauses:
@@ -44,7 +44,7 @@ def agent_status(s: State | Draft, agent: Agent) -> AgentStatus:
     return "failed" if agent.failure else "waiting" if agent.serving or agent.programs else "idle"
 
 
-def is_blocked(s: State | Draft, agent: Agent) -> bool:
+def is_blocked(s: State, agent: Agent) -> bool:
     turn = agent.turn
     return turn is not None and (
         turn.queued
@@ -54,7 +54,7 @@ def is_blocked(s: State | Draft, agent: Agent) -> bool:
     )
 
 
-def _is_moving(s: State | Draft, key: str) -> bool:
+def _is_moving(s: State, key: str) -> bool:
     work = s.work[key]
     if work.kind == "timer":
         wait = s.waits.get(work.subject)

@@ -6,11 +6,11 @@ from typing import Any
 
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, lineage
-from conjure.kernel.models import OUTSIDE_ENGINES, dollars
-from conjure.kernel.values import as_text, digest
+from conjure.kernel.models import dollars
 from conjure.projections.describe import VERDICTS, agents_of, describe
 from conjure.projections.text import one_line
 from conjure.projections.violations import Acted, Checker, Use
+from conjure.support.values import as_text, digest
 
 SECTIONS = {
     "violations": "Violations",
@@ -91,7 +91,7 @@ class _Auditor:
                 self._step(e.seq, e.by, e.name, e.args)
             case ev.TurnEnded(code="interrupted"):
                 holder = self.checker.held.agents.get(e.agent)
-                if holder and holder.birth.engine in ("scripted", *OUTSIDE_ENGINES):
+                if holder and holder.birth.engine not in ("api", "program"):
                     self.note("unknown_outcomes", e.seq, e.agent, one_line(e.error, 200))
             case ev.Terminated():
                 for address in e.agents:

@@ -12,7 +12,6 @@ from conjure.effects.programs.org.chart import PREFIX
 from conjure.effects.programs.org.tools import text_of
 from conjure.effects.tools.files import describe
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER, is_collector, owner_of
 from conjure.kernel.state import State
 from conjure.projections.text import one_line
@@ -56,7 +55,7 @@ class Approval:
     subject: str  # what an answer for the session covers
 
 
-def approvals(s: State | Draft) -> list[Approval]:
+def approvals(s: State) -> list[Approval]:
     """The calls that wait for the user, oldest first."""
     calls = [s.tools[key] for key in sorted(s.approvals, key=s.approvals.__getitem__)]
     subjects = {tool.name: f"this {tool.subject}" for tool in s.settings.tools if tool.subject}
@@ -80,7 +79,7 @@ class Chats:
         for agent in self._readers(event):
             self._events[agent].append(event)
 
-    def chat(self, s: State | Draft, agent: str, last: int = 200) -> Chat:
+    def chat(self, s: State, agent: str, last: int = 200) -> Chat:
         """The latest entries as of `s`, which may be any earlier state of the same log."""
         events = self._events.get(agent, [])
         index = bisect_left(events, s.seq, key=lambda event: event.seq)
@@ -117,7 +116,7 @@ class Chats:
         return ()
 
 
-def _entries(s: State | Draft, agent: str, e: ev.Event) -> Iterator[Entry]:
+def _entries(s: State, agent: str, e: ev.Event) -> Iterator[Entry]:
     at = str(e.seq), e.seq, e.ts
     match e:
         case ev.Sent() if owner_of(e.to) == agent:
@@ -151,7 +150,7 @@ def _entries(s: State | Draft, agent: str, e: ev.Event) -> Iterator[Entry]:
             yield Entry(*at, "told", "Ended.")
 
 
-def _tool(s: State | Draft, key: str, e: ev.Event) -> Entry:
+def _tool(s: State, key: str, e: ev.Event) -> Entry:
     call = s.tools[key]
     body, ok = (result_of(s, call.outcome), bool(call.outcome.get("ok"))) if call.outcome else (None, None)
     return Entry(key, e.seq, e.ts, "tool", body, name=call.name, args=call.args, status=call.status, ok=ok)
@@ -175,7 +174,7 @@ def gist(args: dict[str, Any], width: int = 160) -> str:
     return one_line(" · ".join(one_line(part, width) for part in parts if part) or args or "", width)
 
 
-def result_of(s: State | Draft, outcome: ev.Outcome) -> Any:
+def result_of(s: State, outcome: ev.Outcome) -> Any:
     """An outcome without its wrapping, and with the mail that it names."""
     if not outcome.get("ok"):
         return outcome.get("error")

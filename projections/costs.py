@@ -8,7 +8,8 @@ from attrs import define
 
 from conjure.kernel import events as ev
 from conjure.kernel.ids import lineage, parent_of, tree_order
-from conjure.kernel.models import NANO, Rates, Usage, dollars, price
+from conjure.kernel.models import NANO, Usage, dollars, price
+from conjure.kernel.state import State
 
 
 def cost_text(total: int, estimated: int = 0, unpriced: int = 0) -> str:
@@ -70,63 +71,83 @@ class Tally:
         }
 
 
-class Ledger:
-    """Adds up charges as events go by. Its size follows the number of agents, not of events."""
+class Charges:
+    """Adds up charges by agent and model as events go by, from the start of a log or from a state."""
 
-    def __init__(self) -> None:
-        self.agents: dict[str, Tally] = {}
-        self._labels: dict[str, str | None] = {}
-        self._phases: dict[str, str | None] = {}
-        self._budgets: dict[str, int | None] = {}
-        self._rates: dict[str, tuple[Rates, ...]] = {}
-        self._open: dict[str, ev.CallStarted] = {}
-        self._by_model: dict[str, Tally] = defaultdict(Tally)
-        self._by_phase: dict[str | None, Tally] = defaultdict(Tally)
+    def __init__(self, d: State) -> None:
+        self.tallies: dict[tuple[str, str], Tally] = {}
+        self.open = dict(d.calls)
+        self._rates = {model.id: model.rates for model in d.settings.models}
 
     def add(self, event: ev.Event) -> None:
-        match event:
-            case ev.Configured():
-                self._rates |= {model.id: model.rates for model in event.settings.models}
-            case ev.Spawned():
-                self.agents[event.agent] = Tally()
-                self._labels[event.agent] = event.label
-                self._phases[event.agent] = event.phase or self._phases.get(parent_of(event.agent))
-            case ev.BudgetSet():
-                self._budgets[event.agent] = event.budget
-            case ev.CallStarted():
-                self._open[event.call] = event
-            case ev.CallFinished():
-                self._settle(event, event.reply.usage or Usage())
-            case ev.CallFailed():
-                self._settle(event, event.usage or Usage())
+        if type(event) is ev.CallStarted:
+            self.open[event.call] = event
+        elif type(event) is ev.CallFinished:
+            self._settle(event, event.reply.usage or Usage())
+        elif type(event) is ev.CallFailed:
+            self._settle(event, event.usage or Usage())
+        elif type(event) is ev.Configured:
+            self._rates |= {model.id: model.rates for model in event.settings.models}
+
+    def count(self, agent: str, model: str, tally: Tally) -> None:
+        if (before := self.tallies.setdefault((agent, model), tally)) is not tally:
+            before.add(tally)
+
+    def by_agent(self) -> dict[str, Tally]:
+        own = defaultdict[str, Tally](Tally)
+        for (address, _), tally in self.tallies.items():
+            own[address].add(tally)
+        return own
 
     def _settle(self, event: ev.CallFinished | ev.CallFailed, usage: Usage) -> None:
-        model = self._open.pop(event.call).model
-        rates = self._rates.get(model, ())
-        saved = price(rates, Usage(usage.prompt, usage.output)) - price(rates, usage)
-        unrated = 0 if rates else usage.cache_read + usage.cache_write
-        call = Tally(1, event.charge, event.charge * event.estimated, event.unpriced, usage, saved, unrated)
-        self.agents[event.agent].add(call)
-        self._by_model[model].add(call)
-        self._by_phase[self._phases[event.agent]].add(call)
+        model = self.open.pop(event.call).model
+        rates, cached = self._rates.get(model, ()), usage.cache_read + usage.cache_write
+        saved = price(rates, Usage(usage.prompt, usage.output)) - price(rates, usage) if cached else 0
+        estimated, unrated = event.charge * event.estimated, 0 if rates else cached
+        self.count(
+            event.agent, model, Tally(1, event.charge, estimated, event.unpriced, usage, saved, unrated)
+        )
+
+
+class Ledger:
+    """The charges, with the agents that they belong to. Its size follows the number of agents."""
+
+    def __init__(self, d: State | None = None) -> None:
+        d = d or State()
+        self.charges = Charges(d)
+        self._labels = {address: agent.profile.label for address, agent in d.agents.items()}
+        self._phases = {address: agent.profile.phase for address, agent in d.agents.items()}
+        self._budgets = {address: account.budget for address, account in d.accounts.items()}
+
+    def add(self, event: ev.Event) -> None:
+        self.charges.add(event)
+        if isinstance(event, ev.Spawned):
+            self._labels[event.agent] = event.label
+            self._phases[event.agent] = event.phase or self._phases.get(parent_of(event.agent))
+        elif isinstance(event, ev.BudgetSet):
+            self._budgets[event.agent] = event.budget
 
     def report(self) -> dict[str, Any]:
-        order = sorted(self.agents, key=tree_order)
-        total, subtrees = Tally(), {address: Tally() for address in order}
-        for address, own in self.agents.items():
-            total.add(own)
-            for above in lineage(address) if own.calls else ():
-                subtrees[above].add(own)
+        order, total = sorted(self._labels, key=tree_order), Tally()
+        own, subtrees, by_model = self.charges.by_agent(), *(defaultdict[str, Tally](Tally) for _ in range(2))
+        by_phase: dict[str | None, Tally] = defaultdict(Tally)
+        for (address, model), tally in self.charges.tallies.items():
+            above = (subtrees[other] for other in lineage(address))
+            for one in (total, by_model[model], by_phase[self._phases[address]], *above):
+                one.add(tally)
         budgets = {address: nano / NANO for address, nano in self._budgets.items() if nano is not None}
         return {
-            "total": {**total.row(), "held_usd": sum(call.hold for call in self._open.values()) / NANO},
-            "by_agent": [{"agent": a, "label": self._labels[a], **self.agents[a].row()} for a in order],
+            "total": {
+                **total.row(),
+                "held_usd": sum(call.hold for call in self.charges.open.values()) / NANO,
+            },
+            "by_agent": [{"agent": a, "label": self._labels[a], **own[a].row()} for a in order],
             "by_subtree": [
                 {"agent": a, "label": self._labels[a], "budget_usd": budgets.get(a), **subtrees[a].row()}
                 for a in order
             ],
-            "by_model": [{"model": model, **self._by_model[model].row()} for model in sorted(self._by_model)],
-            "by_phase": [{"phase": phase, **tally.row()} for phase, tally in self._by_phase.items()],
+            "by_model": [{"model": model, **by_model[model].row()} for model in sorted(by_model)],
+            "by_phase": [{"phase": phase, **tally.row()} for phase, tally in by_phase.items()],
         }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from attrs import evolve
 
 from conjure.kernel import events as ev
-from conjure.kernel.folding import fold
+from conjure.kernel.decision import fold
 from conjure.kernel.ids import USER, tree_order
 from conjure.kernel.state import State
 from conjure.projections.describe import NOTABLE, agents_of, event_row

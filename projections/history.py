@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import advance, fold
+from conjure.kernel.decision import fold
+from conjure.kernel.machine import Fold
 from conjure.kernel.state import State
 from conjure.kernel.status import session_status
 
@@ -35,7 +35,7 @@ class History:
         self.idles: list[Idle] = []
         self.elapsed = array("q")  # for each event, microseconds since the first
         self.active = array("q")  # the same, with the idle stretches cut out
-        self._draft = Draft()
+        self._fold = Fold(keeps_past=True)
         self._checkpoints = [State()]
         self._recent = State()
         self.extend(events)
@@ -46,10 +46,10 @@ class History:
     def extend(self, events: Iterable[ev.Event]) -> None:
         for event in events:
             self._keep_time(event)
-            advance(self._draft, (event,))
+            self._fold.add(event)
             self.events.append(event)
             if len(self.events) % CHECKPOINT_EVERY == 0:
-                self._checkpoints.append(self._draft.freeze())
+                self._checkpoints.append(self._fold.state)
 
     def clamp(self, at: int | None) -> int:
         return len(self) if at is None else max(0, min(at, len(self)))
@@ -57,11 +57,11 @@ class History:
     def state_at(self, at: int | None = None) -> State:
         at = self.clamp(at)
         if at == len(self):
-            return self._draft.freeze()
+            return self._fold.state
         start = self._checkpoints[at // CHECKPOINT_EVERY]
         if start.seq < self._recent.seq <= at:  # playing forward, or another view of the same point
             start = self._recent
-        self._recent = start if start.seq == at else fold(self.events[start.seq : at], start)
+        self._recent = start if start.seq == at else fold(self.events[start.seq : at], start, keeps_past=True)
         return self._recent
 
     def time_at(self, at: int, *, skip_idle: bool = False) -> int:
@@ -71,9 +71,9 @@ class History:
         return bisect_right(self.active if skip_idle else self.elapsed, time)
 
     def _keep_time(self, event: ev.Event) -> None:
-        gap = max(0, event.ts - self._draft.now) if self.events else 0
+        gap = max(0, event.ts - self._fold.view.now) if self.events else 0
         idle = gap >= SHORTEST_IDLE and (
-            isinstance(event, ev.Resumed) or session_status(self._draft)[0] != "running"
+            isinstance(event, ev.Resumed) or session_status(self._fold.view)[0] != "running"
         )
         if idle:
             self.idles.append(Idle(len(self), gap))

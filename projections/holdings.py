@@ -9,9 +9,10 @@ from fnmatch import fnmatchcase
 
 from attrs import Factory, define, frozen
 
+from conjure.effects.tools.catalog import ASK_BY_DEFAULT
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, are_kin, is_below, owner_of, parent_of
-from conjure.kernel.spec import ASK_BY_DEFAULT, PERMISSIONS, Settings
+from conjure.kernel.spec import PERMISSIONS, Settings
 
 USE, GIVE = "toolkit:", "grant:"
 HELD_BY_ALL = "ReadOutput"

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import USER, owner_of, tree_order
 from conjure.kernel.state import State
 from conjure.projections.text import one_line, some
+from conjure.support.errors import ConfigError
 
 
-def inbox_rows(state: State | Draft, address: str, last: int | None = None) -> list[dict[str, Any]]:
+def inbox_rows(state: State, address: str, last: int | None = None) -> list[dict[str, Any]]:
     """Oldest first. `open` marks a request that has no reply yet. The user's mail is never marked read."""
     box = state.mailboxes[address]
     size = len(box.inbox)
@@ -36,13 +35,13 @@ def inbox_rows(state: State | Draft, address: str, last: int | None = None) -> l
     return rows
 
 
-def name_of(state: State | Draft, address: str) -> str:
+def name_of(state: State, address: str) -> str:
     """An agent's label if it has one. A collector goes by its owner's."""
     agent = state.agents.get(owner_of(address))
     return (agent.profile.label if agent else None) or address
 
 
-def find_address(state: State | Draft, typed: str) -> str:
+def find_address(state: State, typed: str) -> str:
     """The mailbox that an id, a label or `user` means."""
     if typed in state.mailboxes:
         return typed

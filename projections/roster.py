@@ -63,9 +63,9 @@ class Roster:
                 }
 
     def rows(self) -> list[dict[str, Any]]:
-        rows = []
+        rows, own = [], self.ledger.charges.by_agent()
         for address in sorted(self._rows, key=tree_order):
-            row, spent = self._rows[address], self.ledger.agents[address].row()
+            row, spent = self._rows[address], own[address].row()
             times = {
                 key: iso_time(row[key]) for key in ("started", "last_active", "ended") if row[key] is not None
             }

@@ -10,10 +10,9 @@ from conjure.effects.programs.org.tools import text_of
 from conjure.effects.turns.build_request import Transcript, as_prose
 from conjure.effects.turns.router import shortened
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import advance
-from conjure.kernel.state import ModelReply
-from conjure.kernel.values import as_text, digest
+from conjure.kernel.machine import Fold
+from conjure.kernel.state import ModelReply, State
+from conjure.support.values import as_text, digest
 
 SAMPLE_CHARS = 8000
 
@@ -29,15 +28,14 @@ class Sample:
 
 
 def samples(events: Iterable[ev.Event]) -> Iterator[Sample]:
-    d = Draft()
+    past = Fold(keeps_past=True)
     for event in events:
-        if isinstance(event, ev.Sent) and event.kind == "reply" and (sample := _sample(d, event)):
+        if isinstance(event, ev.Sent) and event.kind == "reply" and (sample := _sample(past.view, event)):
             yield sample
-        advance(d, [event])
-        d.commit()
+        past.add(event)
 
 
-def _sample(d: Draft, reply: ev.Sent) -> Sample | None:
+def _sample(d: State, reply: ev.Sent) -> Sample | None:
     agent, talk = d.agents[reply.from_], d.conversations.get(reply.from_)
     if not (talk and reply.in_reply_to and (org := org_of(d, agent))) or agent.profile.engine != "api":
         return None

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from conjure.kernel.draft import Draft
 from conjure.kernel.events import Event, ProgramStarted, Sent
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import NANO, Usage, price
@@ -16,7 +15,7 @@ from conjure.projections.text import one_line
 EXIT_CODES = {"done": 0, "failed": 1, "paused": 3, "waiting": 4, "interrupted": 130}
 
 
-def summary(state: State | Draft, name: str, *, live: bool = False) -> dict[str, Any]:
+def summary(state: State, name: str, *, live: bool = False) -> dict[str, Any]:
     """`live` says that a process is writing the log. Without one, unfinished work was interrupted."""
     status: str
     status, reason = session_status(state)
@@ -49,7 +48,7 @@ def summary(state: State | Draft, name: str, *, live: bool = False) -> dict[str,
     }
 
 
-def _failures(state: State | Draft) -> int:
+def _failures(state: State) -> int:
     """For a script, those of its latest execution, which may have made good the earlier ones."""
     root = state.agents.get(ROOT)
     if root and root.profile.engine == "program" and not root.programs and root.program_failures is not None:
@@ -57,12 +56,12 @@ def _failures(state: State | Draft) -> int:
     return sum(_has_failed(state, address) for address in state.agents)
 
 
-def _has_failed(state: State | Draft, address: str) -> bool:
+def _has_failed(state: State, address: str) -> bool:
     pause = state.pauses.get(address)
     return bool(state.agents[address].failure) or (pause is not None and pause.reason == "provider")
 
 
-def real_cost(state: State | Draft) -> tuple[int, int] | None:
+def real_cost(state: State) -> tuple[int, int] | None:
     """For a dry run: the price of its steps on the real models, and how many of them have no price."""
     rates = {model.id: model.real_rates for model in state.settings.models if model.real_rates is not None}
     if not rates:
@@ -84,6 +83,6 @@ def first_task(events: Iterable[Event]) -> str | None:
     return None
 
 
-def total_cost_text(state: State | Draft) -> str:
+def total_cost_text(state: State) -> str:
     account = state.accounts.get(ROOT) or Account()
     return cost_text(account.total, account.estimated, account.unpriced)

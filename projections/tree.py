@@ -3,11 +3,9 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding.turns import NO_ACCOUNT
 from conjure.kernel.ids import ROOT, is_within, lineage, parent_of, tree_order
 from conjure.kernel.models import NANO
-from conjure.kernel.state import Agent, Mailbox, State
+from conjure.kernel.state import NO_ACCOUNT, Agent, State
 from conjure.kernel.status import agent_status
 from conjure.projections.costs import cost_fields, tokens
 from conjure.projections.text import one_line
@@ -16,11 +14,11 @@ from conjure.projections.text import one_line
 _URGENCY = ("asking", "paused", "failed", "working", "waiting", "suspended", "idle", "ended")
 
 
-def tree_rows(state: State | Draft, top: str = ROOT) -> list[dict[str, Any]]:
+def tree_rows(state: State, top: str = ROOT) -> list[dict[str, Any]]:
     return [agent_row(state, a) for a in sorted(state.agents, key=tree_order) if is_within(a, top)]
 
 
-def agent_row(state: State | Draft, address: str) -> dict[str, Any]:
+def agent_row(state: State, address: str) -> dict[str, Any]:
     """Cost and tokens cover the agent's subtree; `own_usd` is its own priced part."""
     agent, box = state.agents[address], state.mailboxes[address]
     account, profile = state.accounts.get(address) or NO_ACCOUNT, agent.profile
@@ -38,7 +36,7 @@ def agent_row(state: State | Draft, address: str) -> dict[str, Any]:
         "activity": activity(state, agent),
         "turns": agent.turns,
         "children": agent.children,
-        "unread": unread_count(box),
+        "unread": box.unread_count,
         **cost_fields(account.total, account.estimated, account.unpriced),
         "own_usd": account.own / NANO,
         "budget_usd": None if account.budget is None else account.budget / NANO,
@@ -46,11 +44,7 @@ def agent_row(state: State | Draft, address: str) -> dict[str, Any]:
     }
 
 
-def unread_count(box: Mailbox) -> int:
-    return len(box.inbox) - box.cursor - len(box.taken)
-
-
-def activity(state: State | Draft, agent: Agent) -> str:
+def activity(state: State, agent: Agent) -> str:
     """A few words on what an agent is doing, or on what stopped it."""
     turn = agent.turn
     if not agent.ended and (pause := state.pauses.get(agent.id)):
@@ -69,7 +63,7 @@ def activity(state: State | Draft, agent: Agent) -> str:
     return ""
 
 
-def outline(state: State | Draft, limit: int | None = None, top: str = ROOT) -> list[dict[str, Any]]:
+def outline(state: State, limit: int | None = None, top: str = ROOT) -> list[dict[str, Any]]:
     """At most `limit` lines of a drawn tree, each with the `guide` that goes before it.
 
     A line is an agent's row, or `{"guide", "hidden": {status: count}}` for the agents that did not fit.

@@ -8,7 +8,7 @@ from attrs import define, frozen
 
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER, is_below, is_within, lineage, owner_of, parent_of
-from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, Usage, dollars
+from conjure.kernel.models import ModelInfo, Usage, dollars
 from conjure.kernel.spec import PERMISSIONS
 from conjure.projections.holdings import GIVE, USE, Holdings, OpenRequest, permission
 
@@ -189,7 +189,7 @@ class Checker:
         if not self.held.may_run(e.agent, e.model):
             yield f"{e.agent} was not allowed the model {e.model}."
         cheapest = min((tier.output for tier in model.rates), default=0)
-        if model.engine not in OUTSIDE_ENGINES and e.hold * 1_000_000 < e.max_tokens * cheapest:
+        if not model.outside and e.hold * 1_000_000 < e.max_tokens * cheapest:
             yield f"The hold of {dollars(e.hold)} does not cover {e.max_tokens:,} tokens of output."
         for ceiling in filter(self.budgets.__contains__, ceilings):
             if not model.rates:
@@ -207,7 +207,7 @@ class Checker:
         model = self._models.get(call.model)
         if e.charge < 0:
             yield "The charge is negative."
-        elif model and model.engine not in OUTSIDE_ENGINES:  # an outside engine reports its own cost
+        elif model and not model.outside:  # an outside engine reports its own cost
             billed = e.reply.billed if isinstance(e, ev.CallFinished) else None
             if billed is None and not usage and billable:
                 least = _due(model, progress or Usage(cache_read=1))

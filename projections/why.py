@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from conjure.effects.tools.catalog import BUILT_IN_TOOLS
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import USER, is_collector, lineage, owner_of, parent_of
-from conjure.kernel.spec import BUILT_IN_TOOLS
-from conjure.kernel.spelling import nearest
 from conjure.projections.describe import describe
 from conjure.projections.holdings import GIVE, HELD_BY_ALL, USE, Holdings, permission, toolkit_of
 from conjure.projections.inbox import find_labelled
+from conjure.support.errors import ConfigError
+from conjure.support.spelling import nearest
 
 Link = dict[str, Any]
 Finding = tuple[bool, str, list[Link]]

@@ -12,6 +12,7 @@ from attrs import evolve
 from conjure.cli.common.options import ConfigArg, JsonFlag
 from conjure.cli.common.output import fail, note, say, say_json, say_table, warn
 from conjure.cli.common.sessions import config_above, find_config
+from conjure.effects.tools.catalog import DEFAULT_TOOLS
 from conjure.interpreters.config.detect import NO_MODEL
 from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_config
@@ -26,14 +27,13 @@ from conjure.interpreters.runtime.overrides import budget_of
 from conjure.interpreters.runtime.settings import build_settings, first_model, rejected_settings
 from conjure.interpreters.tools.toolbox import Toolbox
 from conjure.kernel import commands as cmd
-from conjure.kernel.decision import transact
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError, missing_extra
-from conjure.kernel.ids import USER
+from conjure.kernel.decision import Refusal, decide, fold
+from conjure.kernel.events import FORMAT_VERSION, RULES_VERSION, Configured, SessionStarted
+from conjure.kernel.ids import USER, toolkit_of
 from conjure.kernel.models import NANO, ModelInfo, dollars, is_allowed, to_nano
-from conjure.kernel.rules.authority import toolkit_of
-from conjure.kernel.spec import DEFAULT_TOOLS, AgentSpec, Settings
+from conjure.kernel.spec import AgentSpec, Settings
 from conjure.projections.text import count
+from conjure.support.errors import ConfigError, missing_extra
 
 
 def check(
@@ -186,10 +186,9 @@ def _problems(config: Config, settings: Settings, env: Mapping[str, str]) -> Ite
 
 def _refusal(root: AgentSpec, settings: Settings) -> str | None:
     """Why the kernel would not spawn this root."""
-    draft = Draft()
-    transact(draft, cmd.Configure(settings), 0)
-    _, outcome = transact(draft, cmd.Spawn(USER, evolve(root, sandbox_dir=None)), 0)
-    return outcome.get("error")
+    state = fold([SessionStarted(FORMAT_VERSION, RULES_VERSION), Configured(settings)])
+    decision = decide(state, cmd.Spawn(USER, evolve(root, sandbox_dir=None)), 0)
+    return decision.message if isinstance(decision, Refusal) else None
 
 
 def _unset(config: Config, where: tuple[str, str], env: Mapping[str, str], *texts: str) -> Iterator[str]:

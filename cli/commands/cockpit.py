@@ -16,7 +16,7 @@ from conjure.cli.server import daemon
 from conjure.cli.server.address import FILE_NAME
 from conjure.cli.server.client import Client
 from conjure.cli.terminal import tmux
-from conjure.kernel.errors import ConfigError, ConjureError, missing_extra
+from conjure.support.errors import ConfigError, ConjureError, missing_extra
 
 
 def cockpit(path: Path | None, flags: Flags, *, attach: bool, web: bool) -> None:

@@ -20,7 +20,7 @@ from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.engines.catalog import DEFAULT_MODELS, problems
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 # Each is a config without `llms`, whose first line is a comment that describes it.
 TEMPLATES = Path(__file__).parents[1] / "assets" / "templates"

@@ -12,7 +12,7 @@ from conjure.cli.common.options import JsonFlag
 from conjure.cli.common.output import note, say, say_json, say_table, warn
 from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.secrets import read_env_file, save_variable, user_env_file
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 MAX_VALUE_CHARS = 16_384
 

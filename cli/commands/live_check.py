@@ -13,13 +13,13 @@ from conjure.interpreters.config.model import Config, ModelsPolicy, RuntimeConfi
 from conjure.interpreters.config.presets import wire_of
 from conjure.interpreters.models.wire_settings import not_taken
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
-from conjure.kernel.model_settings import thinking_tokens
 from conjure.kernel.models import NANO, ModelInfo, Reply, Usage, price
 from conjure.kernel.spec import Limits, Settings
 from conjure.kernel.state import Account
 from conjure.projections.text import count, one_line
+from conjure.support.errors import ConjureError
+from conjure.support.model_settings import thinking_tokens
 
 CHECKS = ("text", "tool call", "second step", "structured output", "cut-off")
 CAP = 2048  # room for a little thinking
@@ -100,7 +100,7 @@ def try_model(config: Config, model: ModelInfo) -> tuple[list[Finding], Account]
             Finding(model.id, name, ok, one_line(why, 400))
             for name, (ok, why) in zip(CHECKS, results, strict=True)
         ]
-        return findings, rt.state.accounts.get(ROOT) or Account()
+        return findings, rt.live_state.accounts.get(ROOT) or Account()
 
 
 def _checks(rt: Runtime, model: ModelInfo) -> Iterator[tuple[bool, str]]:
@@ -164,7 +164,7 @@ def _thinking_off(model: ModelInfo) -> dict[str, Any]:
 def _ask(
     rt: Runtime, model: ModelInfo, task: str, settings: dict[str, Any] | None = None, **spec: Any
 ) -> Exchange:
-    start, answer, error = rt.state.seq, None, None
+    start, answer, error = rt.live_state.seq, None, None
     settings = {
         "max_tokens": min(CAP + thinking_tokens(model.settings), model.max_tokens),
         **(settings or {}),

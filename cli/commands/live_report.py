@@ -7,11 +7,11 @@ from attrs import asdict
 from conjure.cli.commands.live_check import models_to_try, most_cost, try_model, versions
 from conjure.cli.common.output import note, say
 from conjure.interpreters.config.model import Config
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import NANO, dollars
 from conjure.kernel.spec import Settings
 from conjure.projections.costs import cost_text
 from conjure.projections.text import count
+from conjure.support.errors import ConfigError
 
 
 def report_live(config: Config, settings: Settings, *, as_json: bool) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from conjure.cli.common.launch import Flags
 from conjure.cli.common.sessions import as_argument, find_config, list_sessions, short_path, store_dir
 from conjure.cli.server import daemon
 from conjure.cli.server.client import Client
-from conjure.interpreters.store.disk import is_being_written
-from conjure.kernel.errors import ConfigError
+from conjure.interpreters.store.files import is_being_written
+from conjure.support.errors import ConfigError
 
 
 def at_home(path: Path | None, flags: Flags) -> Flags:

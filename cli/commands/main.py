@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from conjure.cli.common.loading import interrupt_ends_process
-from conjure.kernel.errors import ConfigError, ConjureError, Paused
+from conjure.support.errors import ConfigError, ConjureError, Paused
 
 # name: (module in this package and its function or Typer app, one line of help)
 COMMANDS: dict[str, tuple[str, str]] = {

@@ -19,9 +19,9 @@ from conjure.cli.server.background import Report
 from conjure.effects.programs.workflow_requests import Language, Script
 from conjure.interpreters.sandboxes.opening import check as check_script
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.errors import ConfigError, ConjureError
 from conjure.projections.describe import NOTABLE, describe
 from conjure.projections.workflow import Workflows, workflow_lines
+from conjure.support.errors import ConfigError, ConjureError
 
 if TYPE_CHECKING:
     from mcp.server.mcpserver import MCPServer

@@ -18,9 +18,9 @@ from conjure.cli.server.client import Client
 from conjure.cli.server.serving import serve, signals_interrupt
 from conjure.cli.terminal.run_view import View
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.errors import SessionClosed
 from conjure.kernel.ids import ROOT
 from conjure.projections.summary import EXIT_CODES
+from conjure.support.errors import SessionClosed
 
 
 def repl(
@@ -74,7 +74,7 @@ def _hosting(path: Path | None, flags: Flags) -> Iterator[Client]:
     with open_session(path, flags, None) as runtime, serve(runtime) as server:
 
         def end_streams_once_stopped() -> None:
-            while not (server.quitting.wait(0.5) or runtime.core.closed):
+            while not (server.quitting.wait(0.5) or runtime.host.closed):
                 pass
             runtime.shutdown()  # before the server, so that clients hear how it ended
             server.close()
@@ -82,12 +82,12 @@ def _hosting(path: Path | None, flags: Flags) -> Iterator[Client]:
         ending = threading.Thread(target=end_streams_once_stopped, daemon=True)
         ending.start()
         try:
-            note(View().opening(runtime.state, server.name), "dim")
+            note(View().opening(runtime.live_state, server.name), "dim")
             yield server.client()
         finally:
             server.quitting.set()
             ending.join()
-    if (fault := runtime.core.closed) and not isinstance(fault, SessionClosed):
+    if (fault := runtime.host.closed) and not isinstance(fault, SessionClosed):
         raise fault
 
 

@@ -16,11 +16,11 @@ from conjure.cli.terminal.tree_view import render_tree
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.records.verify import verify
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.errors import ConfigError
 from conjure.projections import diff as comparing
 from conjure.projections.summary import summary, total_cost_text
 from conjure.projections.text import body_text, count, one_line
 from conjure.projections.tree import outline
+from conjure.support.errors import ConfigError
 
 NOT_VERIFIED = 6
 MAX_SHOWN = 40  # agents, or lines of a result's diff
@@ -50,7 +50,7 @@ def replay(
         raise ConfigError("--verify checks the whole log. Use it without --until.")
     unchecked = _verify(folder, config) if verifying else []
     reader = JournalReader(folder)
-    state = reader.fold(until=until).freeze()
+    state = reader.fold(until=until).state
     if until is not None and until >= state.seq:
         raise ConfigError(f"{folder.name} has events 0 to {state.seq - 1}, so it has no event {until}.")
     if reader.notice and not verifying:

@@ -25,10 +25,10 @@ from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.resuming import stored_config
 from conjure.interpreters.store.folders import continuable, read_manifest
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
+from conjure.support.errors import ConfigError
 
 ConfigOption = Annotated[
     Path | None,

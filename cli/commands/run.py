@@ -7,7 +7,7 @@ import typer
 from conjure.cli.common import options as o
 from conjure.cli.common.launch import Flags, give_task, read_task, runnable_config, start
 from conjure.cli.terminal.follow import follow
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 
 def run(

@@ -9,19 +9,18 @@ from attrs import asdict
 from conjure.cli.common import options as o
 from conjure.cli.common.launch import read_task
 from conjure.cli.common.output import note, say, say_json
+from conjure.cli.common.reading import Log
 from conjure.cli.common.sessions import as_argument, resolve_session
 from conjure.cli.server.daemon import find
 from conjure.cli.terminal.run_view import indented
 from conjure.interpreters.runtime.resuming import steer
-from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import commands as cmd
-from conjure.kernel.decision import transact
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import USER
 from conjure.projections.chat import approvals
 from conjure.projections.inbox import find_address
 from conjure.projections.text import one_line
+from conjure.support.errors import ConfigError
 
 CallArg = Annotated[str | None, typer.Argument(metavar="ID", help="The call. Needed only if several wait.")]
 AllFlag = Annotated[bool, typer.Option("--all", help="Answer every call that waits now.")]
@@ -43,7 +42,7 @@ def send(
 ) -> None:
     """It does not wait for the reply, which `conjure inbox S user` shows."""
     folder = resolve_session(session, store)
-    state = JournalReader(folder).fold()
+    state = Log(folder).outline().view
     to, body = find_address(state, address), read_task(text, state.settings.limits)
     client = find(folder)
     msg_id = client.send(to, body) if client else steer(folder, [cmd.Send(USER, to, body)])[0]["msg_id"]
@@ -89,7 +88,8 @@ def deny(
 def _answer(
     folder: Path, call: str | None, every: bool, verdict: Verdict, reason: str, as_json: bool
 ) -> None:
-    waiting = approvals(d := JournalReader(folder).fold())
+    live = Log(folder).live_fold()
+    waiting = approvals(d := live.view)
     chosen = [approval for approval in waiting if call in (None, approval.call)]
     if not waiting:
         raise ConfigError(f"Nothing in {folder.name} waits for approval.")
@@ -103,7 +103,7 @@ def _answer(
     for approval in chosen:
         if approval.call in d.approvals:  # an answer that lasts may have covered it
             answers.append(cmd.Answer(approval.call, verdict, reason))
-            transact(d, answers[-1], d.now)
+            live.extend(live.attempt(answers[-1], d.now)[0])
     if client := find(folder):
         for answer in answers:
             client.approve(answer.call, verdict, reason)

@@ -14,8 +14,8 @@ from conjure.cli.terminal import drawing
 from conjure.cli.terminal.dashboard import dashboard
 from conjure.cli.terminal.playback import FASTEST, SLOWEST, Playback
 from conjure.cli.terminal.view_model import ViewModel
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import Event
+from conjure.support.errors import ConfigError
 
 PIPE_WIDTH, PIPE_HEIGHT = 160, 60
 

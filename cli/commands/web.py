@@ -23,9 +23,9 @@ from conjure.cli.common.sessions import (
 from conjure.cli.server import daemon
 from conjure.cli.server.client import Client
 from conjure.cli.server.serving import Server, check_port, serve, serve_replay, signals_interrupt
-from conjure.kernel.errors import ConfigError, ConjureError
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import dollars
+from conjure.support.errors import ConfigError, ConjureError
 
 if TYPE_CHECKING:
     from conjure import Runtime
@@ -95,7 +95,7 @@ def web(
             runtime = stack.enter_context(open_session(config, flags, task))
             server = stack.enter_context(serve(runtime, port))
             stack.callback(runtime.shutdown)  # before the server, so that clients hear how it ended
-            if (account := runtime.state.accounts.get(ROOT)) and account.budget is not None:
+            if (account := runtime.live_state.accounts.get(ROOT)) and account.budget is not None:
                 note(f"The budget is {dollars(account.budget)}.")
         note(f"Serving {server.name}. Ctrl-C stops it.")
         _announce(server.url, no_browser)

@@ -15,11 +15,11 @@ from conjure.effects.programs.workflow_requests import Script
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.workflows import resume_workflow, start_workflow
-from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT, USER
+from conjure.support.errors import ConfigError
 
 
 def run_workflow(script: Script, path: Path | None, flags: Flags, *, as_json: bool) -> NoReturn:

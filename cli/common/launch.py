@@ -19,10 +19,10 @@ from conjure.interpreters.orgs.launch import start_org
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.settings import build_settings, first_model, rejected_settings
 from conjure.interpreters.system.text import decode
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import ModelInfo, is_allowed
 from conjure.kernel.spec import NO_LIMIT, AgentSpec, Limits
+from conjure.support.errors import ConfigError
 
 DEFAULT_BUDGET_USD = 10.0
 DEFAULT_ROOT = AgentSpec(
@@ -133,7 +133,7 @@ def start(config: Config, flags: Flags) -> Runtime:
 
 
 def give_task(rt: Runtime, task: str) -> None:
-    if (config := rt.core.setup.config) and config.org:
+    if (config := rt.host.setup.config) and config.org:
         start_org(rt, task)
     else:
         rt.send(ROOT, task)

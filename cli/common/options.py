@@ -8,7 +8,7 @@ import typer
 
 def _session_names(incomplete: str) -> list[str]:
     from conjure.cli.common.sessions import list_sessions, store_dir
-    from conjure.kernel.errors import ConjureError
+    from conjure.support.errors import ConjureError
 
     try:
         names = ["latest", *(folder.name for folder in list_sessions(store_dir(None)))]

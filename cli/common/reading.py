@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -11,10 +12,13 @@ from typing import Annotated, Any
 import typer
 
 from conjure.cli.common.output import note, say
-from conjure.interpreters.store.disk import is_being_written
+from conjure.interpreters.store import snapshots
+from conjure.interpreters.store.files import is_being_written
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.draft import Draft
 from conjure.kernel.events import Event
+from conjure.kernel.machine import Fold
+from conjure.kernel.state import State
+from conjure.projections.index import Outline
 
 POLL_S = 0.2
 
@@ -31,10 +35,24 @@ class Log:
         self.live = is_being_written(folder)
         self._seq = 0
 
-    def state(self) -> Draft:
-        state = self.reader.fold(until=self.until)
+    def state(self) -> State:
+        state = self.reader.fold(until=self.until).view
         self._give_notice()
         return state
+
+    def live_fold(self) -> Fold:
+        """What is live, from the latest snapshot on."""
+        state, self.reader = snapshots.latest(self.reader.store)
+        return self.reader.fold(Fold(state))
+
+    def outline(self) -> Outline:
+        """Every agent and charge. It reads the log only from the latest snapshot on, if it can."""
+        found = Outline(State(), [])
+        if self.until is None:
+            found, self.reader = snapshots.outline(self.reader.store)
+        deque(self.reader.feed(found, self.until), maxlen=0)
+        self._give_notice()
+        return found
 
     def events(self) -> Iterator[Event]:
         """Those that have not been given yet."""

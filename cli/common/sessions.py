@@ -8,8 +8,8 @@ from pathlib import Path
 from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_config
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.spelling import suggest
-from conjure.interpreters.store.disk import JOURNAL
-from conjure.kernel.errors import ConfigError
+from conjure.interpreters.store.files import JOURNAL
+from conjure.support.errors import ConfigError
 
 
 def find_config(path: Path | None) -> Config:

@@ -10,8 +10,7 @@ from attrs import asdict
 from conjure.cli.common.launch import Flags
 from conjure.cli.server.daemon import detach, find
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import advance
+from conjure.kernel.machine import Fold
 from conjure.kernel.state import State
 from conjure.projections.summary import summary
 
@@ -39,17 +38,17 @@ def _spelt(flags: Flags, **more: Any) -> list[str]:
 
 def observe(folder: Path, wait_s: float = 0) -> tuple[State, Report]:
     """A session's state and summary, once its run has ended or `wait_s` has passed."""
-    reader, d = JournalReader(folder), Draft()
+    reader, past = JournalReader(folder), Fold(keeps_past=True)
     deadline, ended = time.monotonic() + wait_s, None
     while True:
         live = find(folder) is not None  # asked first, so that a run that ends just now is read whole
-        advance(d, list(reader.events()))
+        d = reader.fold(past).view
         report, now = summary(d, folder.name, live=live), time.monotonic()
         if live and not (d.messages or d.programs):
             report["status"] = "running"  # it is served, and about to get its task
         ended = None if report["status"] == "running" else ended or now
         if not live or now >= (deadline if ended is None else ended + CLOSING_S):
-            return d.freeze(), report
+            return past.state, report
         time.sleep(POLL_S)
 
 

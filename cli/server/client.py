@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from conjure.cli.server.address import HOST, Address, read_address
-from conjure.kernel import errors
-from conjure.kernel.errors import ConjureError, SessionClosed
+from conjure.support import errors
+from conjure.support.errors import ConjureError, SessionClosed
 
 if TYPE_CHECKING:
     from conjure.interpreters.session.subscriptions import Delta

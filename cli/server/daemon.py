@@ -17,7 +17,7 @@ from attrs import asdict
 
 from conjure.cli.server.address import FILE_NAME, Address, read_address
 from conjure.cli.server.client import Client
-from conjure.kernel.errors import ConfigError, ConjureError
+from conjure.support.errors import ConfigError, ConjureError
 
 LOG_NAME = "daemon.log"
 START_LIMIT_S = 300

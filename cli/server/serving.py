@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from conjure.cli.server.address import HOST, Address, published
 from conjure.cli.server.client import Client
 from conjure.cli.server.daemon import report_ready
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 if TYPE_CHECKING:
     from conjure import Runtime
@@ -48,7 +48,7 @@ class Server:
         try:
             with signals_interrupt():
                 while not self.quitting.wait(0.5):  # a signal that lands on another thread ends no wait
-                    fault = self.runtime and self.runtime.core.closed
+                    fault = self.runtime and self.runtime.host.closed
                     if fault and not self.quitting.is_set():
                         raise fault
         except KeyboardInterrupt:

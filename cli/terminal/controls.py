@@ -10,15 +10,16 @@ from rich.text import Text
 from conjure.cli.terminal import drawing
 from conjure.cli.terminal.approval_prompt import ANSWERS, read_answer
 from conjure.cli.terminal.mirror import Mirror
-from conjure.cli.terminal.transcript import way_on, who_asks
+from conjure.cli.terminal.run_view import who_asks
+from conjure.cli.terminal.transcript import way_on
 from conjure.cli.terminal.tree_view import counted
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.runtime.overrides import parse_budget
-from conjure.kernel.errors import ConfigError, ConjureError
 from conjure.kernel.ids import ROOT, USER, tree_order
 from conjure.projections.chat import Approval
 from conjure.projections.inbox import find_address
 from conjure.projections.text import count, one_line, plain
+from conjure.support.errors import ConfigError, ConjureError
 
 MAX_TREE_LINES = 300
 MAX_INBOX_LINES = 20

@@ -18,10 +18,10 @@ from conjure.cli.terminal import approval_prompt
 from conjure.cli.terminal.org_view import OrgRunView
 from conjure.cli.terminal.run_view import View, show_report
 from conjure.cli.terminal.view_model import ViewModel
-from conjure.kernel.errors import ConfigError, ConjureError, RefusedError, SessionClosed, WaitTimeout
 from conjure.kernel.events import Event
 from conjure.projections.summary import EXIT_CODES
 from conjure.projections.text import plain
+from conjure.support.errors import ConfigError, ConjureError, RefusedError, SessionClosed, WaitTimeout
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -62,7 +62,7 @@ def see_through(
             serving.enter_context(serve(rt))
         except ConfigError:  # as in a sandbox with no loopback
             warn("No port could be opened, so other commands cannot steer this run while it lasts.")
-        note(view.opening(rt.state, as_argument(rt.session_dir)), "dim")
+        note(view.opening(rt.live_state, as_argument(rt.session_dir)), "dim")
         session = earlier or ViewModel(rt.session_id)
         screen = _Screen(view, session)
         subscription = rt.subscribe(screen.show, after=session.seq)
@@ -76,7 +76,7 @@ def see_through(
             rt.shutdown()
             subscription.finish(CATCH_UP_S)
             subscription.close()
-            if session.seq < rt.state.seq:  # progress may be cut short, but the report may not
+            if session.seq < rt.live_state.seq:  # progress may be cut short, but the report may not
                 session.read(rt.session_dir)
             with suppress(OSError):  # the terminal may have gone
                 screen.finish()
@@ -96,7 +96,7 @@ def _attend(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
             status = rt.wait_settled(timeout_s=FRAME_S)
         except WaitTimeout:
             status = "running"
-        if asking and rt.state.approvals:
+        if asking and rt.live_state.approvals:
             try:
                 _ask_first(rt, screen, stop)
             except EOFError:
@@ -109,13 +109,13 @@ def _attend(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
 
 def _ask_first(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
     """Only the runtime knows if the request is still open: events wait while the screen is held."""
-    session, seq = screen.session, rt.state.seq
+    session, seq = screen.session, rt.live_state.seq
     with session.changed:
         session.changed.wait_for(lambda: stop.asked or session.seq >= seq, CATCH_UP_S)
     for first in session.approvals()[:1]:
 
         def still_wanted(call: str = first.call) -> bool:
-            return not (stop.asked or rt.core.closed) and call in rt.state.approvals
+            return not (stop.asked or rt.host.closed) and call in rt.live_state.approvals
 
         with screen.held():
             answer = approval_prompt.ask(session.state, first, still_wanted)

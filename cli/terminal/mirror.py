@@ -7,8 +7,8 @@ from typing import Self
 from conjure.cli.server.client import PATIENCE_S, Client
 from conjure.cli.terminal.view_model import ViewModel
 from conjure.interpreters.session.subscriptions import Delta
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.events import Event
+from conjure.support.errors import ConjureError
 
 Listener = Callable[[ViewModel, Event | Delta], object]
 

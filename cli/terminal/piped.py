@@ -20,11 +20,11 @@ from conjure.cli.terminal.run_view import View
 from conjure.cli.terminal.view_model import ViewModel
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConfigError, ConjureError, SessionClosed
 from conjure.kernel.ids import ROOT, USER
 from conjure.projections.chat import readable
 from conjure.projections.summary import EXIT_CODES
 from conjure.projections.text import body_text
+from conjure.support.errors import ConfigError, ConjureError, SessionClosed
 
 _LINE_END = re.compile(rb"\n(?<!\\\n)(?<!\\\r\n)")
 _JOINT = re.compile(rb"\\\r?\n")

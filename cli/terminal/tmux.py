@@ -15,8 +15,8 @@ from attrs import frozen
 from rich.cells import set_cell_size
 
 from conjure.cli.server.client import PATIENCE_S, Client
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
+from conjure.support.errors import ConjureError
 
 OLDEST = (3, 2)  # the first with popups
 SESSION_VARIABLE = "CONJURE_COCKPIT_SESSION"

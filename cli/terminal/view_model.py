@@ -9,9 +9,8 @@ from typing import Any, Self
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import advance
 from conjure.kernel.ids import ROOT, USER, is_within, lineage, parent_of, tree_order
+from conjure.kernel.machine import Fold
 from conjure.kernel.models import dollars
 from conjure.kernel.state import Account, State, ToolCall
 from conjure.kernel.status import agent_status, session_status
@@ -31,7 +30,7 @@ _URGENCY = {"asking": 0, "paused": 1, "failed": 2, "working": 3, "waiting": 4}
 
 
 class ViewModel:
-    """One thread feeds it, and any may read it. Unlike a runtime, it keeps ended agents and old mail."""
+    """One thread feeds it, and any may read it. It keeps ended agents and old mail."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -40,7 +39,8 @@ class ViewModel:
         self.last_user_text: str | None = None  # as the log has it: with secrets masked
         self.org = OrgView()
         self.org_trail: list[Row] = []
-        self._draft, self._state = Draft(), State()
+        self._past, self._state = Fold(keeps_past=True), State()
+        self._view = self._past.view
         self._ledger, self._workflows, self._feed = Ledger(), Workflows(), Feed()
         self._streamed: dict[str, str] = {}  # by model call in flight
 
@@ -48,7 +48,7 @@ class ViewModel:
         """An event that it already has is ignored, so one source can take over from another."""
         with self.changed:
             if isinstance(item, Delta):
-                if item.call in self._draft.calls:
+                if item.call in self._view.calls:
                     self._streamed[item.call] = self.streamed_text(item.call) + item.text
             elif item.seq >= self.seq:
                 self._fold(item)
@@ -66,7 +66,7 @@ class ViewModel:
         return self
 
     def _fold(self, event: ev.Event) -> None:
-        advance(self._draft, (event,))
+        self._past.add(event)
         self._ledger.add(event)
         self._workflows.feed((event,))
         self._feed.add(event)
@@ -80,35 +80,35 @@ class ViewModel:
 
     @property
     def seq(self) -> int:
-        return self._draft.seq
+        return self._view.seq
 
     @property
     def is_running(self) -> bool:
         with self.changed:
-            return session_status(self._draft)[0] == "running"
+            return session_status(self._view)[0] == "running"
 
     def name_of(self, address: str, width: int = 30) -> str:
-        return "you" if address == USER else one_line(name_of(self._draft, address), width)
+        return "you" if address == USER else one_line(name_of(self._view, address), width)
 
     def profile(self, agent: str) -> ev.Spawned:
-        return self._draft.agents[agent].profile
+        return self._view.agents[agent].profile
 
     def tool_call(self, call: str) -> ToolCall:
-        return self._draft.tools[call]
+        return self._view.tools[call]
 
     def tool_result(self, outcome: ev.Outcome) -> Any:
-        return result_of(self._draft, outcome)
+        return result_of(self._view, outcome)
 
     def streamed_text(self, call: str) -> str:
         return self._streamed.get(call, "")
 
     def is_asking(self, call: str) -> bool:
-        return call in self._draft.approvals
+        return call in self._view.approvals
 
     def approvals(self, top: str = ROOT) -> list[Approval]:
         """Of an agent and those below it, oldest first."""
         with self.changed:
-            waiting = approvals(self._draft) if self._draft.approvals else []
+            waiting = approvals(self._view) if self._view.approvals else []
         return [approval for approval in waiting if is_within(approval.agent, top)]
 
     # These are for once a frame.
@@ -117,16 +117,16 @@ class ViewModel:
     def state(self) -> State:
         with self.changed:
             if self._state.seq != self.seq:
-                self._state = self._draft.freeze()
+                self._state = self._past.state
             return self._state
 
     def report(self) -> Row:
         """What `run --json` prints: the status and its reason, the result and the totals."""
         with self.changed:
-            return summary(self._draft, self.name, live=self.live)
+            return summary(self._view, self.name, live=self.live)
 
     def spend(self, address: str = ROOT) -> str:
-        account = self._draft.accounts.get(address) or Account()
+        account = self._view.accounts.get(address) or Account()
         budget = "" if account.budget is None else f" of {dollars(account.budget)}"
         return cost_text(account.total, account.estimated, account.unpriced) + budget
 

@@ -8,11 +8,11 @@ from attrs import frozen
 
 from conjure.effects.outcomes import error_of
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import AgentFailed, ConjureError, Paused, RefusedError
 from conjure.kernel.events import Outcome
-from conjure.kernel.records import replace
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.state import Envelope
+from conjure.support.errors import AgentFailed, ConjureError, Paused, RefusedError
+from conjure.support.records import replace
 
 T = TypeVar("T")
 Steps = Generator[cmd.Command, Outcome, T]

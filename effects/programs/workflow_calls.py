@@ -8,28 +8,32 @@ from attrs import frozen
 
 from conjure.effects.programs.workflow import Execution, History
 from conjure.effects.programs.workflow_requests import Request
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
 from conjure.kernel.events import Sent
-from conjure.kernel.ids import owner_of
+from conjure.kernel.ids import owner_of, toolkit_of
 from conjure.kernel.rules import authority, placement
-from conjure.kernel.spec import PERMISSIONS, AgentSpec, without_groups
+from conjure.kernel.spec import PERMISSIONS, AgentSpec
+from conjure.kernel.state import State
+from conjure.support.errors import RefusedError
 
 WORKER_PROMPT = (
     "You do one step of a workflow. Your final text goes to a script, not to a person: give the result alone."
 )
 
 
+def _without_groups(d: State, names: Sequence[str]) -> list[str]:
+    return sorted({tool for name in names for tool in d.settings.members.get(name, (name,))})
+
+
 def allowance(
-    d: Draft, owner: str, tools: Sequence[str], toolkits: Sequence[str], permissions: Mapping[str, str]
+    d: State, owner: str, tools: Sequence[str], toolkits: Sequence[str], permissions: Mapping[str, str]
 ) -> dict[str, Any]:
     """The part of the config's `workflow:` that the script's owner can give."""
     held = d.agents[owner].authority
     return {
-        "tools": [name for name in without_groups(tools) if name in held.tools + held.grants],
+        "tools": [name for name in _without_groups(d, tools) if name in held.tools + held.grants],
         "toolkits": sorted(name for name in toolkits if authority.can_give_toolkit(d, owner, name)),
         "permissions": {
-            name: min(level, authority.permission(held, name), key=PERMISSIONS.index)
+            name: min(level, authority.permission(d, held, name), key=PERMISSIONS.index)
             for name, level in permissions.items()
         },
     }
@@ -39,15 +43,15 @@ def allowance(
 class Caller:
     """Reads calls against the state in which the execution began, so that verify can read them alike."""
 
-    d: Draft
+    d: State
     program: str
     allowed: dict[str, Any]
 
     def spec(self, request: Request) -> AgentSpec:
         data, allowed = request.data, self.allowed
-        names = without_groups(data.get("tools", [*allowed["tools"], *allowed["toolkits"]]))
-        known = {authority.toolkit_of(selector) for selector in self.d.settings.toolkits}
-        toolkits = [name for name in names if authority.toolkit_of(name) in known]
+        names = _without_groups(self.d, data.get("tools", [*allowed["tools"], *allowed["toolkits"]]))
+        known = {toolkit_of(selector) for selector in self.d.settings.toolkits}
+        toolkits = [name for name in names if toolkit_of(name) in known]
         return AgentSpec(
             WORKER_PROMPT,
             model=self._model(data.get("model")),

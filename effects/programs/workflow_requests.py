@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from attrs import Factory, frozen
 
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.rules.money import MOST_USD
-from conjure.kernel.values import repair
+from conjure.support.errors import ConjureError
+from conjure.support.values import repair
 
 MAX_NESTING = 5
 MAX_TITLE_CHARS = 200

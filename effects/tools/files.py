@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
-from conjure.effects.parameters import count, flag, text, tool
-from conjure.kernel.models import ToolSchema
+from conjure.effects.declarations import Group, count, flag, text
 
 MAX_DIFF_LINES = 2000  # difflib is quadratic; longer texts are shown whole, as removed and added
 FOOTER_CHARS = 100
@@ -17,68 +16,72 @@ FOOTER_CHARS = 100
 _PATH = text("Such as src/app.py")
 _START = text("A subfolder; . by default")
 
-FILE_TOOLS: tuple[ToolSchema, ...] = (
-    tool(
-        "Read",
-        "Open a file of the user's project, such as its README, settings or code, to learn what it says.",
-        "path",
-        idempotent=True,
-        effect="reads",
-        path=_PATH,
-        offset=count("First line, from 1", 0),
-        limit=count("Most lines, such as 500"),
-        column=count("Characters to skip", 0),
-    ),
-    tool(
-        "Write",
-        "Create a new file. This erases an existing one, so Edit those.",
-        "path content",
-        effect="changes",
-        subject="path",
-        path=_PATH,
-        content=text("The whole text"),
-    ),
-    tool(
-        "Edit",
-        "Change part of a file that you have read.",
-        "path old_string new_string",
-        effect="changes",
-        subject="path",
-        path=_PATH,
-        old_string=text("Exact text that occurs once"),
-        new_string=text("Its replacement"),
-        replace_all=flag("Replace every occurrence"),
-    ),
-    tool(
-        "Glob",
-        "Find files by name.",
-        "pattern",
-        idempotent=True,
-        effect="reads",
-        pattern=text("Such as **/*.py"),
-        path=_START,
-    ),
-    tool(
-        "Grep",
-        "Search all files for a word. Returns path:line:text.",
-        "pattern",
-        idempotent=True,
-        effect="reads",
-        pattern=text("A Python regular expression"),
-        path=_START,
-        glob=text("Only files such as *.py"),
-        ignore_case=flag("Match either case"),
-    ),
-    tool(
-        "Bash",
-        "Run a command in a new shell in your folder. It has no network unless you hold Network.",
-        "command",
-        effect="changes",
-        subject="command",
-        command=text("Such as: ls -l"),
-        timeout_s={"type": "number", "exclusiveMinimum": 0, "description": "Seconds allowed"},
-    ),
+FILES = Group("filesystem", ("for_workers",))
+
+READ = FILES.tool(
+    "Read",
+    "Open a file of the user's project, such as its README, settings or code, to learn what it says.",
+    "path",
+    idempotent=True,
+    effect="reads",
+    path=_PATH,
+    offset=count("First line, from 1", 0),
+    limit=count("Most lines, such as 500"),
+    column=count("Characters to skip", 0),
 )
+WRITE = FILES.tool(
+    "Write",
+    "Create a new file. This erases an existing one, so Edit those.",
+    "path content",
+    effect="changes",
+    traits=("asks",),
+    subject="path",
+    path=_PATH,
+    content=text("The whole text"),
+)
+EDIT = FILES.tool(
+    "Edit",
+    "Change part of a file that you have read.",
+    "path old_string new_string",
+    effect="changes",
+    traits=("asks",),
+    subject="path",
+    path=_PATH,
+    old_string=text("Exact text that occurs once"),
+    new_string=text("Its replacement"),
+    replace_all=flag("Replace every occurrence"),
+)
+GLOB = FILES.tool(
+    "Glob",
+    "Find files by name.",
+    "pattern",
+    idempotent=True,
+    effect="reads",
+    pattern=text("Such as **/*.py"),
+    path=_START,
+)
+GREP = FILES.tool(
+    "Grep",
+    "Search all files for a word. Returns path:line:text.",
+    "pattern",
+    idempotent=True,
+    effect="reads",
+    pattern=text("A Python regular expression"),
+    path=_START,
+    glob=text("Only files such as *.py"),
+    ignore_case=flag("Match either case"),
+)
+BASH = FILES.tool(
+    "Bash",
+    "Run a command in a new shell in your folder. It has no network unless you hold Network.",
+    "command",
+    effect="changes",
+    traits=("asks", "runs_commands"),
+    subject="command",
+    command=text("Such as: ls -l"),
+    timeout_s={"type": "number", "exclusiveMinimum": 0, "description": "Seconds allowed"},
+)
+NETWORK = Group("network", ("for_workers", "not_called")).tool("Network", "Lets Bash reach the network.")
 
 
 def describe(name: str, args: Mapping[str, Any]) -> str:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from conjure.kernel.steps import Steps
+from conjure.support.steps import Steps
 
 MAX_DEPTH = 8
 Fields = tuple[dict[str, Any], list[str]]  # the properties, and which are required

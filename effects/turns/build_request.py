@@ -1,36 +1,35 @@
 """A model request is a view of the log. Each extends the last unchanged, so providers can cache it."""
 
+from conjure.effects.declarations import PAGER
 from conjure.effects.outcomes import outcome_text
 from conjure.effects.turns.fingerprint import with_valid_thinking
 from conjure.effects.turns.request import AssistantMessage, Message, ModelRequest, ToolResult, UserMessage
 from conjure.effects.turns.system_prompt import day_of, folder_note, system_prompt
-from conjure.kernel.draft import Draft
-from conjure.kernel.ids import USER
-from conjure.kernel.model_settings import overridden, thinking_tokens
-from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, ToolSchema
-from conjure.kernel.records import span
+from conjure.kernel.ids import GIVE, USE, USER
+from conjure.kernel.models import ModelInfo, ToolSchema
 from conjure.kernel.rules import authority
-from conjure.kernel.state import Agent, Correction, Envelope, GrantChange, MailItem, ModelReply
-from conjure.kernel.values import as_text
+from conjure.kernel.state import Agent, Correction, Envelope, GrantChange, MailItem, ModelReply, State
+from conjure.support.model_settings import overridden, thinking_tokens
+from conjure.support.values import as_text
 
 SMALLEST_EXCERPT = 300
 DAY = 86_400 * 1_000_000
 ASSUMED_WINDOW = 128_000
 
 
-def window_of(d: Draft, address: str, model: ModelInfo | None) -> int:
+def window_of(d: State, address: str, model: ModelInfo | None) -> int:
     """The catalog's, or an assumed one, unless the server has shown that it is smaller."""
     stated, talk = (model and model.context_window) or ASSUMED_WINDOW, d.conversations.get(address)
     return min(stated, talk.windows.get(model.id, stated)) if talk and model else stated
 
 
-def output_limit(d: Draft, agent: Agent) -> int:
+def output_limit(d: State, agent: Agent) -> int:
     """Characters of one output that this agent's model sees."""
     window = window_of(d, agent.id, d.models.get(agent.profile.model or ""))
     return _excerpt_limit(d, window, 1)
 
 
-def _excerpt_limit(d: Draft, window: int, sharing: int) -> int:
+def _excerpt_limit(d: State, window: int, sharing: int) -> int:
     """Outputs that come together share a quarter of the window."""
     return min(d.settings.limits.tool_output_max_chars, max(window // sharing, SMALLEST_EXCERPT))
 
@@ -39,7 +38,7 @@ def output_cap(model: ModelInfo, window: int, wanted: int | None = None) -> int:
     return max(min(wanted or model.max_tokens, window // 4), 1)
 
 
-def excerpt(d: Draft, text: str, handle: str, limit: int) -> str:
+def excerpt(d: State, text: str, handle: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     head, tail = limit * 2 // 3, limit // 6
@@ -49,27 +48,31 @@ def excerpt(d: Draft, text: str, handle: str, limit: int) -> str:
     return f"{text[:head]}\n{notice}\n{text[len(text) - tail :]}"
 
 
-def offered_tools(d: Draft, agent: Agent, *, pager: bool) -> tuple[ToolSchema, ...]:
+def offered_tools(d: State, agent: Agent, *, pager: bool) -> tuple[ToolSchema, ...]:
     """An agent with any tool has the pager from the start, since adding it later would change the prefix."""
-    held = {*agent.authority.tools, authority.PAGER}
-    tools = {tool.name: tool for tool in d.settings.tools if tool.name in held}
-    for selector in authority.selectors(agent, authority.USE):
+    held = {*agent.authority.tools, PAGER}
+    tools = {
+        tool.name: tool for tool in d.settings.tools if tool.name in held and "not_called" not in tool.traits
+    }
+    for selector in authority.selectors(agent, USE):
         tools |= {tool.name: tool for tool in authority.selected_tools(d, selector)}
-    offered = [tool for tool in tools.values() if authority.permission(agent.authority, tool.name) != "deny"]
-    return tuple(offered) if pager or any(tool.name != authority.PAGER for tool in offered) else ()
+    offered = [
+        tool for tool in tools.values() if authority.permission(d, agent.authority, tool.name) != "deny"
+    ]
+    return tuple(offered) if pager or any(tool.name != PAGER for tool in offered) else ()
 
 
 class Transcript:
     """Renders an agent's conversation for one model. `squeeze` halves the excerpts after each overflow."""
 
-    def __init__(self, d: Draft, address: str, model: ModelInfo, squeeze: int = 0) -> None:
+    def __init__(self, d: State, address: str, model: ModelInfo, squeeze: int = 0) -> None:
         self.d, self.address, self.model, self.squeeze = d, address, model, squeeze
         self.talk, self.window = d.conversations[address], window_of(d, address, model)
         self.needs_pager = False
 
     def messages(self, first: int, upto: int) -> list[Message]:
         day, found = self.d.agents[self.address].profile.ts // DAY, list[Message]()
-        for index, item in enumerate(span(self.talk.items, first, upto), first):
+        for index, item in enumerate(self.talk.between(first, upto), first):
             if isinstance(item, MailItem) and (ts := self.d.messages[item.mail[-1]].ts) // DAY != day:
                 day = ts // DAY
                 found.append(UserMessage(f"[{self.d.settings.prompts['date'].format(date=day_of(ts))}]"))
@@ -82,7 +85,7 @@ class Transcript:
 
         If all of that does not fit, the first message and the latest are shown, and the pager has the rest.
         """
-        if not self.talk.summary or self.model.engine in OUTSIDE_ENGINES:
+        if not self.talk.summary or self.model.outside:
             return []
         prompts, mail = self.d.settings.prompts, [self.d.messages[key] for key in self.talk.kept]
         room, shown, left_out = (self.window * 3 // 4) >> self.squeeze, dict[int, str](), []
@@ -115,7 +118,7 @@ class Transcript:
         if isinstance(item, GrantChange):
             return self._grant(item)
         reply = item.reply
-        if self.model.engine in OUTSIDE_ENGINES or not (reply.text.strip() or reply.tool_uses):
+        if self.model.outside or not (reply.text.strip() or reply.tool_uses):
             return None  # the engine has its own copy; and providers reject an empty message
         results = []
         for index, use in enumerate(reply.tool_uses):
@@ -158,20 +161,20 @@ class Transcript:
         return f"[{m.tag or m.kind} {m.msg_id} from {self._name(m.from_)} to you, {m.to}{about}]\n"
 
     def _grant(self, item: GrantChange) -> Message | None:
-        if item.capability.startswith(authority.GIVE):
+        if item.capability.startswith(GIVE):
             return None
-        toolkit = item.capability.removeprefix(authority.USE)
+        toolkit = item.capability.removeprefix(USE)
         what = (
             f"use the toolkit {toolkit}" if toolkit != item.capability else f"write to {self._name(toolkit)}"
         )
         return UserMessage(f"[You can {'now' if item.held else 'no longer'} {what}.]")
 
 
-def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
+def step_request(d: State, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
     transcript = Transcript(d, agent.id, model, d.conversations[agent.id].squeeze)
     opening = [UserMessage(note)] if (note := folder_note(d, agent)) else []
     messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
-    tools = offered_tools(d, agent, pager=transcript.needs_pager or model.engine in OUTSIDE_ENGINES)
+    tools = offered_tools(d, agent, pager=transcript.needs_pager or model.outside)
     settings = overridden(model.settings, agent.profile.settings)
     cap = output_cap(model, transcript.window, settings.pop("max_tokens", None))
     schema = agent.profile.output_schema
@@ -180,7 +183,7 @@ def step_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRe
     )
 
 
-def side_request(d: Draft, agent: Agent, model: ModelInfo, system: str, text: str, cap: int) -> ModelRequest:
+def side_request(d: State, agent: Agent, model: ModelInfo, system: str, text: str, cap: int) -> ModelRequest:
     """A call about the conversation, under the same settings as the conversation itself."""
     settings = overridden(model.settings, agent.profile.settings)
     steps_cap = output_cap(model, window_of(d, agent.id, model), settings.pop("max_tokens", None))

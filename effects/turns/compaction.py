@@ -6,16 +6,14 @@ from conjure.effects.turns.build_request import Transcript, as_prose, output_cap
 from conjure.effects.turns.fingerprint import wire_form
 from conjure.effects.turns.request import ModelRequest
 from conjure.kernel.commands import CallModel
-from conjure.kernel.draft import Draft
 from conjure.kernel.models import ModelInfo
-from conjure.kernel.records import span
-from conjure.kernel.state import Agent
+from conjure.kernel.state import Agent, State
 
 FULL = 0.85
 SUMMARY_WORDS = 2000
 
 
-def cut_point(d: Draft, agent: Agent, model: ModelInfo, step: CallModel) -> int | None:
+def cut_point(d: State, agent: Agent, model: ModelInfo, step: CallModel) -> int | None:
     """The item up to which to summarise before this step, if it is time."""
     talk, turn, window = d.conversations[agent.id], agent.turn, window_of(d, agent.id, model)
     overflowed = turn is not None and turn.overflows > 0 and (turn.attempt > 0 or turn.flaws > 0)
@@ -24,17 +22,17 @@ def cut_point(d: Draft, agent: Agent, model: ModelInfo, step: CallModel) -> int 
     transcript = Transcript(d, agent.id, model)
     sizes = [
         len(orjson.dumps(wire_form(m))) if (m := transcript.message(item)) else 0
-        for item in span(talk.items, talk.first)
+        for item in talk.between(talk.first)
     ]
     kept, room = 1, 0 if overflowed else window // 2 - sizes[-1]
     while kept < len(sizes) and (room := room - sizes[-kept - 1]) >= 0:
         kept += 1
     saved = sum(sizes[:-kept])
     # A summary of very little would be due again at once.
-    return len(talk.items) - kept if saved > (0 if overflowed else window // 2) else None
+    return talk.length - kept if saved > (0 if overflowed else window // 2) else None
 
 
-def compaction_request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
+def compaction_request(d: State, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
     """It always fits: the middle of a transcript that is too long is left out."""
     assert agent.turn is not None
     talk, window, retries = d.conversations[agent.id], window_of(d, agent.id, model), agent.turn.flaws

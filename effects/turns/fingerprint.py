@@ -8,7 +8,7 @@ from attrs import evolve
 
 from conjure.effects.turns.request import AssistantMessage, Message, ModelRequest, UserMessage
 from conjure.kernel.state import Measured
-from conjure.kernel.values import DIGEST_CHARS, digest
+from conjure.support.values import DIGEST_CHARS, digest
 
 
 def wire_form(message: Message) -> object:

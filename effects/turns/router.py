@@ -10,24 +10,22 @@ from typing import Any
 
 from attrs import frozen
 
+from conjure.effects.declarations import PAGER
 from conjure.effects.outcomes import outcome_text
 from conjure.effects.turns.attempts import attempts, calls_of, turn_start
 from conjure.effects.turns.build_request import Transcript, as_prose, output_cap, side_request, window_of
 from conjure.effects.turns.request import ModelRequest
 from conjure.effects.verdicts import notes_of, verdict
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
 from conjure.kernel.events import Outcome
-from conjure.kernel.json_text import object_in
 from conjure.kernel.models import ModelInfo
-from conjure.kernel.records import span
-from conjure.kernel.rules import authority, mail, placement
+from conjure.kernel.rules import addresses, mail, placement
 from conjure.kernel.rules.answers import MAX_REPAIRS
-from conjure.kernel.rules.tools import schema_of
-from conjure.kernel.spec import TOOL_GROUPS
-from conjure.kernel.state import Agent, Correction, ModelReply, ToolCall, Turn
-from conjure.kernel.values import as_text, clip
+from conjure.kernel.rules.authority import schema_of
+from conjure.kernel.state import Agent, Correction, ModelReply, State, ToolCall, Turn
+from conjure.support.errors import RefusedError
+from conjure.support.json_text import object_in
+from conjure.support.values import as_text, clip
 
 CHEAP_ATTEMPTS = 2
 CHEAP_STEPS = 15
@@ -45,7 +43,7 @@ TIERS = {
 _REPEATED = "[Not run again. Your earlier attempt made this call, and got:]"
 _STALE = "[You have made a change since. If this has to run anew, call it once more.]"
 _SENT_BACK = ("revision", "rejection")
-_NO_EFFECT = ("Recv", "WaitFor", "Peek", "ListInbox", "ToolCatalog", "ModelCatalog", "Vote", authority.PAGER)
+_NO_EFFECT = ("Recv", "WaitFor", "Peek", "ListInbox", "ToolCatalog", "ModelCatalog", "Vote", PAGER)
 
 
 @frozen
@@ -67,7 +65,7 @@ def model_name(routing: Any, tier: str, own: str | None) -> str:
     return str(routing.get(tier) or routing.get("strong") or own)
 
 
-def _model(d: Draft, agent: Agent, tier: str) -> str:
+def _model(d: State, agent: Agent, tier: str) -> str:
     name = model_name(agent.profile.routing, tier, agent.profile.model)
     try:
         return placement.find_model(d, name, None, "api").id
@@ -75,7 +73,7 @@ def _model(d: Draft, agent: Agent, tier: str) -> str:
         return name  # the kernel will say that it is unknown
 
 
-def advise(d: Draft, agent: Agent, ending: cmd.EndTurn | None) -> cmd.Command | SideCall | None:
+def advise(d: State, agent: Agent, ending: cmd.EndTurn | None) -> cmd.Command | SideCall | None:
     """What must come before the agent's next step, or before `ending`."""
     turn = agent.turn
     if turn is None or not agent.profile.routing or agent.profile.engine != "api":
@@ -115,7 +113,7 @@ def advise(d: Draft, agent: Agent, ending: cmd.EndTurn | None) -> cmd.Command | 
     return cmd.Correct(agent.id, f"{d.settings.prompts['correct']}\n{notes}")
 
 
-def _choose(d: Draft, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route]) -> cmd.Command | SideCall:
+def _choose(d: State, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route]) -> cmd.Command | SideCall:
     routing = agent.profile.routing
     if turn.caller and d.messages[turn.caller].tag in _SENT_BACK:
         inbox = d.mailboxes[agent.id].inbox
@@ -136,13 +134,13 @@ def _choose(d: Draft, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route
     return route(f"{kind}: {as_text(why or 'so says the classifier')}")
 
 
-def _corrections(d: Draft, agent: Agent, start: int) -> int:
+def _corrections(d: State, agent: Agent, start: int) -> int:
     lead = d.settings.prompts["correct"]
-    items = span(d.conversations[agent.id].items, start)
+    items = d.conversations[agent.id].between(start)
     return sum(isinstance(item, Correction) and item.text.startswith(lead) for item in items)
 
 
-def earlier_result(d: Draft, call: ToolCall) -> Outcome | None:
+def earlier_result(d: State, call: ToolCall) -> Outcome | None:
     """The result of the same call in a failed attempt.
 
     After a new change a file tool's old result may be stale, as when tests follow an edit. The model is told
@@ -162,7 +160,7 @@ def earlier_result(d: Draft, call: ToolCall) -> Outcome | None:
     if not (same := [c for c in alike(made(chain(*failed))) if _took_effect(c)]):
         return None
     text = f"{_REPEATED}\n{outcome_text(d, same[-1].outcome or {})}"
-    if call.name not in TOOL_GROUPS["filesystem"] or not any(map(_took_effect, made(steps))):
+    if call.name not in d.settings.members["filesystem"] or not any(map(_took_effect, made(steps))):
         return {"ok": True, "text": text}
     told = any(str((c.outcome or {}).get("text")).endswith(_STALE) for c in alike(made(steps[:-1])))
     return None if told else {"ok": True, "text": f"{text}\n{_STALE}"}
@@ -175,20 +173,20 @@ def _took_effect(call: ToolCall) -> bool:
     return outcome.get("code") in ("tool_error", "interrupted")
 
 
-def _has_effect(d: Draft, call: ToolCall) -> bool:
+def _has_effect(d: State, call: ToolCall) -> bool:
     schema = schema_of(d, call.name)
     return call.name not in _NO_EFFECT and not (schema and schema.idempotent)
 
 
-def _side_request(purpose: str) -> Callable[[Draft, Agent, ModelInfo, int], ModelRequest]:
-    def request(d: Draft, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
+def _side_request(purpose: str) -> Callable[[State, Agent, ModelInfo, int], ModelRequest]:
+    def request(d: State, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
         window = window_of(d, agent.id, model)
         room, transcript, start = (
             min(SIDE_CHARS, window),
             Transcript(d, agent.id, model),
             turn_start(d, agent),
         )
-        asked = authority.current_request(d, agent)
+        asked = addresses.current_request(d, agent)
         earlier = asked and agent.turn and asked not in agent.turn.mail
         task = f"IN: {as_text(d.messages[asked].body)}\n" if asked and earlier else ""
         prose = task + as_prose(transcript.messages(start, upto))

@@ -3,15 +3,13 @@ fixed at the agent's first call, so that later requests extend that one."""
 
 from datetime import UTC, datetime
 
-from conjure.kernel.draft import Draft
 from conjure.kernel.events import FolderListed
+from conjure.kernel.ids import USE, toolkit_of
 from conjure.kernel.rules import authority
-from conjure.kernel.spec import TOOL_GROUPS
-from conjure.kernel.state import Agent
-from conjure.kernel.values import as_text
+from conjure.kernel.state import Agent, State
+from conjure.support.values import as_text
 
 _MAILING = frozenset(("Spawn", "Send", "Recv", "WaitFor"))
-_SPAWNING = frozenset(("Spawn", "Call", *TOOL_GROUPS["combinator"]))
 _READING = ("Read", "Grep", "Bash", "Glob")
 
 
@@ -19,16 +17,16 @@ def day_of(ts: int) -> str:
     return datetime.fromtimestamp(ts // 1_000_000, UTC).date().isoformat()
 
 
-def reading_tool(agent: Agent) -> str | None:
+def reading_tool(d: State, agent: Agent) -> str | None:
     """The best tool that it has to look into its folder. Without one it is not told what is there."""
-    return next((tool for tool in _READING if _can_use(agent, tool)), None)
+    return next((tool for tool in _READING if _can_use(d, agent, tool)), None)
 
 
-def _can_use(agent: Agent, tool: str) -> bool:
-    return tool in agent.authority.tools and authority.permission(agent.authority, tool) != "deny"
+def _can_use(d: State, agent: Agent, tool: str) -> bool:
+    return tool in agent.authority.tools and authority.permission(d, agent.authority, tool) != "deny"
 
 
-def system_prompt(d: Draft, agent: Agent) -> str:
+def system_prompt(d: State, agent: Agent) -> str:
     prompts, tools, profile = d.settings.prompts, agent.authority.tools, agent.profile
     opening = [prompts["date"].format(date=day_of(profile.ts))]
     if folder := _folder_of(d, agent):
@@ -36,7 +34,8 @@ def system_prompt(d: Draft, agent: Agent) -> str:
         opening += [] if _opens_conversation(agent, folder) else [_described(d, agent, folder)]
     parts = [" ".join(opening)]
     parts += [prompts["tree"]] if _MAILING.intersection(tools) else []
-    parts += [prompts["spec"]] if _SPAWNING.intersection(tools) else []
+    spawning = {"Spawn", "Call", *d.settings.members.get("combinator", ())}
+    parts += [prompts["spec"]] if spawning.intersection(tools) else []
     parts += [prompts["worker"]] if _is_given_json(d, agent) else []
     if "missing" in prompts and (missing := _missing_toolkits(d, agent)):
         parts.append(prompts["missing"].format(toolkits=", ".join(missing)))
@@ -46,17 +45,17 @@ def system_prompt(d: Draft, agent: Agent) -> str:
     return "\n\n".join(parts)
 
 
-def _missing_toolkits(d: Draft, agent: Agent) -> list[str]:
-    names = dict.fromkeys(map(authority.toolkit_of, authority.selectors(agent, authority.USE)))
+def _missing_toolkits(d: State, agent: Agent) -> list[str]:
+    names = dict.fromkeys(map(toolkit_of, authority.selectors(agent, USE)))
     return [name for name in names if (listing := d.toolkits.get(name)) and listing.error]
 
 
-def _is_given_json(d: Draft, agent: Agent) -> bool:
+def _is_given_json(d: State, agent: Agent) -> bool:
     inbox = d.mailboxes[agent.id].inbox
     return bool(agent.profile.scope and inbox) and isinstance(d.messages[inbox[0]].body, dict)
 
 
-def folder_note(d: Draft, agent: Agent) -> str | None:
+def folder_note(d: State, agent: Agent) -> str | None:
     folder = _folder_of(d, agent)
     return f"[{_described(d, agent, folder)}]" if folder and _opens_conversation(agent, folder) else None
 
@@ -66,17 +65,17 @@ def _opens_conversation(agent: Agent, folder: FolderListed) -> bool:
     return bool(folder.entries) and not agent.profile.scope
 
 
-def _described(d: Draft, agent: Agent, folder: FolderListed) -> str:
+def _described(d: State, agent: Agent, folder: FolderListed) -> str:
     prompts, entries = d.settings.prompts, [*folder.entries, *([] if folder.complete else ["and more"])]
     parts = [prompts["folder"].format(name=folder.name)]
     if folder.entries:
-        parts.append(prompts["files"].format(entries=", ".join(entries), tool=reading_tool(agent)))
-        parts += [prompts["helpers"]] if _can_use(agent, "AgentMap") else []
-        parts += [prompts["commands"]] if _can_use(agent, "Bash") else []
+        parts.append(prompts["files"].format(entries=", ".join(entries), tool=reading_tool(d, agent)))
+        parts += [prompts["helpers"]] if _can_use(d, agent, "AgentMap") else []
+        parts += [prompts["commands"]] if _can_use(d, agent, "Bash") else []
     return " ".join(parts)
 
 
-def _folder_of(d: Draft, agent: Agent) -> FolderListed | None:
-    if agent.profile.engine != "api" or not reading_tool(agent):
+def _folder_of(d: State, agent: Agent) -> FolderListed | None:
+    if agent.profile.engine != "api" or not reading_tool(d, agent):
         return None  # an outside engine looks for itself
     return d.conversations[agent.id].folder or d.folders.get(agent.authority.workspace)

@@ -16,16 +16,15 @@ from conjure.interpreters.archive.origin import Origin
 from conjure.interpreters.archive.relog import Relog
 from conjure.interpreters.archive.scrub import Scrubber
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.store.disk import BLOBS, JOURNAL
-from conjure.interpreters.store.folders import MANIFEST
+from conjure.interpreters.store.files import BLOBS, JOURNAL, MANIFEST
 from conjure.interpreters.store.places import LOCAL_ENTRIES
 from conjure.interpreters.system.staging import staging
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError, JournalError
 from conjure.kernel.ids import owner_of
+from conjure.kernel.state import State
 from conjure.projections.readme import readme
 from conjure.projections.roster import Roster
 from conjure.projections.summary import summary
+from conjure.support.errors import ConfigError, JournalError
 
 DEFAULT_MAX_FILE_MB = 10.0
 LAYOUT = ("README.md", "agents.jsonl", BLOBS, JOURNAL, MANIFEST, "summary.json", "workspaces")
@@ -81,7 +80,7 @@ def _fill(
         made, lambda done: progress("Scrubbing" if scrubber else "Copying", done / size)
     ):
         roster.add(event)
-    state = relog.checker.d
+    state = relog.checker.past.view
     progress("Copying working files", 0)
     if with_workspaces:
         _copy_workspaces(origin, state, copier)
@@ -124,7 +123,7 @@ def _write(path: Path, text: str) -> None:
     path.write_text(f"{text}\n", encoding="utf-8")
 
 
-def _copy_workspaces(origin: Origin, state: Draft, copier: workspaces.Copier) -> None:
+def _copy_workspaces(origin: Origin, state: State, copier: workspaces.Copier) -> None:
     own = origin.folder / "workspaces"
     if own.is_dir() and not own.is_symlink():
         copier.copy(own, workspaces.walk(own), "workspaces")
@@ -143,7 +142,7 @@ def _copy_workspaces(origin: Origin, state: Draft, copier: workspaces.Copier) ->
         copier.omit("workspaces/root", "the folder is no longer there")
 
 
-def _written(state: Draft, workspace: Path) -> list[str]:
+def _written(state: State, workspace: Path) -> list[str]:
     """Relative to the root's workspace."""
     names = set()
     for call in state.tools.values():

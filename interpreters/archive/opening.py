@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 
 from conjure.interpreters.archive.tarball import unpack
-from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
-from conjure.interpreters.store.writer import SEAL
-from conjure.kernel.errors import JournalError
+from conjure.interpreters.store.journal import SEAL
+from conjure.support.errors import JournalError
 
 SUFFIXES = (".tar.gz", ".tgz")
 

@@ -14,7 +14,7 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, read_env_file, secret_values
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.places import known_places
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 
 @frozen

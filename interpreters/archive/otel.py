@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from conjure.interpreters.archive.scrub import Scrubber
-from conjure.kernel.errors import ConfigError, ConjureError, missing_extra
 from conjure.kernel.events import Event
 from conjure.projections.spans import Span, Spans
+from conjure.support.errors import ConfigError, ConjureError, missing_extra
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan

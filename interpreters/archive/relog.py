@@ -5,13 +5,13 @@ from pathlib import Path
 
 from conjure.interpreters.archive.scrub import Scrubber
 from conjure.interpreters.records.verify import TRUST, Checker, Verification
-from conjure.interpreters.store.disk import Folder
-from conjure.interpreters.store.reader import Batch, JournalReader
-from conjure.interpreters.store.writer import Journal
-from conjure.kernel.codec import Json, decode_command, decode_event
-from conjure.kernel.errors import ConjureError
+from conjure.interpreters.store.command_codec import decode_command
+from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.journal import Journal
+from conjure.interpreters.store.reader import JournalReader, RecordedBatch
+from conjure.kernel.codec import Json, decode_event
 from conjure.kernel.events import Event
-from conjure.kernel.folding import advance
+from conjure.support.errors import ConjureError
 
 
 class Relog:
@@ -29,9 +29,9 @@ class Relog:
 
     def write(self, target: Path, progress: Callable[[int], None]) -> Iterator[Event]:
         """Yields each event as it is written."""
-        disk = Folder(target)
-        disk.lock()
-        journal = Journal(disk, fsync=False)
+        store = FileStore(target)
+        store.own()
+        journal = Journal(store, fsync=False)
         try:
             for lines in self.reader.raw_batches():
                 lines = self.scrubber.value(lines) if self.scrubber else lines
@@ -50,10 +50,10 @@ class Relog:
         try:
             events, command = tuple(map(decode_event, lines)), decode_command(lines[0]["cmd"], lines)
             if divergence and events[-1].seq >= divergence.seq:
-                advance(self.checker.d, events)
+                self.checker.take(events)
                 return events
             for trust in (None, *TRUST):
-                if self.checker.check(Batch(events, command, trust)) is None:
+                if self.checker.check(RecordedBatch(events, command, trust)) is None:
                     break
         except Exception as error:
             if divergence and seq >= divergence.seq:

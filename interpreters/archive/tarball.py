@@ -7,7 +7,7 @@ import tarfile
 import zlib
 from pathlib import Path
 
-from conjure.kernel.errors import ConfigError, JournalError
+from conjure.support.errors import ConfigError, JournalError
 
 LIMIT_VARIABLE = "CONJURE_ARCHIVE_MAX_MB"
 DEFAULT_MAX_MB = 2048

@@ -13,7 +13,7 @@ from types import CodeType
 from attrs import Factory, define, frozen
 
 from conjure.interpreters.config.model import DELIBERATIONS, Config
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 MAX_MODULES = 5000
 INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})

@@ -6,7 +6,7 @@ from typing import Any
 from conjure.interpreters.config.model import Where, located
 from conjure.interpreters.config.source import Node
 from conjure.interpreters.config.spelling import fold, quoted, spelt, suggest
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 Schema = Mapping[str, Any]
 

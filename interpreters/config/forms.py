@@ -5,9 +5,9 @@ from typing import Annotated, Any, Union
 
 from attrs import field, fields, make_class
 
-from conjure.kernel.model_settings import MODEL_SETTINGS
-from conjure.kernel.models import OUTSIDE_ENGINES
+from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.kernel.spec import NO_LIMIT, PERMISSIONS, Limits
+from conjure.support.model_settings import MODEL_SETTINGS
 
 
 class Form:

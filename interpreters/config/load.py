@@ -15,8 +15,8 @@ from conjure.interpreters.config.model import Config, LlmConfig, McpServers, Whe
 from conjure.interpreters.config.references import References, check_server
 from conjure.interpreters.config.secrets import load_env, written_secrets
 from conjure.interpreters.config.source import Node, read_file, read_mapping
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.model_settings import MODEL_SETTINGS
+from conjure.support.errors import ConfigError
+from conjure.support.model_settings import MODEL_SETTINGS
 
 DEFAULT_NAMES = ("conjure.yaml", "conjure.yml")
 WITHHELD = "[withheld]"

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 from attrs import Factory, field, frozen
 
+from conjure.effects.tools.catalog import DEFAULT_TOOLS
 from conjure.interpreters.config import forms as f
 from conjure.interpreters.config.forms import Form
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.spec import DEFAULT_TOOLS, AgentSpec, Limits
+from conjure.kernel.spec import AgentSpec, Limits
+from conjure.support.errors import ConfigError
 
 PROVIDERS = (
     *("anthropic", "openai", "google", "groq", "ollama", "openrouter", "deepseek", "fireworks"),

@@ -12,8 +12,8 @@ from attrs import frozen
 
 from conjure.interpreters.config.secrets import user_env_file
 from conjure.interpreters.system.text import read_text
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.values import clip
+from conjure.support.errors import ConfigError
+from conjure.support.values import clip
 
 MAX_BYTES = 50_000
 MAX_FILES = 1000

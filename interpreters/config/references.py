@@ -7,13 +7,14 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from conjure.effects.tools.catalog import BUILT_IN_TOOLS, TOOL_GROUPS
 from conjure.interpreters.config.conform import Document
+from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Where
 from conjure.interpreters.config.spelling import quoted, spelt, suggest
-from conjure.kernel.model_settings import MODEL_SETTINGS, settings_problem
-from conjure.kernel.models import OUTSIDE_ENGINES
-from conjure.kernel.rules.authority import toolkit_of
-from conjure.kernel.spec import BUILT_IN_TOOLS, PERMISSIONS, TOOL_GROUPS
+from conjure.kernel.ids import toolkit_of
+from conjure.kernel.spec import PERMISSIONS
+from conjure.support.model_settings import MODEL_SETTINGS, settings_problem
 
 _TOOLS = (*TOOL_GROUPS, *sorted(BUILT_IN_TOOLS))
 _PROVIDER_KEYS = {"region": ("bedrock", "vertex"), "project": ("vertex",), "api_version": ("azure",)}

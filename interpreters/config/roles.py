@@ -10,15 +10,17 @@ from typing import Any
 from attrs import evolve
 
 from conjure.effects.programs.org.chart import Chart
+from conjure.effects.tools.catalog import ASK_BY_DEFAULT, BUILT_IN_TOOLS, TOOL_GROUPS, is_built_in
 from conjure.interpreters.config import integrations, personas
 from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
 from conjure.interpreters.config.spelling import spelt, suggest
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.rules import authority, placement
-from conjure.kernel.rules.agents import MAX_LABEL, reads_as_address
-from conjure.kernel.spec import ASK_BY_DEFAULT, BUILT_IN_TOOLS, TOOL_GROUPS, AgentSpec, Settings
+from conjure.kernel.ids import toolkit_of
+from conjure.kernel.rules import placement
+from conjure.kernel.rules.addresses import reads_as_address
+from conjure.kernel.rules.agents import MAX_LABEL
+from conjure.kernel.spec import AgentSpec, Settings
 from conjure.kernel.state import State
+from conjure.support.errors import RefusedError
 
 COORDINATOR = "coordinator"
 Role = dict[str, Any]
@@ -42,7 +44,7 @@ class Staff:
 
     def __init__(self, config: Config, settings: Settings) -> None:
         assert config.org is not None
-        self.config, self._d = config, Draft(State(settings=settings))
+        self.config, self._d = config, State(settings=settings)
         # Notes and certificates are kept under the name, however an editor spelt its accents and spaces.
         self.org = evolve(config.org, name=unicodedata.normalize("NFC", " ".join(config.org.name.split())))
         self.chart = Chart({role.role: role.reports_to for role in self.org.agents})
@@ -135,21 +137,21 @@ class Staff:
         }
 
     def _permissions(self, role: RoleConfig) -> dict[str, str]:
-        known = {authority.toolkit_of(name) for name in self._d.settings.toolkits}
+        known = {toolkit_of(name) for name in self._d.settings.toolkits}
         return {
             key: level
             for key, level in role.permissions.items()
-            if authority.is_built_in(key) or authority.toolkit_of(key) in known
+            if is_built_in(key) or toolkit_of(key) in known
         }
 
     def _tools(self, n: int, role: RoleConfig) -> tuple[list[str], list[str]]:
         tools, toolkits = [], []
-        known = [authority.toolkit_of(selector) for selector in self._d.settings.toolkits]
+        known = [toolkit_of(selector) for selector in self._d.settings.toolkits]
         for index, name in enumerate(role.tools):
-            kit = authority.toolkit_of(name)
+            kit = toolkit_of(name)
             if kit in known:
                 toolkits.append(name)
-            elif authority.is_built_in(name):
+            elif is_built_in(name):
                 tools.append(name)
             elif preset := spelt(kit, integrations.PRESETS):
                 self._missing.setdefault(preset, []).append(role.role)

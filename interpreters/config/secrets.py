@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 from conjure.interpreters.config.env_names import EXAMPLES
 from conjure.interpreters.config.model import Config, problem
 from conjure.interpreters.system.text import read_text
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 MIN_SECRET_CHARS = 8  # masking anything shorter would eat ordinary words
 

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from conjure.interpreters.config.model import Where, problem
 from conjure.interpreters.system.text import MAX_FILE_BYTES, read_text
-from conjure.kernel.values import repair
+from conjure.support.values import repair
 
 MAX_VALUES = 100_000  # both counted with every alias written out
 MAX_CHARS = 4 * MAX_FILE_BYTES

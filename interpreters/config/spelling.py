@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from conjure.kernel.spelling import nearest
+from conjure.support.spelling import nearest
 
 
 def fold(name: str) -> str:

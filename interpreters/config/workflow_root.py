@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from conjure.interpreters.config.model import Config
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.state import State
@@ -32,6 +31,6 @@ def workflow_folder(config: Config) -> Path:
     return config.resolve(config.workflow.sandbox_dir) if written else Path.cwd()
 
 
-def is_workflow(state: State | Draft) -> bool:
+def is_workflow(state: State) -> bool:
     root = state.agents.get(ROOT)
     return root is not None and (root.profile.engine, root.profile.role_prompt) == ("program", ROOT_PROMPT)

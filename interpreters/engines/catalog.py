@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Mapping
 
+from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.options import (
     KEY_VARIABLE,
@@ -14,8 +15,8 @@ from conjure.interpreters.engines.options import (
     program_env,
 )
 from conjure.interpreters.system.processes import guarded
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, Rates, to_nano
+from conjure.kernel.models import ModelInfo, Rates, to_nano
+from conjure.support.errors import ConfigError
 
 _CLAUDE = ("claude-sonnet-5-5", "claude-opus-5-5", "claude-haiku-5-5")
 DEFAULT_MODELS = {
@@ -73,6 +74,9 @@ def _entry(engine: str, model: str, options: Options) -> ModelInfo:
         model=model,
         provider=provider,
         engine=engine,
+        outside=True,
+        needs_shell=engine == "codex",
+        keeps_children=engine == "codex",
         rates=rates,
         context_window=window,
         max_retries=0,  # the engine retries its own requests; a whole turn is not safe to repeat

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from conjure.effects.tools.catalog import TOOL_GROUPS
 from conjure.interpreters.engines.bridge import SERVER_NAME
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost
 from conjure.interpreters.system.processes import run_to_end
@@ -15,7 +16,6 @@ from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.survey import survey
 from conjure.interpreters.tools.shell import Shell
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.spec import TOOL_GROUPS
 
 
 class Gate:

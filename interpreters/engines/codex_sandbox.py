@@ -16,7 +16,7 @@ from conjure.interpreters.tools.bubblewrap import SYSTEM, Bubblewrap, probe, rea
 from conjure.interpreters.tools.protection.guard import Guard
 from conjure.interpreters.tools.protection.mounts import workspace_mounts
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 # It keeps the network, for the model. Its own bubblewrap takes that from commands, and needs all of /proc.
 _ISOLATION = (

@@ -12,8 +12,8 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import expand
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.tools.base import INHERITED
-from conjure.kernel.errors import ConfigError, missing_extra
 from conjure.kernel.rules.money import MOST_USD
+from conjure.support.errors import ConfigError, missing_extra
 
 KEY_VARIABLE = {"claude_agent": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", "managed": "ANTHROPIC_API_KEY"}
 PRICE_KEYS = ("input", "output", "cached_input", "cache_write")

@@ -12,8 +12,8 @@ from conjure.interpreters.engines.contract import Engine, OutsideTurn, Permit, T
 from conjure.interpreters.engines.options import find_program, options_of
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import Fault
+from conjure.support.errors import ConfigError
 
 T = TypeVar("T")
 _CLASSES = {"claude_agent": "ClaudeAgent", "codex": "Codex", "managed": "Managed"}

@@ -4,57 +4,37 @@ import inspect
 import logging
 from collections.abc import Awaitable
 from contextlib import suppress
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
-
-from attrs import define
+from typing import Any
 
 from conjure.effects.outcomes import private
-from conjure.interpreters.session.host import Core, Job
+from conjure.effects.work import RunBehavior
+from conjure.interpreters.session.blocking_calls import TurnToken, current_token
+from conjure.interpreters.session.host import SessionHost
+from conjure.interpreters.session.jobs import Job
 from conjure.interpreters.session.scripted import ScriptedEngine
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.state import Agent, Envelope
-from conjure.kernel.values import as_text, clip, copy_of
-
-if TYPE_CHECKING:
-    from conjure.interpreters.executors.threads import GrowingPool
-
-
-@define(repr=False, eq=False)
-class TurnToken:
-    core: Core
-    agent: str
-    turn: int  # zero once the turn has ended well; an interrupted turn's token stays dead
-    job: Job
-
-    @property
-    def cancelled(self) -> bool:
-        return self.turn > 0 and self.job.cancelled
-
-    def __repr__(self) -> str:
-        return f"<token of {self.agent}>"
-
-
-current_token: ContextVar[TurnToken | None] = ContextVar("conjure_token", default=None)
+from conjure.support.errors import ConjureError
+from conjure.support.values import as_text, clip, copy_of
 
 
 class Behaviors:
-    def __init__(self, core: Core, pool: "GrowingPool") -> None:
-        self.core, self.pool = core, pool
+    def __init__(self, host: SessionHost) -> None:
+        self.host = host
         self.engines: dict[str, ScriptedEngine] = {}
 
-    def start(self, agent: Agent, job: Job) -> None:
-        assert agent.turn is not None
-        core = self.core
-        mail = [core.d.messages[key] for key in agent.turn.mail]
-        token, written = TurnToken(core, agent.id, agent.turn.number, job), core.journal.size
-        self.pool.submit(lambda: self._run(agent, mail, token, written), more_coming=core.bursting)
+    def start(self, effect: RunBehavior, job: Job) -> None:
+        agent, written = effect.agent, self.host.seq
+        token = TurnToken(self.host, agent.id, agent.turns, job)
+        self.host.threads.submit(lambda: self._run(agent, effect.mail, token, written))
 
-    def _engine(self, agent: Agent) -> ScriptedEngine:
+    def forget(self, address: str) -> None:
+        self.engines.pop(address, None)
+
+    def _engine(self, agent: Agent, token: TurnToken) -> ScriptedEngine:
         if (engine := self.engines.get(agent.id)) is None:
-            p, factory = agent.profile, self.core.setup.engine_factory
+            p, factory = agent.profile, self.host.setup.engine_factory
             spec = AgentSpec(p.role_prompt, p.label, output_schema=copy_of(p.output_schema))
             made = factory(agent.id, spec) if factory else None
             if made is None:
@@ -65,7 +45,7 @@ class Behaviors:
             engine = made if isinstance(made, ScriptedEngine) else ScriptedEngine(made)
             engine.addr = agent.id
             self.engines[agent.id] = engine
-            if self.core.d.agents[agent.id].ended:  # meanwhile, so nobody else will remove it
+            if token.cancelled:  # it may have been ended meanwhile, and then nobody else will remove it
                 self.engines.pop(agent.id, None)
         return engine
 
@@ -74,8 +54,8 @@ class Behaviors:
             return
         current_token.set(token)
         try:
-            self.core.sync(written)
-            engine = self._engine(agent)
+            self.host.sync(written)
+            engine = self._engine(agent, token)
             if hasattr(engine, "token"):
                 engine = _sharing_state(engine)
             engine.token = token
@@ -86,8 +66,8 @@ class Behaviors:
         finally:
             current_token.set(None)
         if inspect.isawaitable(answer):
-            unstarted = getattr(answer, "close", None)
-            return self.core.launch(self._await, answer, token, job=token.job, if_dropped=unstarted)
+            unstarted = getattr(answer, "close", lambda: None)
+            return self.host.loop.launch(self._await, answer, token, job=token.job, if_dropped=unstarted)
         return self._finish(token, answer)
 
     async def _await(self, answer: Awaitable[Any], token: TurnToken) -> None:
@@ -102,15 +82,11 @@ class Behaviors:
         if token.cancelled:
             return
         turn, token.turn = token.turn, 0
-        core, ending = self.core, self.core.admit(cmd.EndTurn(token.agent, turn, answer))
+        ending = self.host.admit(cmd.EndTurn(token.agent, turn, answer))
         if isinstance(ending, cmd.Reject):
             ending = cmd.FailTurn(token.agent, turn, ending.code, f"{token.agent} failed: {ending.message}")
-
-        def end_turn() -> None:
-            with suppress(ConjureError):  # the session closed meanwhile
-                core.decide(ending)
-
-        core.lock.leave(end_turn)
+        with suppress(ConjureError):  # the session closed meanwhile
+            self.host.decide(ending)
 
     def _fail(self, token: TurnToken, error: BaseException) -> None:
         if token.cancelled:
@@ -118,7 +94,7 @@ class Behaviors:
         logging.getLogger("conjure").info("%s raised", token.agent, exc_info=error)
         cause = str(error) if type(error) is ConjureError else f"{type(error).__name__}: {error}"
         with suppress(ConjureError):
-            self.core.submit(
+            self.host.submit(
                 cmd.FailTurn(token.agent, token.turn, "failed", clip(f"{token.agent} failed: {cause}", 4000))
             )
 

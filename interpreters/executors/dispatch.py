@@ -1,18 +1,20 @@
-"""The outside work that the kernel can be owed, and who does each kind."""
+"""Who carries out each kind of effect. A part is loaded only once a session needs it."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from conjure.effects import work
 from conjure.interpreters.executors.behaviors import Behaviors
-from conjure.interpreters.executors.threads import GrowingPool
-from conjure.interpreters.session.host import Core, Job
+from conjure.interpreters.session.host import SessionHost
+from conjure.interpreters.session.jobs import Job
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER
-from conjure.kernel.state import Work
+from conjure.kernel.machine import Batch, Effect
+from conjure.kernel.state import State
 
 if TYPE_CHECKING:
     from conjure.interpreters.executors.model_calls import ModelCalls
@@ -25,77 +27,73 @@ UNASKED = (
 )
 
 
-class Workers:
-    def __init__(self, core: Core) -> None:
-        self.core = core
-        self.pool = GrowingPool()
-        self.behaviors = Behaviors(core, self.pool)
-        # How each agent's replies become instances. A reply may be read after its sender has ended.
-        self.shapes: dict[str, Callable[[Any], Any]] = {}
-        self.ray: RayExecutor | None = None
-        if core.setup.on_ray:
+class Executors:
+    def __init__(self, host: SessionHost) -> None:
+        self._host, self._behaviors = host, Behaviors(host)
+        self._ray: RayExecutor | None = None
+        if host.setup.on_ray:
             from conjure.interpreters.executors.ray import executor
 
-            self.ray = executor.RayExecutor(core)
+            self._ray = executor.RayExecutor(host)
 
     @cached_property
-    def models(self) -> "ModelCalls":
+    def _models(self) -> "ModelCalls":
         from conjure.interpreters.executors.model_calls import ModelCalls
 
-        return ModelCalls(self.core)
+        return ModelCalls(self._host, lambda: self._tools, self._ray.endpoints() if self._ray else None)
 
     @cached_property
-    def tools(self) -> "ToolCalls":
+    def _tools(self) -> "ToolCalls":
         from conjure.interpreters.executors.tool_calls import ToolCalls
 
-        return ToolCalls(self.core)
+        return ToolCalls(self._host, self._ray)
 
-    def start(self, key: str, work: Work) -> None:
-        """Called under the lock."""
-        core = self.core
-        if work.kind == "call":
-            return self.models.take_over(key, work)
-        job = core.jobs[key] = Job()
-        if work.kind == "behavior":
-            self.behaviors.start(core.d.agents[key], job)
-        elif work.kind == "step":
-            core.launch(self.models.step, key, work, job, job=job)
-        elif work.kind == "tool":
-            self.tools.start(core.d.tools[key], job)
-        elif work.kind == "timer":
-            core.launch(self._wait_out, work, job=job)
-        else:
-            core.launch(self._run_script, key, job=job)
-        return None
+    def start(self, effect: Effect, job: Job) -> None:
+        match effect:
+            case work.RunBehavior():
+                self._behaviors.start(effect, job)
+            case work.PrepareCall():
+                self._host.loop.launch(self._models.step, effect, job, job=job)
+            case work.RunTool():
+                self._tools.start(effect, job)
+            case work.StartTimer():
+                self._host.loop.launch(self._wait_out, effect, job=job)
+            case _:
+                assert isinstance(effect, work.RunScript), effect
+                self._host.loop.launch(self._run_script, effect.key, job=job)
 
-    async def _wait_out(self, timer: Work) -> None:
-        while (left := timer.mark - self.core.conductor.clock()) > 0:
+    async def _wait_out(self, timer: work.StartTimer) -> None:
+        while (left := timer.deadline - self._host.clock()) > 0:
             await asyncio.sleep(left / 1e6)
-        self.core.submit(cmd.Expire(timer.subject))
+        self._host.submit(cmd.Expire(timer.timer))
 
     async def _run_script(self, program: str) -> None:
         from conjure.interpreters.executors.scripts.runner import run_script
 
-        await run_script(self.core, program)
+        await run_script(self._host, lambda: self._tools, program)
 
-    def observe(self, events: Sequence[ev.Event]) -> None:
-        """Frees what was kept for an agent or a toolkit once it has gone. Called under the lock."""
-        for event in events:
-            if type(event) is ev.Terminated:
-                for address in event.agents:
-                    self.behaviors.engines.pop(address, None)
-                    if (talk := self.core.d.conversations.get(address)) and talk.memo:
-                        self.models.outside.end(address)
-                if self.ray:
-                    self.ray.forget(event.agents)
-                if "tools" in self.__dict__:
-                    self.tools.let_go(event.agents)
-            elif type(event) is ev.Revoked:
-                self.tools.let_go((event.holder,))
-            elif type(event) is ev.ApprovalRequested and self.core.d.mailboxes[USER].waits:
-                call = self.core.d.tools[event.call]  # whoever is inside ask() cannot see this
-                logging.getLogger("conjure").warning(UNASKED, call.by, call.name, call.id)
+    def observe(self, d: State, batches: Sequence[Batch]) -> None:
+        """Frees what was kept for an agent or a toolkit once it has gone."""
+        for batch in batches:
+            for event in batch.events:
+                if type(event) is ev.Terminated:
+                    self._forget(d, event.agents)
+                elif type(event) is ev.Revoked and "_tools" in vars(self):
+                    self._tools.let_go(d, (event.holder,))
+                elif type(event) is ev.ApprovalRequested and d.mailboxes[USER].waits:
+                    call = d.tools[event.call]  # whoever is inside ask() cannot see this
+                    logging.getLogger("conjure").warning(UNASKED, call.by, call.name, call.id)
+
+    def _forget(self, d: State, agents: Sequence[str]) -> None:
+        for address in agents:
+            self._behaviors.forget(address)
+            if (talk := d.conversations.get(address)) and talk.memo:
+                self._models.engine_turns.end(d, address)
+        if self._ray:
+            self._ray.forget(agents)
+        if "_tools" in vars(self):
+            self._tools.let_go(d, agents)
 
     async def aclose(self) -> None:
-        parts = [self.__dict__[name] for name in ("models", "tools", "ray") if self.__dict__.get(name)]
+        parts = [part for name in ("_models", "_tools", "_ray") if (part := vars(self).get(name))]
         await asyncio.gather(*(part.aclose() for part in parts), return_exceptions=True)

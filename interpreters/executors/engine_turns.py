@@ -2,126 +2,130 @@
 
 import asyncio
 import re
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from conjure.effects.outcomes import outcome_text
+from conjure.effects.tools.catalog import TOOL_GROUPS
 from conjure.effects.turns.build_request import excerpt, output_limit
+from conjure.effects.turns.outside_prompt import outside_prompt
 from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.common import digest
 from conjure.interpreters.engines.contract import OutsideTurn, Permit
 from conjure.interpreters.engines.pool import OutsideEngines
-from conjure.interpreters.engines.prompt import outside_prompt
-from conjure.interpreters.executors.model_calls import DeltaStream, report
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.executors.replies import DeltaStream, report
+from conjure.interpreters.session.host import SessionHost
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.events import CallStarted, Outcome
+from conjure.kernel.events import CallStarted, Outcome, failed
 from conjure.kernel.models import Fault, ModelInfo
-from conjure.kernel.records import replace
-from conjure.kernel.rules.tools import clearance
-from conjure.kernel.spec import TOOL_GROUPS, Limits
-from conjure.kernel.values import admit, repair
+from conjure.kernel.rules.authority import clearance
+from conjure.kernel.spec import Limits
+from conjure.kernel.state import State
+from conjure.support.errors import RefusedError
+from conjure.support.records import replace
+from conjure.support.values import admit, repair
 
 NATIVE = (*TOOL_GROUPS["filesystem"], "Network")
 OVER = "This turn is over."
 
 
-class OutsideTurns:
-    def __init__(self, core: Core) -> None:
-        self.core = core
+class EngineTurns:
+    def __init__(self, host: SessionHost, protection: Protection) -> None:
+        self.host, self._protection = host, protection
         self.engines = OutsideEngines(
-            core.setup.config or Config(), core.setup.env, core.setup.scratch / "engines"
+            host.setup.config or Config(), host.setup.env, host.setup.scratch / "engines"
         )
-        self._ended: set[str] = set()  # whose conversations are yet to be closed
+        self._ended: dict[str, tuple[ModelInfo, dict[str, Any]]] = {}  # conversations yet to be closed
 
     async def run(self, call: CallStarted, request: ModelRequest) -> None:
-        core = self.core
         await self.engines.stop(call.agent)  # an interrupted turn may still be saving its memo
-        host, turn = self._prepare(call, request, fresh=False)
-        result = await self.engines.run_turn(turn, host)
-        if result.lost and turn.memo:
+        if (prepared := self._prepare(call, request, fresh=False)) is None:
+            return
+        seat, turn = prepared
+        result = await self.engines.run_turn(turn, seat)
+        if result.lost and turn.memo and (prepared := self._prepare(call, request, fresh=True)):
             notice = f"{call.agent} starts a new conversation on {request.model.engine}, which lost the last."
-            core.submit(
-                cmd.Note(call.agent, "warning", f"{notice} It is given its earlier mail and answers.")
-            )
-            host, turn = self._prepare(call, request, fresh=True)
-            result = await self.engines.run_turn(turn, host)
-        host.stream.flush()
-        host.save(result.memo)
+            told = f"{notice} It is given its earlier mail and answers."
+            self.host.submit(cmd.Note(call.agent, "warning", told))
+            seat, turn = prepared
+            result = await self.engines.run_turn(turn, seat)
+        seat.stream.flush()
+        seat.save(result.memo)
         outcome = result.outcome
         if isinstance(outcome, Fault):
-            outcome = replace(outcome, message=host.relative(outcome.message))
+            outcome = replace(outcome, message=seat.relative(outcome.message))
         else:
-            outcome = replace(outcome, text=host.relative(outcome.text))
-        report(core, call, outcome, result.usage, result.cost_nano, result.capped)
+            outcome = replace(outcome, text=seat.relative(outcome.text))
+        report(self.host, call, outcome, result.usage, result.cost_nano, result.capped)
 
     def _prepare(
         self, call: CallStarted, request: ModelRequest, *, fresh: bool
-    ) -> tuple["_Host", OutsideTurn]:
-        core = self.core
-        with core.lock:
-            agent = core.d.agents[call.agent]
-            levels = {name: clearance(core.d, agent, name) for name in NATIVE}
-            memo = {} if fresh else self._memo(call.agent, request.model)
-            prompt = outside_prompt(core.d, call, request, remembers=bool(memo))
-        host = _Host(core, call, core.workers.tools.workspace(agent), self._owner(request.model))
-        return host, OutsideTurn(
+    ) -> tuple["_TurnHost", OutsideTurn] | None:
+        """None if the turn was ended meanwhile."""
+        setup = self.host.setup
+        with self.host.reading() as d:
+            if d.calls.get(call.call) is not call:
+                return None
+            agent = d.agents[call.agent]
+            levels = {name: clearance(d, agent, name) for name in NATIVE}
+            memo = {} if fresh else self._own(d.conversations[call.agent].memo, request.model)
+            prompt = outside_prompt(d, call, request, remembers=bool(memo))
+        seat = _TurnHost(self.host, call, setup.workspace_of(agent), self._owner(request.model))
+        return seat, OutsideTurn(
             agent.id,
             request.model,
             request.system,
             prompt,
-            host.workspace,
+            seat.workspace,
             tuple(tool for tool in request.tools if tool.name not in NATIVE),
             {name: level for name, level in levels.items() if level != "deny"},
             request.output_schema,
             call.hold if call.capped else None,
             memo,
-            core.workers.tools.toolbox.protection,
-            core.setup.workspace,
+            self._protection,
+            setup.workspace,
         )
 
     def _owner(self, model: ModelInfo) -> str:
         """A fork must not go on with its source's conversation, nor a managed session with a new model."""
-        return digest([self.core.setup.name, model.id if model.engine == "managed" else model.engine])
+        return digest([self.host.setup.name, model.id if model.engine == "managed" else model.engine])
 
-    def _memo(self, address: str, model: ModelInfo) -> dict[str, Any]:
-        memo = dict(self.core.d.conversations[address].memo)
+    def _own(self, memo: dict[str, Any], model: ModelInfo) -> dict[str, Any]:
+        memo = dict(memo)
         return memo if memo.pop("owner", None) == self._owner(model) else {}
 
-    def end(self, address: str) -> None:
-        """An agent was terminated. Called under the lock."""
-        self._ended.add(address)
-        self.core.launch(self._close, address)
+    def end(self, d: State, address: str) -> None:
+        """An agent was terminated."""
+        if model := d.models.get(d.agents[address].profile.model or ""):
+            self._ended[address] = model, d.conversations[address].memo
+            self.host.loop.launch(self._close, address)
 
     async def _close(self, address: str) -> None:
         await self.engines.stop(address)
-        with self.core.lock:
-            model = self.core.d.models.get(self.core.d.agents[address].profile.model or "")
-            memo = self._memo(address, model) if model else {}
-        if model and memo:
+        model, memo = self._ended[address]
+        with self.host.reading() as d:
+            memo = self._own(talk.memo if (talk := d.conversations.get(address)) else memo, model)
+        if memo:
             await self.engines.end(model.engine, address, memo)
-        self._ended.discard(address)
+        del self._ended[address]
 
     async def aclose(self) -> None:
         """Conversations stay open for a resume, unless the log is in memory and so cannot have one."""
-        with self.core.lock:
-            talks = self.core.d.conversations
-            if self.core.setup.session_dir is None:
-                self._ended.update(
-                    key for key in talks.ids() if talks[key].memo and not self.core.d.agents[key].ended
-                )
-        await asyncio.gather(*map(self._close, self._ended))
+        with self.host.reading() as d:
+            for address, talk in d.conversations.items() if self.host.setup.session_dir is None else ():
+                if talk.memo and not d.agents[address].ended:
+                    self.end(d, address)
+        await asyncio.gather(*map(self._close, list(self._ended)))
         await self.engines.aclose()
 
 
-class _Host:
-    def __init__(self, core: Core, call: CallStarted, workspace: Path, owner: str) -> None:
-        self.core, self.call, self.workspace, self.owner = core, call, workspace, owner
-        self.stream = DeltaStream(core, call)
-        self._names = {str(core.setup.scratch): "<session>", str(workspace): "."}
+class _TurnHost:
+    def __init__(self, host: SessionHost, call: CallStarted, workspace: Path, owner: str) -> None:
+        self.host, self.call, self.workspace, self.owner = host, call, workspace, owner
+        self.stream = DeltaStream(host, call)
+        self._names = {str(host.setup.scratch): "<session>", str(workspace): "."}
         either = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         self._paths = re.compile(rf"({either})(?![\w-])(/(?=[\w.]))?")
 
@@ -136,62 +140,44 @@ class _Host:
         name = self._names[found[1]]
         return "" if found[2] and name == "." else name + (found[2] or "")
 
-    def _is_current(self) -> bool:
-        return self.core.d.calls.get(self.call.call) is self.call
+    async def _request(self, name: str, args: dict[str, Any], *, foreign: bool) -> tuple[str, Outcome]:
+        with self.host.reading() as d:
+            if d.calls.get(self.call.call) is not self.call:
+                return "", failed("tool_error", OVER)
+            key, future = self.host.request(cmd.RequestTool(self.call.agent, name, args, foreign))
+        outcome = await asyncio.wrap_future(future)
+        await self.host.durable()
+        return key, outcome
 
     async def call_tool(self, name: str, args: dict[str, Any]) -> tuple[str, bool]:
-        core = self.core
-        with core.lock:
-            if not self._is_current():
+        key, outcome = await self._request(name, args, foreign=False)
+        with self.host.reading() as d:
+            if (agent := d.agents.get(self.call.agent)) is None or (key and key not in d.tools):
                 return OVER, True
-            finished: Future[Outcome] = core.promise()
-            begun = core.submit(
-                cmd.RequestTool(self.call.agent, name, args), lambda outcome: core.keep(finished, outcome)
-            )
-        outcome = await asyncio.wrap_future(finished)
-        await core.durable()
-        with core.lock:
-            limit = output_limit(core.d, core.d.agents[self.call.agent])
-            return excerpt(
-                core.d, outcome_text(core.d, outcome), begun.get("pending", ""), limit
-            ), not outcome["ok"]
+            text = outcome_text(d, (key and d.tools[key].outcome) or outcome)
+            return excerpt(d, text, key, output_limit(d, agent)), not outcome["ok"]
 
     async def permit(self, name: str, args: dict[str, Any]) -> Permit:
-        core = self.core
-        with core.lock:
-            if not self._is_current():
-                return Permit("", False, OVER)
-            decided: Future[Outcome] = core.promise()
-            request = cmd.RequestTool(self.call.agent, name, self.relative(args), foreign=True)
-            key = core.submit(request, lambda outcome: core.keep(decided, outcome), drain=False).get(
-                "pending", ""
-            )
-            core.workers.tools.permitted[key] = lambda: core.keep(decided, {"ok": True})
-            core.proceed()
-        try:
-            outcome = await asyncio.wrap_future(decided)
-        finally:
-            core.workers.tools.permitted.pop(key, None)
-        await core.durable()
+        key, outcome = await self._request(name, self.relative(args), foreign=True)
         return Permit(key, outcome["ok"], outcome.get("error", ""))
 
     def finish_tool(self, call: str, text: str, is_error: bool) -> None:
-        if not self.core.closed:
-            self.core.submit(cmd.FinishTool(call, self.relative(text), is_error))
+        if not self.host.closed:
+            self.host.submit(cmd.FinishTool(call, self.relative(text), is_error))
 
     def observe(self, name: str, args: dict[str, Any], text: str, is_error: bool) -> None:
-        if not self.core.closed:
+        if not self.host.closed:
             seen = {
                 "name": name,
                 "args": self.relative(args),
                 "text": self.relative(text),
                 "is_error": is_error,
             }
-            self.core.submit(cmd.Note(self.call.agent, "observed_tool", seen))
+            self.host.submit(cmd.Note(self.call.agent, "observed_tool", seen))
 
     def delta(self, text: str) -> None:
         self.stream.write(text)
 
     def save(self, memo: dict[str, Any]) -> None:
-        if not self.core.closed:
-            self.core.submit(cmd.SaveMemo(self.call.agent, memo and {**memo, "owner": self.owner}))
+        if not self.host.closed:
+            self.host.submit(cmd.SaveMemo(self.call.agent, memo and {**memo, "owner": self.owner}))

@@ -4,61 +4,61 @@ import asyncio
 import os
 import threading
 from itertools import count
-from typing import Any
 
 from conjure.effects.programs.org.chart import ARTIFACTS, SUPERSEDED, org_of
-from conjure.interpreters.session.host import Core
-from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput
+from conjure.effects.work import RunTool
+from conjure.interpreters.session.host import SessionHost
+from conjure.interpreters.tools.base import ToolError, ToolOutput
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import is_collector
-from conjure.kernel.state import ToolCall
-from conjure.kernel.values import as_text
+from conjure.support.errors import ConjureError
+from conjure.support.values import as_text
 
 _WRITING = threading.Lock()
 
 
-def _role(core: Core, call: ToolCall) -> tuple[dict[str, Any] | None, str]:
-    with core.lock:
-        agent = core.d.agents[call.by]
-        return org_of(core.d, agent), agent.profile.label or agent.id
+def _role(effect: RunTool) -> str:
+    return effect.agent.profile.label or effect.agent.id
 
 
-async def write_artifact(core: Core, call: ToolCall, context: ToolContext) -> ToolOutput:
+async def write_artifact(host: SessionHost, effect: RunTool, protection: Protection) -> ToolOutput:
     """Artifacts stay with their session, so that neither a rerun nor a dry run can replace another's."""
-    name, data = call.args["name"], as_text(call.args["content"]).encode()
+    name, data = effect.args["name"], as_text(effect.args["content"]).encode()
     try:
-        await asyncio.to_thread(_write_version, core, call, data)
+        await asyncio.to_thread(_write_version, host, effect, protection, data)
     except (ToolError, OSError) as error:
         return ToolOutput(str(getattr(error, "strerror", error)), True)
     return ToolOutput(f"Wrote {len(data)} bytes to {name}.")
 
 
-def _write_version(core: Core, call: ToolCall, data: bytes) -> None:
+def _write_version(host: SessionHost, effect: RunTool, protection: Protection, data: bytes) -> None:
     """The newest takes the name, and the version before it becomes, say, plan.v1.md."""
-    folder = Workspace(core.setup.scratch / ARTIFACTS, core.workers.tools.toolbox.protection)
-    path = folder.root / (name := call.args["name"])
+    call, folder = effect.call, Workspace(host.setup.scratch / ARTIFACTS, protection)
+    path = folder.root / (name := effect.args["name"])
     with _WRITING:  # the notes too, which must be in the order of the writes
         if os.path.lexists(path) and (old := folder.read(path)) != data:
             names = (path.with_name(f"{path.stem}.v{number}{path.suffix}") for number in count(1))
             folder.write(kept := next(one for one in names if not os.path.lexists(one)), old)
-            core.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": folder.show(kept)}))
+            host.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": folder.show(kept)}))
         folder.write(path, data)
         if not is_collector(call.by):
-            core.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(core, call)[1]}))
+            host.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(effect)}))
 
 
-async def remember(core: Core, call: ToolCall, context: ToolContext) -> ToolOutput:
+async def remember(host: SessionHost, effect: RunTool, protection: Protection) -> ToolOutput:
     from conjure.interpreters.store.org_records import Records
 
-    (org, role), store, note = _role(core, call), core.setup.store_dir, call.args["note"].strip()
-    if org is None or store is None or core.setup.dry_run:
+    call, role, store, note = effect.call, _role(effect), host.setup.store_dir, effect.args["note"].strip()
+    with host.reading() as d:
+        org = org_of(d, effect.agent)
+    if org is None or store is None or host.setup.dry_run:
         return ToolOutput("Not kept: this run has no store, or is a dry run.", True)
 
     def keep() -> None:  # the thread goes on if the role ends, so the log is told from there
-        Records(store).remember(org["name"], role, note, core.setup.name)
-        core.submit(cmd.Note(call.by, "remembered", note))
+        Records(store).remember(org["name"], role, note, host.setup.name)
+        host.submit(cmd.Note(call.by, "remembered", note))
 
     try:
         await asyncio.to_thread(keep)

@@ -11,8 +11,8 @@ from attrs import evolve
 from conjure.interpreters.config import presets
 from conjure.interpreters.config.families import usual_cap
 from conjure.interpreters.config.model import LlmConfig
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import NANO, ModelInfo, Rates
+from conjure.support.errors import ConfigError
 
 FREE = (Rates(0, 0, 0, 0),)
 PRICE_LISTS = {"bedrock": "aws", "vertex": "google"}

@@ -10,7 +10,7 @@ from typing import Any
 from conjure.interpreters.config import presets
 from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.system.http_bodies import cut_body
-from conjure.kernel.errors import ConfigError, missing_extra
+from conjure.support.errors import ConfigError, missing_extra
 
 MAX_ERROR_BYTES = 1024 * 1024
 CONNECT_TIMEOUT_S = 5.0

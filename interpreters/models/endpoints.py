@@ -13,8 +13,8 @@ from conjure.interpreters.models.rate_limit import Gate
 from conjure.interpreters.models.remote import Remote
 from conjure.interpreters.models.watch import OnProgress
 from conjure.interpreters.models.wire_settings import not_taken
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.models import Fault, ModelInfo, Reply
+from conjure.support.errors import ConjureError
 
 
 class Provider(Protocol):

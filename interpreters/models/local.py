@@ -20,8 +20,8 @@ from conjure.interpreters.models.rate_limit import Gate
 from conjure.interpreters.models.remote import Remote
 from conjure.interpreters.models.watch import OnProgress
 from conjure.interpreters.system.processes import start_process, stop_process
-from conjure.kernel.errors import ConfigError, missing_extra
 from conjure.kernel.models import Fault, Reply
+from conjure.support.errors import ConfigError, missing_extra
 
 SILENCE_TIMEOUT_S = 1800.0  # a long prompt on a CPU
 LOAD_TIMEOUT_S = 600.0

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from itertools import pairwise
 
-from conjure.kernel.json_text import exact_float, json_spans
+from conjure.support.json_text import exact_float, json_spans
 
 HOW_TO_CALL = (
     "It held a tool call written as text, which runs nothing. Make a real call to the tool, with valid JSON "

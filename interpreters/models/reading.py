@@ -15,9 +15,9 @@ from conjure.effects.turns.request import AssistantMessage, ModelRequest
 from conjure.interpreters.config.families import thinks_apart
 from conjure.interpreters.models.plain_text import HOW_TO_CALL, without_reasoning, written_calls
 from conjure.interpreters.models.tool_schemas import alias
-from conjure.kernel.json_text import Inexact, conform, exact_float, exact_json
 from conjure.kernel.models import NANO, Reply, Stop, ToolUse, Usage
-from conjure.kernel.values import repair
+from conjure.support.json_text import Inexact, conform, exact_float, exact_json
+from conjure.support.values import repair
 
 BLANK = "(empty)"  # vendors reject a message or result with no content
 _LONG_NUMBER = re.compile(rb"[:,\[]\s*-?(?:[\d.]{17}|[\d.]+[eE]-\d{3})")  # orjson would round it

@@ -18,8 +18,8 @@ from conjure.interpreters.models.faults import Failure, classify, retry_after
 from conjure.interpreters.models.rate_limit import Gate
 from conjure.interpreters.models.reading import Reader, StreamError, parse, repaired
 from conjure.interpreters.models.watch import OnProgress, Overrun, Watch
-from conjure.kernel.model_settings import merged
 from conjure.kernel.models import Fault, Reply
+from conjure.support.model_settings import merged
 
 SILENCE_TIMEOUT_S = 300.0
 COUNT_TIMEOUT_S = 20.0

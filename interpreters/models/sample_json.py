@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from conjure.kernel.steps import Steps, TooCostly
+from conjure.support.steps import Steps, TooCostly
 
 MAX_DEPTH = 12
 MAX_LENGTH = 10_000

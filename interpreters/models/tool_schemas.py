@@ -7,7 +7,7 @@ from typing import Any
 from conjure.effects.tools.flat_schema import all_fields, own_fields
 from conjure.interpreters.config.families import is_gemini
 from conjure.kernel.models import ModelInfo, ToolSchema
-from conjure.kernel.steps import TooCostly
+from conjure.support.steps import TooCostly
 
 LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 BANNED_AT_ROOT = ("allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else", "$ref", "$schema")

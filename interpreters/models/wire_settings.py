@@ -9,8 +9,8 @@ import orjson
 from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config.families import claude, gpt, is_gemini
 from conjure.interpreters.config.presets import wire_of
-from conjure.kernel.model_settings import LEAST_THINKING, SETTINGS, merged, thinking_tokens
 from conjure.kernel.models import ModelInfo
+from conjure.support.model_settings import LEAST_THINKING, SETTINGS, merged, thinking_tokens
 
 Fields = dict[str, Any]
 DEARER = re.compile(

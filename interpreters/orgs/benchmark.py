@@ -23,11 +23,11 @@ from conjure.interpreters.runtime.blocking import Runtime
 from conjure.interpreters.runtime.settings import build_settings, first_model
 from conjure.interpreters.store.folders import fresh_name
 from conjure.interpreters.system.text import read_text
-from conjure.kernel.errors import AgentFailed, Paused
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO
-from conjure.kernel.values import as_text, repair
 from conjure.projections.summary import summary
+from conjure.support.errors import AgentFailed, Paused
+from conjure.support.values import as_text, repair
 
 ARMS = ("cheap", "strong", "routed")
 Row = dict[str, Any]

@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from conjure.effects.turns.router import revocation
-from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.org_records import Records, Row
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.clock import now
-from conjure.kernel.errors import JournalError
 from conjure.kernel.events import Routed
-from conjure.kernel.values import digest
+from conjure.support.errors import JournalError
+from conjure.support.values import digest
 
 SLACK = 60_000_000  # microseconds by which a file's time may lag the clock
 

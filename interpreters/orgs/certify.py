@@ -12,13 +12,13 @@ from conjure.effects.turns.router import model_name
 from conjure.interpreters.config.roles import Role, Staff
 from conjure.interpreters.orgs import exams
 from conjure.interpreters.orgs.certificates import persona_digest
-from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.org_records import Records
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.clock import now
-from conjure.kernel.errors import JournalError
 from conjure.projections.samples import Sample, samples
+from conjure.support.errors import JournalError
 
 STUDIED = 3
 MAX_HELD_OUT = 100

@@ -9,10 +9,10 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime.blocking import Runtime
 from conjure.interpreters.store.folders import fresh_name
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import AgentFailed, Paused, RefusedError
 from conjure.kernel.ids import ROOT
 from conjure.kernel.spec import AgentSpec
 from conjure.projections.summary import summary
+from conjure.support.errors import AgentFailed, Paused, RefusedError
 
 
 def sit(config: Config, store: Path, program: str, args: Any, budget: float | None) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def sit(config: Config, store: Path, program: str, args: Any, budget: float | No
     root = AgentSpec(f"Runs {program}. It is a program.", engine="program", tools=(), budget=budget)
     name = f"{program.lower()}-{fresh_name()}"
     with Runtime.from_config(evolve(config, org=None, root=root), store_dir=store, session_id=name) as rt:
-        if not (outcome := rt.core.submit(cmd.StartProgram(ROOT, program, args, report=True)))["ok"]:
+        if not (outcome := rt.host.submit(cmd.StartProgram(ROOT, program, args, report=True)))["ok"]:
             raise RefusedError(outcome["error"], code=outcome["code"])
         rt.wait_settled()
     report = summary(rt.state, name)

@@ -11,37 +11,37 @@ from conjure.interpreters.config.detect import NO_MODEL
 from conjure.interpreters.config.roles import Role, Staff
 from conjure.interpreters.orgs import certificates
 from conjure.interpreters.runtime import opening
-from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.store.org_records import Records
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import ProgramStarted
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
-from conjure.kernel.values import as_text
+from conjure.support.errors import ConfigError
+from conjure.support.values import as_text
 
 EARLIER_CHARS = 20_000
 _SHOWN = ("id", "role", "model", "samples", "passed", "lower_bound", "expires")
 
 
-def start_org(rt: Session, goal: str, *, records: Path | None = None) -> list[str]:
+def start_org(rt: BaseRuntime, goal: str, *, records: Path | None = None) -> list[str]:
     """Gives the config's org a goal and returns at once, with any warnings.
 
     While the org is at work, the text goes to its top role instead. Notes and certificates come from the
     session's store, or from the store `records`.
     """
-    core, setup = rt.core, rt.core.setup
+    host, setup = rt.host, rt.host.setup
     if setup.config is None or setup.config.org is None:
         raise ConfigError("This session's config has no org. Send the task to its root instead.")
     if not isinstance(goal, str) or not goal.strip():
         raise ConfigError("An org's goal is text, and cannot be empty.")
-    if not rt.state.settings.models:
+    if not rt.live_state.settings.models:
         raise ConfigError(NO_MODEL)
-    staff = Staff(setup.config, rt.state.settings)
+    staff = Staff(setup.config, rt.live_state.settings)
     args = _arguments(staff, goal, records or setup.store_dir, setup.dry_run)
     started = (event for event in rt.events() if isinstance(event, ProgramStarted))
     goals = [event.args["goal"] for event in started if event.name.startswith(PREFIX)]
-    with core.lock:
+    with host.reading():
         state = rt.state
         if top := _top_at_work(state):
             warnings, commands = [], [cmd.Send(USER, top, goal)]
@@ -50,7 +50,7 @@ def start_org(rt: Session, goal: str, *, records: Path | None = None) -> list[st
         if ROOT not in state.agents and staff.org.sandbox_dir:
             opening.use_workspace(setup, staff.org.sandbox_dir)
         for command in commands:
-            if not (outcome := core.submit(command))["ok"]:
+            if not (outcome := host.submit(command))["ok"]:
                 raise ConfigError(outcome["error"], code=outcome["code"])
     return warnings
 

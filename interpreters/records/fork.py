@@ -9,18 +9,18 @@ from pathlib import Path
 
 from conjure.interpreters.runtime.resuming import CONFIG_CHANGED, config_for_secrets
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.journal import Journal
 from conjure.interpreters.store.places import Places, locate
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.store.writer import Journal
 from conjure.interpreters.system.staging import staging
 from conjure.interpreters.tools.protection import git, stand_ins
 from conjure.interpreters.tools.protection.disk import read_small
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.errors import ConfigError, JournalError
 from conjure.kernel.events import Noted
+from conjure.support.errors import ConfigError, JournalError
 
 MAX_ENTRIES = 1_000_000
 
@@ -47,7 +47,7 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
         origin = {"forked_from": {"session": source.name, "at": kept - 1, "head": head}}
         origin["forked_from"]["predates_config"] = _is_reconfigured_after(source, kept)
         entries = manifest | folders.new_manifest(name) | origin | Places(places.project).entries(target)
-        folders.update_manifest(made, **entries)
+        FileStore(made).update_manifest(**entries)
         if folders.free_folder(target.parents[1], name).exists():  # a session that never began
             shutil.rmtree(target)
         made.rename(target)
@@ -112,9 +112,9 @@ def _copy_files(source: Path, target: Path, is_left_out: Callable[[Path], bool])
 
 
 def _copy_prefix(source: Path, target: Path, at: int) -> tuple[int, str]:
-    disk, reader, kept = Folder(target), JournalReader(source), 0
-    disk.lock()
-    journal = Journal(disk)
+    store, reader, kept = FileStore(target), JournalReader(source), 0
+    store.own()
+    journal = Journal(store)
     try:
         for lines in reader.raw_batches():
             if kept + len(lines) > at + 1:

@@ -12,11 +12,11 @@ from conjure.effects.programs.workflow import BEGIN, Execution, History, Transcr
 from conjure.effects.programs.workflow_calls import Caller
 from conjure.effects.programs.workflow_requests import Answer, Funds, Request, ScriptError, Step
 from conjure.interpreters.sandboxes.driver import drive
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import Event, Noted, ProgramEnded, Sent
-from conjure.kernel.folding import advance
 from conjure.kernel.ids import USER
+from conjure.kernel.machine import Fold
+from conjure.kernel.state import State
+from conjure.support.errors import ConfigError
 
 _DERIVED = ("requests", "reads", "result", "error")
 
@@ -41,20 +41,20 @@ class Playback:
 
 def verify_scripts(events: Iterable[Event], *, scrubbed: bool = False) -> Playback:
     """Scrubbing changes the text that a script saw, so in an export a difference is only noted."""
-    d, history, began = Draft(), History(), {}
+    past, history, began = Fold(keeps_past=True), History(), {}
     reported: dict[int, Sent] = {}
     for event in events:
-        advance(d, (event,))
+        past.add(event)
         history.feed((event,))
         if isinstance(event, Noted) and event.kind == BEGIN:
-            began[event.seq] = Draft(d.freeze())
+            began[event.seq] = past.state
         elif isinstance(event, Sent) and (event.to, event.kind) == (USER, "reply"):
             reported[event.seq] = event
     report, keys = Playback(), dict[str, Any]()
     for execution in history.executions:
         keys |= {agent: execution.entries.get(request, {}).get("key") for request, agent in execution.agents}
         caller = Caller(began[execution.seq], execution.program, execution.allowed)
-        host = _RecordedHost(execution, history, caller, d, keys)
+        host = _RecordedHost(execution, history, caller, past.view, keys)
         try:
             with ThreadPoolExecutor(1) as thread:  # the caller may be on an event loop already
                 thread.submit(asyncio.run, host.play()).result()
@@ -85,7 +85,7 @@ def _check_report(execution: Execution, reported: dict[int, Sent]) -> None:
 
 class _RecordedHost:
     def __init__(
-        self, execution: Execution, history: History, caller: Caller, end: Draft, keys: dict[str, Any]
+        self, execution: Execution, history: History, caller: Caller, end: State, keys: dict[str, Any]
     ) -> None:
         self._execution, self._replies, self._caller = execution, history.replies, caller
         self._end, self._keys = end, keys

@@ -16,17 +16,17 @@ from conjure.interpreters.config.load import freeze
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.records.verify import Divergence
 from conjure.interpreters.runtime import own_code
-from conjure.interpreters.runtime.opening import use_config
+from conjure.interpreters.runtime.opening import settings_of, use_config
 from conjure.interpreters.session.setup import Functions, Setup
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError, RefusedError
-from conjure.kernel.folding import advance
-from conjure.kernel.ids import ROOT, parent_of
-from conjure.kernel.rules import authority, inheritance, placement
+from conjure.kernel.ids import ROOT, USE, parent_of
+from conjure.kernel.machine import Fold
+from conjure.kernel.rules import inheritance, placement
 from conjure.kernel.spec import AgentSpec
+from conjure.kernel.state import State
+from conjure.support.errors import ConfigError, RefusedError
 
 
 def first_altered_request(
@@ -44,19 +44,20 @@ def _first_altered(session_dir: Path, config: Config, setup: Setup) -> Divergenc
     assert config.root is not None
     listings = own_code.toolkits(config, setup.importer, setup.functions)
     recorded_config = read_manifest(session_dir).get("config", {})
-    settings = setup.settings(config.runtime.limits, False)
-    recorded, altered = Draft(), Draft()
+    settings = settings_of(setup, config.runtime.limits, False)
+    recorded, altered = Fold(keeps_past=True), Fold(keeps_past=True)
     for batch in JournalReader(session_dir).batches():
         command = getattr(batch.command, "action", None) or batch.command
         for event in batch.events:
-            if isinstance(event, ev.CallStarted) and (divergence := _compare(recorded, altered, event)):
+            if isinstance(event, ev.CallStarted) and (
+                divergence := _compare(recorded.view, altered.view, event)
+            ):
                 return divergence
-            advance(recorded, [event])
+            recorded.add(event)
             if isinstance(event, ev.Configured):
                 kept = event.settings  # the user's Python is not in any config
-                recorded.settings = attrs.evolve(
-                    kept, prompts=PROMPTS | kept.prompts
-                )  # an older log has fewer
+                older = attrs.evolve(kept, prompts=PROMPTS | kept.prompts)  # which has fewer prompts
+                recorded.add(ev.Configured(older))
                 event = ev.Configured(
                     attrs.evolve(
                         settings, behaviors=kept.behaviors, toolkits=(*settings.toolkits, *kept.toolkits)
@@ -69,7 +70,7 @@ def _first_altered(session_dir: Path, config: Config, setup: Setup) -> Divergenc
                     else getattr(command, "spec", None)
                 )
                 try:
-                    event = _respawn(altered, event, spec, setup) if spec else event
+                    event = _respawn(altered.view, event, spec, setup) if spec else event
                 except RefusedError as refusal:
                     return Divergence(
                         event.seq, f"{event.agent} could not be spawned", "spawned", str(refusal)
@@ -82,12 +83,9 @@ def _first_altered(session_dir: Path, config: Config, setup: Setup) -> Divergenc
                     return Divergence(event.seq, f"the toolkit {event.toolkit} has another server", then, now)
             elif isinstance(event, ev.Granted) and _is_root_toolkit(event, command):
                 continue
-            advance(altered, [event])
+            altered.add(event)
             if isinstance(event, ev.Spawned) and event.agent == ROOT:
-                advance(
-                    altered,
-                    [ev.Granted(ROOT, authority.USE + name, "@user") for name in config.root.toolkits or ()],
-                )
+                altered.extend(ev.Granted(ROOT, USE + name, "@user") for name in config.root.toolkits or ())
     return None
 
 
@@ -97,23 +95,23 @@ def _server(frozen: Mapping[str, Any], toolkit: str) -> str:
 
 
 def _is_root_toolkit(event: ev.Granted, command: object) -> bool:
-    return event.holder == ROOT and event.capability.startswith(authority.USE) and hasattr(command, "spec")
+    return event.holder == ROOT and event.capability.startswith(USE) and hasattr(command, "spec")
 
 
-def _respawn(d: Draft, event: ev.Spawned, spec: AgentSpec, setup: Setup) -> ev.Spawned:
+def _respawn(d: State, event: ev.Spawned, spec: AgentSpec, setup: Setup) -> ev.Spawned:
     parent = d.agents.get(parent_of(event.agent))
     _, model = placement.place(d, parent, spec)
     return attrs.evolve(
         event,
         role_prompt=setup.clean(spec.role_prompt),
         model=model.id if model and event.model else event.model,
-        authority=inheritance.narrow(parent, spec, model_worker=bool(event.scope and event.model)),
+        authority=inheritance.narrow(d, parent, spec, model_worker=bool(event.scope and event.model)),
         output_schema=spec.output_schema,
         settings=dict(spec.settings) if spec.settings else None,
     )
 
 
-def _compare(recorded: Draft, altered: Draft, call: ev.CallStarted) -> Divergence | None:
+def _compare(recorded: State, altered: State, call: ev.CallStarted) -> Divergence | None:
     texts = []
     for d in (recorded, altered):
         agent = d.agents[call.agent]

@@ -10,17 +10,15 @@ from typing import Any, Literal
 import orjson
 from attrs import Factory, define, evolve, frozen
 
-from conjure.effects.planner import Planner, abandon
-from conjure.effects.programs.running import PROGRAMS
-from conjure.interpreters.store.disk import Disk
+from conjure.effects.planner import PROGRAMS, Planner
+from conjure.interpreters.store.command_codec import encode_command
 from conjure.interpreters.store.folders import read_manifest
-from conjure.interpreters.store.reader import Batch, JournalReader
+from conjure.interpreters.store.protocol import Store
+from conjure.interpreters.store.reader import JournalReader, RecordedBatch
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.codec import encode_command, encode_event
-from conjure.kernel.decision import transact
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import advance
+from conjure.kernel.codec import Json, encode_event
+from conjure.kernel.machine import Fold
 
 # What an export's batch may ask to have taken as recorded, because scrubbing changed it. Least first.
 TRUST = ("digests", "decision")
@@ -67,7 +65,7 @@ class Verification:
             self.notes.append(text)
 
 
-def verify(source: Path | Disk, *, progress: Callable[[int], None] = lambda size: None) -> Verification:
+def verify(source: Path | Store, *, progress: Callable[[int], None] = lambda size: None) -> Verification:
     """Calls no model and runs no tool. A damaged log raises JournalError, which names the line."""
     about = read_manifest(Path(source)).get("archive") if isinstance(source, str | Path) else None
     reader, checker = JournalReader(source), Checker(archive=about is not None)
@@ -91,7 +89,7 @@ def verify(source: Path | Disk, *, progress: Callable[[int], None] = lambda size
     return report
 
 
-def _verify_scripts(source: Path | Disk, report: Verification, *, scrubbed: bool = False) -> None:
+def _verify_scripts(source: Path | Store, report: Verification, *, scrubbed: bool = False) -> None:
     from conjure.interpreters.records.playback import verify_scripts
 
     playback = verify_scripts(islice(JournalReader(source).events(), report.events), scrubbed=scrubbed)
@@ -132,41 +130,47 @@ class Checker:
     def __init__(self, *, archive: bool = False) -> None:
         self.archive = archive
         self.trusted: dict[str, list[int]] = {trust: [] for trust in TRUST}
-        self.d, self.planner, self.report = Draft(), Planner(), Verification()
+        self.fold, self.planner, self.report = Fold(), Planner(), Verification()
+        self.past = Fold(keeps_past=True)  # kept only for an export, which describes the whole run
         self.has_scripts = False
 
-    def check(self, batch: Batch) -> Divergence | None:
-        d, first = self.d, batch.events[0]
+    def take(self, events: Sequence[ev.Event]) -> None:
+        """As recorded."""
+        self.fold.extend(events)
+        self.past.extend(events if self.archive else ())
+
+    def check(self, batch: RecordedBatch) -> Divergence | None:
+        d, first = self.fold.view, batch.events[0]
         rules = first.rules if isinstance(first, ev.SessionStarted | ev.Resumed) else d.rules
         self.report.events += len(batch.events)
         if rules != ev.RULES_VERSION:
             why = f"It has events from rules {rules}, and only rules {ev.RULES_VERSION} can be derived again."
             self.report.unchecked += [] if why in self.report.unchecked else [why]
-            advance(d, batch.events)
+            self.take(batch.events)
             return None
         self.has_scripts |= any(isinstance(e, ev.ProgramStarted) and e.kind == "script" for e in batch.events)
         trust = batch.trusted if self.archive else None
         if trust:
             self.trusted[trust].append(first.seq)
         if trust == "decision":
-            advance(d, batch.events)
+            self.take(batch.events)
             return None
         if divergence := self._check_plan(batch, trust):
             return divergence
-        savepoint = d.savepoint()
-        derived, _ = transact(d, batch.command, first.ts)
+        derived = list(self.fold.attempt(batch.command, first.ts)[0])
         if trust and isinstance(first, ev.TurnStarted) and derived and isinstance(derived[0], ev.TurnStarted):
             derived[0] = evolve(derived[0], gist=first.gist)
-        if tuple(derived) != batch.events:
-            d.rollback(savepoint)
+        if tuple(derived) != batch.events and not self._differ_in_words(
+            [*map(encode_event, derived)], [*map(encode_event, batch.events)]
+        ):
             return _first_difference(batch.events, derived)
-        d.commit()
+        self.take(batch.events)
         self.report.decisions += 1
         return None
 
-    def _check_plan(self, batch: Batch, trust: str | None) -> Divergence | None:
+    def _check_plan(self, batch: RecordedBatch, trust: str | None) -> Divergence | None:
         """A command that the planner makes must be the one that it makes now."""
-        d, recorded, seq = self.d, batch.command, batch.events[0].seq
+        d, recorded, seq = self.fold.view, batch.command, batch.events[0].seq
         if (key := self._planned_for(recorded)) is None:
             return None
         if (work := d.work.get(key)) is None:
@@ -175,12 +179,10 @@ class Checker:
         self.report.requests += isinstance(recorded, cmd.CallModel)
         if trust and isinstance(derived, cmd.CallModel) and isinstance(recorded, cmd.CallModel):
             derived = evolve(derived, digest=recorded.digest, size=recorded.size, extends=recorded.extends)
-        if _same(derived, recorded):
+        if self._is_same(derived, recorded):
             return None
-        savepoint = d.savepoint()
-        _, outcome = transact(d, derived, batch.events[0].ts)
-        d.rollback(savepoint)
-        if not outcome["ok"] and _same(abandon(d, work, outcome), recorded):
+        _, outcome = self.fold.attempt(derived, batch.events[0].ts)
+        if not outcome["ok"] and self._is_same(self.planner.abandon(d, work, outcome), recorded):
             return None
         what = "the model request" if isinstance(recorded, cmd.CallModel) else "the step"
         return Divergence(
@@ -190,15 +192,26 @@ class Checker:
             _pretty(encode_command(derived)),
         )
 
+    def _is_same(self, a: cmd.Command, b: cmd.Command) -> bool:
+        one, other = encode_command(a), encode_command(b)
+        return orjson.dumps(one) == orjson.dumps(other) or self._differ_in_words([one], [other])
+
+    def _differ_in_words(self, ours: list[Json], recorded: list[Json]) -> bool:
+        """And in nothing else. So better wording leaves an older log verifiable."""
+        if orjson.dumps([*map(_unworded, ours)]) != orjson.dumps([*map(_unworded, recorded)]):
+            return False
+        self.report.note("Some messages are worded otherwise today. Their words were taken as recorded.")
+        return True
+
     def _planned_for(self, command: cmd.Command) -> str | None:
         if isinstance(command, cmd.UseTool):
             return command.call
         if isinstance(command, cmd.StartTurn | cmd.CallModel | cmd.Correct | cmd.Route):
             return command.agent
         if isinstance(command, cmd.EndTurn | cmd.FailTurn):
-            return command.agent if self.d.agents[command.agent].profile.model else None
+            return command.agent if self.fold.view.agents[command.agent].profile.model else None
         if isinstance(command, cmd.Step | cmd.EndProgram):
-            profile = self.d.programs[command.program].profile
+            profile = self.fold.view.programs[command.program].profile
             if profile.kind == "pure" and profile.name not in PROGRAMS:
                 self.report.note(
                     f"The program {profile.name} is not built in. Its steps were taken as recorded."
@@ -208,8 +221,16 @@ class Checker:
         return None
 
 
-def _same(a: cmd.Command, b: cmd.Command) -> bool:
-    return orjson.dumps(encode_command(a)) == orjson.dumps(encode_command(b))
+def _unworded(record: Json) -> Json:
+    """An event or command with its codes and parameters, but not the sentences that explain them."""
+    kind = record.get("type") or record.get("do")
+    holders = ("outcome", "fault", *(["body"] if record.get("kind") in ("failure", "paused") else []))
+    words = ("error", "message", *(["text"] if kind in ("corrected", "correct") else []))
+    return {
+        name: {k: v for k, v in value.items() if k not in words} if name in holders else value
+        for name, value in record.items()
+        if name not in words
+    }
 
 
 def _first_difference(recorded: Sequence[ev.Event], derived: Sequence[ev.Event]) -> Divergence:

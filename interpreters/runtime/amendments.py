@@ -7,18 +7,17 @@ from attrs import evolve, frozen
 
 from conjure.effects.arguments import accepted_arguments
 from conjure.effects.programs.org.chart import org_of
+from conjure.effects.tools.catalog import is_built_in, without_groups
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.roles import Staff, additions_to
 from conjure.interpreters.config.workflow_root import is_workflow, workflow_root
 from conjure.interpreters.runtime.settings import first_model
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.ids import GIVE, ROOT, USE, USER
 from conjure.kernel.models import to_nano
-from conjure.kernel.rules import authority
-from conjure.kernel.rules.authority import GIVE, USE
-from conjure.kernel.spec import AgentSpec, Settings, without_groups
-from conjure.kernel.state import Agent
+from conjure.kernel.rules import addresses, authority
+from conjure.kernel.spec import AgentSpec, Settings
+from conjure.kernel.state import Agent, State
 
 _FIXED_AT_BIRTH = ("label", "capabilities", "initial_message", "oneshot", "phase")
 _FIXED_FOR_A_GOAL = ("name", "deliberation", "max_rounds", "validator")
@@ -29,7 +28,7 @@ class Amendments:
     """`d` already has today's settings, and `was` holds those before. `is_explicit` means that the user
     passed the config, so that all of it applies, and not just what was edited."""
 
-    d: Draft
+    d: State
     was: Settings
     old: Config
     new: Config
@@ -80,7 +79,7 @@ class Amendments:
         yield from self._budget(root, old.budget if old else None, staff.org.budget)
         roles = {role["role"]: role for role in staff.roles}
         budgets = {role.role: role.budget for role in (old.agents if old else ())}
-        for agent in authority.descendants(self.d, root):
+        for agent in addresses.descendants(self.d, root):
             if org_of(self.d, agent) is None:
                 continue
             # The chart stays as it is until the goal is met, and so do the tools that go with it.
@@ -89,9 +88,7 @@ class Amendments:
                 yield cmd.Reauthorize(agent.id, AgentSpec("", tools=own))
                 continue
             spec = AgentSpec(**role["spec"])
-            yield cmd.Reauthorize(
-                agent.id, evolve(spec, tools=[*own, *filter(authority.is_built_in, role["tools"])])
-            )
+            yield cmd.Reauthorize(agent.id, evolve(spec, tools=[*own, *filter(is_built_in, role["tools"])]))
             yield from self._budget(agent, budgets.get(role["role"]), spec.budget)
             if self._is_changed:
                 yield from self._moves(agent, agent.profile.model, role["model"])
@@ -110,9 +107,7 @@ class Amendments:
 
         def unrevoked(kind: str, before: Sequence[str] | None, now: Sequence[str] | None) -> list[str]:
             known = () if self.is_explicit else before or ()
-            return [
-                n for n in now or () if n not in known or kind + n in root.held or authority.is_built_in(n)
-            ]
+            return [n for n in now or () if n not in known or kind + n in root.held or is_built_in(n)]
 
         held = authority.selectors(root, USE)
         requested = [name for name in self._requested_toolkits() if name in held] if held else []
@@ -122,7 +117,7 @@ class Amendments:
         return evolve(new, toolkits=toolkits, grants=grants, sandbox_dir=None)
 
     def _requested_toolkits(self) -> Iterator[str]:
-        for call in (self.d.tools[key] for key in self.d.tools.ids()):
+        for call in (self.d.tools[key] for key in sorted(self.d.tools)):
             if (call.by, call.name) == (ROOT, "RequestToolkits") and call.outcome and call.outcome["ok"]:
                 yield from accepted_arguments(self.d, call)["toolkits"]
 
@@ -154,7 +149,7 @@ class Amendments:
 
     def _moves(self, top: Agent, old: str | None, new: str | None) -> Iterator[cmd.Command]:
         """Whoever is on the model that it inherited moves too."""
-        agents = (top, *authority.descendants(self.d, top)) if old and new and new != old else ()
+        agents = (top, *addresses.descendants(self.d, top)) if old and new and new != old else ()
         return (cmd.Amend(agent.id, new) for agent in agents if agent.profile.model == old)
 
     def _replacements(self) -> Iterator[cmd.Amend]:
@@ -162,7 +157,7 @@ class Amendments:
         d = self.d
         now = {model.llm: model.id for model in reversed(d.settings.models)}
         gone = {m.id: now[m.llm] for m in self.was.models if m.id not in d.models and m.llm in now}
-        for agent in (d.agents[address] for address in (d.agents.ids() if gone else ())):
+        for agent in (d.agents[address] for address in (sorted(d.agents) if gone else ())):
             if not agent.ended and agent.profile.model in gone:
                 yield cmd.Amend(agent.id, gone[agent.profile.model])
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Self
 
-from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.session import blocking_calls
 from conjure.interpreters.session.blocking_calls import run_async
 from conjure.interpreters.session.subscriptions import Delta
@@ -19,7 +19,7 @@ from conjure.kernel.status import SessionStatus
 READ_AHEAD = 256
 
 
-class Runtime(Session):
+class Runtime(BaseRuntime):
     """`conjure.Runtime`, with every method that writes or waits as a coroutine."""
 
     async def root(self, spec: AgentSpec) -> str:
@@ -32,7 +32,7 @@ class Runtime(Session):
         return str(await self._do(cmd.Send(USER, to, body), "msg_id"))
 
     async def ask(self, to: str, body: Any, *, timeout_s: float | None = None) -> Any:
-        return await run_async(blocking_calls.ask(self.core, to, body, timeout_s))
+        return await run_async(blocking_calls.ask(self.connection, to, body, timeout_s))
 
     async def terminate(self, address: str) -> None:
         await self._do(cmd.Terminate(USER, address))
@@ -47,10 +47,10 @@ class Runtime(Session):
         await self._do(cmd.SetBudget(USER, address, usd))
 
     async def wait_quiet(self, *, timeout_s: float | None = None) -> bool:
-        return await run_async(blocking_calls.quiet(self.core, timeout_s))
+        return await run_async(self._quiet(timeout_s))
 
     async def wait_settled(self, *, timeout_s: float | None = None) -> SessionStatus:
-        return await run_async(blocking_calls.settle(self.core, timeout_s))
+        return await run_async(self._settle(timeout_s))
 
     async def stream(self, *, after: int = 0) -> AsyncIterator[Event | Delta]:
         """The log from `after` events in, then new events and token deltas until the session closes."""
@@ -63,7 +63,7 @@ class Runtime(Session):
             with suppress(RuntimeError):  # the reader's loop has closed
                 loop.call_soon_threadsafe(queue.put_nowait, item)
 
-        subscription = self._subscribe(hand_over, after, hand_over)
+        subscription = self.host.subscribe(hand_over, after, hand_over)
         try:
             while item := await queue.get():
                 room.release()
@@ -73,8 +73,8 @@ class Runtime(Session):
             room.release()
 
     async def shutdown(self) -> None:
-        if self._core:
-            await asyncio.to_thread(self._core.shutdown)
+        if self._connection:
+            await asyncio.to_thread(self.host.shutdown)
 
     async def __aenter__(self) -> Self:
         return self
@@ -83,4 +83,4 @@ class Runtime(Session):
         await self.shutdown()
 
     async def _do(self, command: cmd.Command, key: str | None = None) -> Any:
-        return await run_async(blocking_calls.do(self.core, command, key))
+        return await run_async(blocking_calls.do(self.connection, command, key))

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -11,33 +12,32 @@ from attrs import evolve
 from conjure.effects.outcomes import private
 from conjure.interpreters.runtime import opening, resuming
 from conjure.interpreters.runtime.opening import ConfigSource, PathLike
+from conjure.interpreters.runtime.past import Past
 from conjure.interpreters.session import blocking_calls
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.blocking_calls import Connection, Face, Flow, Until
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.scripted import EngineFactory
 from conjure.interpreters.session.setup import Functions, Setup
 from conjure.interpreters.session.subscriptions import Delta, Subscription
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.disk import Disk, Folder
+from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.places import known_places
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError, RefusedError, SessionClosed
 from conjure.kernel.events import Event
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import NANO
-from conjure.kernel.rules import authority
+from conjure.kernel.rules import addresses
 from conjure.kernel.spec import AgentSpec, Limits
 from conjure.kernel.state import Envelope, State
 from conjure.kernel.status import SessionStatus, session_status
+from conjure.support.errors import ConfigError, ConjureError, Paused, RefusedError, SessionClosed, WaitTimeout
 
 
-class Session:
+class BaseRuntime(Face):
     notice: str | None = None  # set when an unfinished write at the end of the log was left out
-    _core: Core | None = None
-    _replayed: State
-    _setup: Setup
-    _disk: Disk
+    _host: SessionHost | None = None
+    _past: Past
 
     def __init__(
         self,
@@ -52,8 +52,8 @@ class Session:
         setup = Setup(session_id or folders.fresh_name(), engine_factory=engine_factory)
         self._attach(opening.begin(setup, store_dir, limits, durability, False))
 
-    def _attach(self, core: Core) -> None:
-        self._core, self._setup, self._disk = core, core.setup, core.journal.disk
+    def _attach(self, host: SessionHost) -> None:
+        self._host, self._connection, self._setup, self._past = host, host, host.setup, Past(host.store)
 
     @classmethod
     def from_config(
@@ -107,7 +107,7 @@ class Session:
             if root:
                 blocking_calls.run_blocking(rt._root(root))
         except RefusedError as refusal:
-            rt.core.shutdown()
+            rt.host.shutdown()
             raise config.error(("root",), str(refusal)) from None
         return rt
 
@@ -142,8 +142,8 @@ class Session:
             confirm=confirm,
             first=first,
         )
-        core, rt.notice = resuming.reopen(setup, asked)
-        rt._attach(core)
+        host, rt.notice = resuming.reopen(setup, asked)
+        rt._attach(host)
         rt._warn()
         return rt
 
@@ -152,9 +152,8 @@ class Session:
         """A read-only runtime at the state after event number `until`, or after all."""
         folder = Path(session_dir).expanduser().resolve()
         rt = cls.__new__(cls)
-        rt._setup, rt._disk = Setup(folder.name, folder), Folder(folder)
-        reader = JournalReader(rt._disk)
-        rt._replayed, rt.notice = reader.fold(until=until).freeze(), reader.notice
+        rt._setup, rt._past = Setup(folder.name, folder), Past(FileStore(folder))
+        rt.notice = rt._past.fix(until)
         rt._setup.root_folder = known_places(folder, folders.read_manifest(folder)).workspace
         rt._warn()
         return rt
@@ -163,38 +162,46 @@ class Session:
         if self.notice:
             logging.getLogger("conjure").warning(self.notice)
 
-    def _root(self, spec: AgentSpec) -> blocking_calls.Flow[str]:
-        core = self.core
+    def _root(self, spec: AgentSpec) -> Flow[str]:
+        host = self.host
         if (
             isinstance(folder := getattr(spec, "sandbox_dir", None), str | os.PathLike)
-            and ROOT not in self.state.agents
+            and ROOT not in self.live_state.agents
         ):
-            opening.use_workspace(core.setup, folder)
+            opening.use_workspace(host.setup, folder)
             spec = evolve(spec, sandbox_dir=None)
-        return blocking_calls.do(core, cmd.Spawn(USER, spec), "address")
+        return blocking_calls.do(host, cmd.Spawn(USER, spec), "address")
 
     @property
-    def core(self) -> Core:
-        """For conjure's own front ends. It is not part of the stable API."""
-        if self._core is None:
+    def connection(self) -> Connection:
+        """For conjure's own front ends, as is `host`. Neither is part of the stable API."""
+        return self._connection or self.host
+
+    @property
+    def host(self) -> SessionHost:
+        if self._host is None and self._connection:
+            raise ConjureError(
+                "On a Ray worker the runtime can spawn, send, ask and run combinators, but only the process "
+                "that opened it can read, watch or stop it. Use peek_impl or list_inbox_impl.",
+                code="remote",
+            )
+        if self._host is None:
             raise SessionClosed("This is a replay, which only reads. Runtime.resume continues a session.")
-        return self._core
+        return self._host
 
     @property
     def state(self) -> State:
-        """The kernel's value. It never changes once taken, and compares with `==`."""
-        if self._core is None:
-            return self._replayed
-        with self._core.lock:
-            return self._core.d.freeze()
+        """All that has happened, as a value that never changes and compares with `==`.
+
+        In a long session, the first use reads the whole log.
+        """
+        state = self.live_state
+        return self._past.state(state.seq) if state.pruned else state
 
     @property
-    def session_id(self) -> str:
-        return self._setup.name
-
-    @property
-    def session_dir(self) -> Path | None:
-        return self._setup.session_dir
+    def live_state(self) -> State:
+        """The same for all that is live. In a long session it lacks old mail and agents, and is quick."""
+        return (self.host.logged_state() if self._connection else None) or self._past.state()
 
     @property
     def workspace(self) -> Path:
@@ -203,26 +210,26 @@ class Session:
 
     def status(self) -> tuple[SessionStatus, str | None]:
         """`running`, `done`, `failed`, `paused` or `waiting`, with the reason."""
-        if self._core is None:
-            return session_status(self._replayed)
-        with self._core.lock:
-            return session_status(self._core.d)
+        if self._connection is None:
+            return session_status(self.state)
+        with self.host.reading() as d:
+            return session_status(d)
 
     def total_cost(self, address: str = ROOT) -> float:
         """US dollars charged to an agent and its subtree, estimates included."""
-        d = Draft(self.state)
+        d = self.live_state if address == ROOT else self.state
         account = d.accounts.get(address if address == ROOT else _known(d, address))
         return account.total / NANO if account else 0.0
 
     def read_inbox(self, address: str) -> list[Envelope]:
         """Every message that an address has received. Reading consumes nothing."""
-        d = Draft(self.state)
+        d = self.state
         return [private(d.messages[key]) for key in d.mailboxes[_known(d, address)].inbox]
 
     def events(self) -> list[Event]:
         """The log so far. An event's `seq` is its index."""
-        count = self._core.d.seq if self._core else self._replayed.seq
-        return [event for event, _ in zip(JournalReader(self._disk).events(), range(count), strict=False)]
+        count = self.live_state.seq
+        return list(islice(JournalReader(self._past.store).events(), count))
 
     def subscribe(
         self, callback: Callable[[Event | Delta], object], *, after: int | None = None
@@ -231,26 +238,31 @@ class Session:
 
         With `after`, it starts that many events into the log.
         """
-        return self._subscribe(callback, after, None)
+        return self.host.subscribe(callback, after, None)
 
-    def _subscribe(
-        self,
-        callback: Callable[[Event | Delta], object],
-        after: int | None,
-        on_end: Callable[[], None] | None,
-    ) -> Subscription:
-        core = self.core
-        with core.lock:
-            subscription = Subscription(callback, self._disk, core.d.seq if after is None else after, on_end)
-            subscription.offer((), core.d.seq)
-            core.subscriptions = [*(other for other in core.subscriptions if not other.closed), subscription]
-            if core.closed:
-                subscription.finish(0)
-        return subscription
+    def _settle(self, timeout_s: float | None) -> Flow[SessionStatus]:
+        try:
+            status: SessionStatus = yield Until(self.host, self.host.settled(), timeout_s)
+        except TimeoutError:
+            with self.host.reading() as d:
+                busy = ", ".join([key for key in d.work if not key.startswith("timer ")][:5])
+            raise WaitTimeout(f"The tree was still at work after {timeout_s:g} s ({busy}).") from None
+        yield Until(self.host)
+        return status
+
+    def _quiet(self, timeout_s: float | None) -> Flow[bool]:
+        yield from self._settle(timeout_s)
+        with self.host.reading() as d:
+            if d.pauses or d.approvals:
+                status, reason = session_status(d)
+                raise Paused(
+                    reason or "The tree is paused.", code="approval" if status == "waiting" else None
+                )
+        return True
 
 
-def _known(d: Draft, name: str) -> str:
+def _known(d: State, name: str) -> str:
     """The address that an id or a label stands for."""
-    if (address := authority.resolve(d, USER, name)) not in d.mailboxes:
-        raise RefusedError(authority.unreachable(d, USER, name), code="no_capability")
+    if (address := addresses.resolve(d, USER, name)) not in d.mailboxes:
+        raise addresses.unreachable(d, USER, name)
     return address

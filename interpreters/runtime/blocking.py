@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.session import blocking_calls
 from conjure.interpreters.session.blocking_calls import run_blocking
 from conjure.kernel import commands as cmd
@@ -12,7 +12,7 @@ from conjure.kernel.spec import AgentSpec
 from conjure.kernel.status import SessionStatus
 
 
-class Runtime(Session):
+class Runtime(BaseRuntime):
     """One session. Its methods act as the user, may be called from any thread, and raise `ConjureError`."""
 
     def root(self, spec: AgentSpec) -> str:
@@ -29,7 +29,7 @@ class Runtime(Session):
 
     def ask(self, to: str, body: Any, *, timeout_s: float | None = None) -> Any:
         """Sends, and returns the body of the reply."""
-        return run_blocking(blocking_calls.ask(self.core, to, body, timeout_s))
+        return run_blocking(blocking_calls.ask(self.connection, to, body, timeout_s))
 
     def terminate(self, address: str) -> None:
         """Ends an agent and everything below it."""
@@ -49,16 +49,16 @@ class Runtime(Session):
 
     def wait_quiet(self, *, timeout_s: float | None = None) -> bool:
         """Returns once no agent has anything to do. Raises `Paused` if only the user can move things on."""
-        return run_blocking(blocking_calls.quiet(self.core, timeout_s))
+        return run_blocking(self._quiet(timeout_s))
 
     def wait_settled(self, *, timeout_s: float | None = None) -> SessionStatus:
         """Like `wait_quiet`, but returns the status, whichever it is."""
-        return run_blocking(blocking_calls.settle(self.core, timeout_s))
+        return run_blocking(self._settle(timeout_s))
 
     def shutdown(self) -> None:
         """Stops all work and frees the log. What was unfinished can be resumed."""
-        if self._core:
-            self._core.shutdown()
+        if self._connection:
+            self.host.shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -67,4 +67,4 @@ class Runtime(Session):
         self.shutdown()
 
     def _do(self, command: cmd.Command, key: str | None = None) -> Any:
-        return run_blocking(blocking_calls.do(self.core, command, key))
+        return run_blocking(blocking_calls.do(self.connection, command, key))

@@ -7,14 +7,17 @@ from typing import Any
 
 from attrs import evolve, frozen
 
+from conjure.effects.tools.catalog import BUILT_IN, is_built_in
 from conjure.interpreters.config.load import freeze
 from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
 from conjure.interpreters.config.workflow_root import workflow_root
 from conjure.interpreters.runtime.overrides import budget_of
+from conjure.kernel.ids import toolkit_of
 from conjure.kernel.models import is_allowed
-from conjure.kernel.rules.authority import is_built_in, permission, toolkit_of
+from conjure.kernel.rules.authority import permission
 from conjure.kernel.rules.inheritance import narrow
-from conjure.kernel.spec import PERMISSIONS, AgentSpec
+from conjure.kernel.spec import PERMISSIONS, AgentSpec, Settings
+from conjure.kernel.state import State
 
 _ENDPOINT = ("provider", "base_url", "api_key_env", "headers", "region", "project")
 _NOT_ACCESS = ("timeout_s", "max_retries", "models", "pricing")  # of a server's or an engine's options
@@ -83,6 +86,9 @@ def _holders(config: Config) -> dict[str, AgentSpec]:
     return holders
 
 
+_BLANK = State(settings=Settings(tools=BUILT_IN))
+
+
 def _role_spec(role: RoleConfig) -> AgentSpec:
     tools = [name for name in role.tools if is_built_in(name)]
     toolkits = [name for name in role.tools if name not in tools]
@@ -90,7 +96,7 @@ def _role_spec(role: RoleConfig) -> AgentSpec:
 
 
 def _gains(old: AgentSpec, new: AgentSpec) -> Iterator[str]:
-    had, has = (narrow(None, evolve(spec, sandbox_dir=None)) for spec in (old, new))
+    had, has = (narrow(_BLANK, None, evolve(spec, sandbox_dir=None)) for spec in (old, new))
     for verb, before, after in (
         ("gets", {*had.tools, *(old.toolkits or ())}, {*has.tools, *(new.toolkits or ())}),
         (
@@ -102,8 +108,10 @@ def _gains(old: AgentSpec, new: AgentSpec) -> Iterator[str]:
         if more := sorted(name for name in after if not {name, toolkit_of(name)} & before):
             yield f"{verb} {', '.join(more)}"
     for name in sorted({*had.permissions, *has.permissions}):
-        if PERMISSIONS.index(level := permission(has, name)) > PERMISSIONS.index(permission(had, name)):
-            yield f"has {name}: {level}, where it had {permission(had, name)}"
+        if PERMISSIONS.index(level := permission(_BLANK, has, name)) > PERMISSIONS.index(
+            permission(_BLANK, had, name)
+        ):
+            yield f"has {name}: {level}, where it had {permission(_BLANK, had, name)}"
     if _covers_more(old.models or ["*"], new.models or ["*"]):
         yield f"may use the models {_shown(new.models or ['*'])}"
     if new.sandbox_dir not in (None, old.sandbox_dir):

@@ -5,19 +5,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from conjure.effects.outcomes import error_of
+from conjure.effects.planner import Planner
+from conjure.effects.tools.catalog import BUILT_IN
+from conjure.effects.turns.prompts import PROMPTS
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.executors.dispatch import Executors
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.disk import Folder, Memory
+from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.memory import MemoryStore
 from conjure.interpreters.store.places import Places, file_digest
-from conjure.interpreters.store.writer import Journal
+from conjure.interpreters.store.protocol import Store
+from conjure.interpreters.store.recorder import Recorder
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.spec import Limits
+from conjure.kernel.models import ToolSchema
+from conjure.kernel.spec import Limits, Settings
+from conjure.support.errors import ConfigError
 
 PathLike = str | os.PathLike[str]
 ConfigSource = PathLike | Mapping[str, Any] | Config
@@ -36,7 +44,7 @@ def use_config(setup: Setup, config: Config) -> None:
 
     use_secrets(setup, config)
     setup.config = for_dry_run(config, setup.env) if setup.dry_run else config
-    setup.programs = own_code.programs(config, setup.importer)
+    setup.programs.update(own_code.programs(config, setup.importer))
     if not setup.dry_run:
         own_code.check_names(config, own_code.toolkits(config, setup.importer, setup.functions))
 
@@ -68,7 +76,7 @@ def record_config(setup: Setup, **more: Any) -> None:
             "config_written": config.written,
         }
     places = Places(config.folder.resolve() if config else None, setup.root_folder)
-    folders.update_manifest(setup.session_dir, **more, **places.entries(setup.session_dir))
+    FileStore(setup.session_dir).update_manifest(**more, **places.entries(setup.session_dir))
 
 
 def use_workspace(setup: Setup, folder: PathLike) -> None:
@@ -81,27 +89,63 @@ def use_workspace(setup: Setup, folder: PathLike) -> None:
     record_config(setup)
 
 
-def must(core: Core, command: cmd.Command) -> None:
-    if not (outcome := core.submit(command, drain=False))["ok"]:
+def join_cluster(setup: Setup) -> None:
+    """Only for a session that will start work, and before anything is written."""
+    if setup.config and setup.config.runtime.executor == "ray" and not setup.dry_run:
+        from conjure.interpreters.executors.ray.connect import connect
+
+        connect(setup.config)
+        setup.on_ray = True
+
+
+def settings_of(setup: Setup, limits: Limits, auto_approve: bool) -> Settings:
+    """A session without a config has no model, so it logs no prompts, and of tools only their traits."""
+    if (config := setup.config) is None:
+        tools = tuple(
+            ToolSchema(tool.name, "", {}, group=tool.group, traits=tool.traits) for tool in BUILT_IN
+        )
+        return Settings(limits, auto_approve=auto_approve, tools=tools)
+    from conjure.interpreters.runtime.settings import build_settings
+    from conjure.interpreters.tools.toolbox import Toolbox
+
+    settings = build_settings(config, setup.env, dry_run=setup.dry_run)
+    is_confined = config.runtime.unconfined_shell or Toolbox(None, setup.env, store_dir=None).shell_confined()
+    return evolve(
+        settings,
+        limits=limits,
+        behaviors=tuple(sorted(getattr(setup.engine_factory, "prefixes", ()))),
+        toolkits=(*settings.toolkits, *setup.functions),
+        auto_approve=auto_approve,
+        shell_confined=is_confined,
+        prompts=PROMPTS,
+    )
+
+
+def recorder_of(store: Store, setup: Setup) -> Recorder:
+    return Recorder(store, Planner(setup.programs, prepares_calls=True))
+
+
+def must(host: SessionHost, command: cmd.Command) -> None:
+    if not (outcome := host.submit(command))["ok"]:
         raise ConfigError(str(error_of(outcome)), code=outcome["code"])
 
 
 def begin(
     setup: Setup, store_dir: PathLike | None, limits: Limits, durability: str, auto_approve: bool
-) -> Core:
+) -> SessionHost:
     fsync = is_fsync(durability) and store_dir is not None
-    settings = setup.settings(limits, auto_approve)
-    setup.join_cluster()
-    disk: Folder | Memory = Memory()
+    settings = settings_of(setup, limits, auto_approve)
+    join_cluster(setup)
     if store_dir is not None:
         setup.session_dir = folders.create_session(store_dir, setup.name)
-        disk = Folder(setup.session_dir)
-        disk.lock()
-    core = Core(Draft(), Journal(disk, fsync=fsync), setup)
+    recorder = recorder_of(FileStore(setup.session_dir) if setup.session_dir else MemoryStore(), setup)
+    recorder.journal.fsync = fsync
+    host = SessionHost(recorder, setup, Executors)
     try:
         record_config(setup, **folders.new_manifest(setup.name))
-        must(core, cmd.Configure(settings))
+        must(host, cmd.Configure(settings))
+        host.start_work()
     except BaseException:
-        core.shutdown()
+        host.shutdown()
         raise
-    return core
+    return host

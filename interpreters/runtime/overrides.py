@@ -6,6 +6,7 @@ from typing import TypeVar
 from attrs import evolve
 
 from conjure.interpreters.config.conform import Document
+from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.forms import Budget
 from conjure.interpreters.config.model import (
     OUTSIDE_ROOT_TOOLS,
@@ -19,9 +20,8 @@ from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.source import Node
 from conjure.interpreters.models.catalog import api_models
 from conjure.interpreters.runtime.settings import build_settings, choose_model
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.models import OUTSIDE_ENGINES
 from conjure.kernel.spec import AgentSpec
+from conjure.support.errors import ConfigError
 
 Placed = TypeVar("Placed", AgentSpec, RoleConfig)
 

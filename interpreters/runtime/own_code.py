@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from inspect import isgeneratorfunction
 
-from pyrsistent import pmap
-
 from conjure.effects.programs.org.chart import PREFIX
 from conjure.effects.programs.org.org_context import as_program
 from conjure.effects.programs.running import Program
@@ -12,11 +10,10 @@ from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.model import DELIBERATIONS, Config, Where
 from conjure.interpreters.session.setup import Functions
 from conjure.interpreters.tools.functions import FunctionToolkit, import_functions
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.events import ToolkitListed
 from conjure.kernel.rules.authority import unmatched
 from conjure.kernel.state import State
+from conjure.support.errors import ConfigError
 
 
 def programs(config: Config, importer: SessionImporter) -> dict[str, Program]:
@@ -47,7 +44,7 @@ def toolkits(config: Config, importer: SessionImporter, given: Functions) -> dic
 
 def check_names(config: Config, listings: Mapping[str, ToolkitListed]) -> None:
     """The kernel checks too, but only once an agent holds the toolkit, and it knows no line numbers."""
-    d = Draft(State(toolkits=pmap(listings)))
+    d = State(toolkits=listings)
     for where, name in _tool_names(config):
         if problem := unmatched(d, [name]):
             raise config.error(where, problem)

@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from conjure.effects.specs import spec_from_json
-from conjure.interpreters.executors.behaviors import TurnToken
-from conjure.interpreters.session.blocking_calls import Flow, act
+from conjure.interpreters.session.blocking_calls import Flow, TurnToken
 from conjure.interpreters.session.scripted import Token
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError
-from conjure.kernel.events import Outcome
-from conjure.kernel.rules.transaction import failed
+from conjure.kernel.events import Outcome, failed
 from conjure.kernel.spec import AgentSpec
+from conjure.support.errors import ConjureError
 
 SpecLike = AgentSpec | Mapping[str, Any]
 
@@ -20,7 +18,7 @@ def _use(token: Token, tool: str, command: Callable[[str], cmd.Command]) -> Flow
     if not isinstance(token, TurnToken):
         return failed("bad_token", "That is not an agent's token. Pass token=engine.token.")
     try:
-        return (yield from act(token.core, command(token.agent), token, tool))
+        return (yield from token.connection.act(command(token.agent), token, tool))
     except ConjureError as error:
         if error.code == "blocking_on_loop":
             raise

@@ -7,24 +7,24 @@ from typing import Any
 
 from attrs import evolve, frozen
 
+from conjure.effects.admission import admitted_or_rejected
 from conjure.effects.outcomes import error_of
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.workflow_root import is_workflow, workflow_folder
+from conjure.interpreters.executors.dispatch import Executors
 from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.opening import ConfigSource
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.places import Places, file_digest, known_places, locate
-from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError, JournalError
 from conjure.kernel.events import Outcome
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.spec import Limits, Settings
+from conjure.kernel.state import State
+from conjure.support.errors import ConfigError, JournalError
 
 Confirm = Callable[[Sequence[str]], bool]
 CONFIG_CHANGED = "config_changed"  # the kind of note that lists the changes
@@ -51,59 +51,55 @@ class Configs:
     changes: Sequence[str] = ()
 
 
-def reopen(setup: Setup, asked: Resumption) -> tuple[Core, str | None]:
+def reopen(setup: Setup, asked: Resumption) -> tuple[SessionHost, str | None]:
     """Returns the session, with a notice if an unfinished write was dropped."""
     folder = setup.session_dir
     assert folder is not None
     manifest = folders.continuable(folder)
-    disk = Folder(folder)
-    disk.lock()
-    core = None
+    recorder, host = opening.recorder_of(store := FileStore(folder), setup), None
     try:
-        draft = (reader := JournalReader(disk)).fold()
-        if not draft.seq:
-            raise JournalError(f"{disk.name} is empty: the session stopped before it began. Start it again.")
+        if not (d := recorder.machine.view).seq:
+            raise JournalError(f"{store.name} is empty: the session stopped before it began. Start it again.")
         setup.dry_run = manifest.get("dry_run", False)
         places = (locate if asked.config is None else known_places)(folder, manifest)
-        setup.root_folder, was, notes = places.workspace, draft.settings, list[cmd.Command]()
+        setup.root_folder, was, notes = places.workspace, d.settings, list[cmd.Command]()
         origin = manifest.get("forked_from", {})
         # A fork's log may stop short of edits that its source, and so its manifest, has taken in.
-        is_whole = asked.config is not None or (
-            origin.get("predates_config") and origin["at"] == draft.seq - 1
-        )
+        is_whole = asked.config is not None or (origin.get("predates_config") and origin["at"] == d.seq - 1)
         limits, durability = was.limits, "fsync"
         setup.has_workspace = "forked_from" in manifest
-        if configs := _choose(setup, draft, manifest, places, asked):
+        if configs := _choose(setup, d, manifest, places, asked):
             opening.use_config(setup, configs.new)
             setup.secrets.has_unnamed = manifest.get("versions", {}).get("format") == 1
             notes += [cmd.Note(USER, CONFIG_CHANGED, list(configs.changes))] if configs.changes else []
             if (path := configs.new.path) and not path.is_file():
                 gone = f"{path.name} is gone, so the session keeps its config. --config names another."
                 notes.append(cmd.Note(USER, "warning", gone))
-            notes += _move_workspace(setup, draft, manifest, configs)
+            notes += _move_workspace(setup, d, manifest, configs)
             durability = configs.new.runtime.durability
             if is_whole or configs.old.runtime.limits != configs.new.runtime.limits:
                 limits = configs.new.runtime.limits
-        fsync = opening.is_fsync(asked.durability or durability)
-        settings = setup.settings(asked.limits or limits, asked.auto_approve)
-        setup.join_cluster()
-        core = Core(draft, Journal(disk, size=reader.size, head=reader.head, fsync=fsync), setup)
-        opening.must(core, cmd.Resume(origin.get("at", -1) + 1))
+        recorder.journal.fsync = opening.is_fsync(asked.durability or durability)
+        settings = opening.settings_of(setup, asked.limits or limits, asked.auto_approve)
+        opening.join_cluster(setup)
+        host = SessionHost(recorder, setup, Executors)
+        opening.must(host, cmd.Resume(origin.get("at", -1) + 1))
         for command in (*notes, *([cmd.Configure(settings)] if configs or not was.models else ())):
-            opening.must(core, command)
-        for command in _amendments(core, was, configs, asked, is_whole=is_whole):
-            opening.must(core, command)
+            opening.must(host, command)
+        for command in _amendments(d, setup, was, configs, asked, is_whole=is_whole):
+            opening.must(host, command)
         opening.record_config(setup)
-        core.proceed()
+        host.sync()
+        host.start_work()
     except BaseException:
-        core.shutdown() if core else disk.close()
+        host.shutdown() if host else store.close()
         setup.close()
         raise
-    return core, reader.notice
+    return host, recorder.notice
 
 
 def _choose(
-    setup: Setup, d: Draft, manifest: Mapping[str, Any], places: Places, asked: Resumption
+    setup: Setup, d: State, manifest: Mapping[str, Any], places: Places, asked: Resumption
 ) -> Configs | None:
     """Nothing of a wider config is loaded or logged until the user has agreed to it."""
     if asked.config is None and "config" not in manifest:
@@ -178,7 +174,7 @@ def config_for_secrets(folder: Path, manifest: Mapping[str, Any]) -> Config:
 
 
 def _move_workspace(
-    setup: Setup, d: Draft, manifest: Mapping[str, Any], configs: Configs
+    setup: Setup, d: State, manifest: Mapping[str, Any], configs: Configs
 ) -> list[cmd.Command]:
     old, new = (
         config.workflow if is_workflow(d) else config.org or config.root
@@ -205,20 +201,20 @@ def _move_workspace(
 
 
 def _amendments(
-    core: Core, was: Settings, configs: Configs | None, asked: Resumption, *, is_whole: bool
+    d: State, setup: Setup, was: Settings, configs: Configs | None, asked: Resumption, *, is_whole: bool
 ) -> list[cmd.Command]:
     commands = list(asked.first)
     if configs:
         from conjure.interpreters.runtime.amendments import Amendments
         from conjure.interpreters.runtime.overrides import for_dry_run
 
-        assert core.setup.config is not None
-        old = for_dry_run(configs.old, core.setup.env) if core.setup.dry_run else configs.old
-        ours = Amendments(core.d, was, old, core.setup.config, is_whole).commands()
+        assert setup.config is not None
+        old = for_dry_run(configs.old, setup.env) if setup.dry_run else configs.old
+        ours = Amendments(d, was, old, setup.config, is_whole).commands()
         given = {command.address for command in commands if isinstance(command, cmd.SetBudget)}
         commands[:0] = [c for c in ours if not (isinstance(c, cmd.SetBudget) and c.address in given)]
     # A move to an unpriced model needs the ceiling lifted first; a new ceiling needs the priced model.
-    return sorted(commands, key=lambda c: _stage(c) if ROOT in core.d.agents else 0)
+    return sorted(commands, key=lambda c: _stage(c) if ROOT in d.agents else 0)
 
 
 def _stage(command: cmd.Command) -> int:
@@ -231,16 +227,18 @@ def steer(session_dir: Path, commands: Sequence[cmd.Command]) -> list[Outcome]:
     """Records the user's commands in a stopped session and starts no work. A refusal is raised."""
     setup = Setup(session_dir.name, session_dir.resolve())
     opening.use_secrets(setup, config_for_secrets(session_dir, folders.continuable(session_dir)))
-    disk = Folder(session_dir)
-    disk.lock()
+    recorder = opening.recorder_of(FileStore(session_dir), setup)
     try:
-        draft = (reader := JournalReader(disk)).fold()
-        core = Core(draft, Journal(disk, size=reader.size, head=reader.head), setup)
-        core.conductor.clock = lambda: draft.now  # the session's time stands still until it resumes
-        outcomes = [core.submit(command, drain=False) for command in commands]
-        core.sync()
+        d, outcomes = recorder.machine.view, []
+        for command in commands:  # the session's time stands still until it resumes
+            outcomes.append(
+                recorder.machine.submit(admitted_or_rejected(command, d.settings.limits, setup.clean), d.now)
+            )
+        recorder.ready(None)
+        recorder.flush()
+        recorder.journal.sync()
     finally:
-        disk.close()
+        recorder.store.close()
     if refused := next((outcome for outcome in outcomes if not outcome["ok"]), None):
         raise error_of(refused)
     return outcomes

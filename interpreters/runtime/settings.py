@@ -6,14 +6,16 @@ from fnmatch import fnmatchcase
 
 from attrs import evolve
 
+from conjure.effects.tools.catalog import BUILT_IN
+from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.model import Config, RoleConfig, Where
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.engines.catalog import engine_models
 from conjure.interpreters.models.catalog import FREE, api_models
 from conjure.interpreters.models.wire_settings import not_taken
-from conjure.kernel.model_settings import overridden
-from conjure.kernel.models import OUTSIDE_ENGINES, ModelInfo, is_allowed, model_named
+from conjure.kernel.models import ModelInfo, is_allowed, model_named
 from conjure.kernel.spec import AgentSpec, Settings
+from conjure.support.model_settings import overridden
 
 
 def build_settings(config: Config, env: Mapping[str, str], *, dry_run: bool = False) -> Settings:
@@ -29,6 +31,7 @@ def build_settings(config: Config, env: Mapping[str, str], *, dry_run: bool = Fa
         models += [chosen] if chosen not in models else []
     default = model_named(models, policy.default) if policy.default else None
     return Settings(
+        tools=BUILT_IN,
         limits=config.runtime.limits,
         models=tuple(_noted(_stand_in(info) if dry_run else info, policy.notes) for info in models),
         allow=policy.allow,

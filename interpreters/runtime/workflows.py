@@ -13,8 +13,8 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.workflow_root import PROGRAM, is_workflow, workflow_folder, workflow_root
 from conjure.interpreters.runtime.blocking import Runtime
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConfigError, RefusedError
 from conjure.kernel.ids import ROOT
+from conjure.support.errors import ConfigError, RefusedError
 
 
 def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
@@ -23,7 +23,7 @@ def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
     rt = Runtime.from_config(evolve(config, root=None, org=None), **options)
     try:
         rt.root(root)
-        if not (outcome := rt.core.submit(_start(script)))["ok"]:
+        if not (outcome := rt.host.submit(_start(script)))["ok"]:
             raise error_of(outcome)
     except BaseException as error:
         rt.shutdown()

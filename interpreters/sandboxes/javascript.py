@@ -23,7 +23,7 @@ from conjure.effects.programs.workflow_requests import (
 )
 from conjure.interpreters.sandboxes.sandbox import EPOCH_S, Bounds
 from conjure.interpreters.system.processes import start_process, stop_process
-from conjure.kernel.errors import missing_extra
+from conjure.support.errors import missing_extra
 
 _COMMENT_OR_TEXT = re.compile(r"""//.*|/\*[\s\S]*?\*/|(["'`])(?:\\[\s\S]|(?!\1)[^\\])*\1""")
 _OUTSIDE = re.compile(r"(?<![\w.$])(?:(require|fetch|import)\s*\(|(process)\.(?:env|argv|exit|cwd)\b)")

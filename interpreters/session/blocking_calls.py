@@ -5,34 +5,86 @@ import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeVar
 
-from attrs import evolve, frozen
+from attrs import define, frozen
 
-from conjure.effects.outcomes import error_of, with_mail
+from conjure.effects.outcomes import error_of
 from conjure.effects.programs.scope import Scope, Steps
-from conjure.interpreters.executors.behaviors import TurnToken, current_token
-from conjure.interpreters.session.host import Core
-from conjure.interpreters.session.output_types import shape_of
+from conjure.interpreters.session.jobs import Job
+from conjure.interpreters.session.setup import Setup
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError, Paused, RefusedError, WaitTimeout
-from conjure.kernel.events import Outcome
-from conjure.kernel.ids import USER, is_collector
-from conjure.kernel.records import replace
+from conjure.kernel.events import Outcome, failed
+from conjure.kernel.ids import USER
 from conjure.kernel.rules.tools import check_action
-from conjure.kernel.rules.transaction import failed
-from conjure.kernel.spec import AgentSpec
-from conjure.kernel.state import Envelope
-from conjure.kernel.status import SessionStatus, session_status
+from conjure.support.errors import ConjureError
 
 T = TypeVar("T")
+WAITING = (cmd.Call, cmd.WaitFor, cmd.RequestTool, cmd.RequestToolkits)  # their outcomes may come later
+
+
+class Connection(Protocol):
+    """A session as the user's Python reaches it: its host, or on a Ray worker a relay to its host."""
+
+    def act(
+        self, command: cmd.Command, token: "TurnToken | None" = None, tool: str = ""
+    ) -> "Flow[Outcome]": ...
+
+    def submit(self, command: cmd.Command) -> Outcome: ...
+
+    def sync(self) -> None: ...
+
+    async def durable(self) -> None: ...
+
+    def on_loop(self) -> bool: ...
+
+
+class Face:
+    """The part of a runtime that can be sent to a worker."""
+
+    _connection: Connection | None = None
+    _setup: Setup
+
+    @classmethod
+    def relayed(cls, connection: Connection, name: str, folder: Path | None) -> Self:
+        rt = cls.__new__(cls)
+        rt._connection, rt._setup = connection, Setup(name, folder)
+        return rt
+
+    @property
+    def session_id(self) -> str:
+        return self._setup.name
+
+    @property
+    def session_dir(self) -> Path | None:
+        return self._setup.session_dir
+
+
+@define(repr=False, eq=False)
+class TurnToken:
+    connection: Connection
+    agent: str
+    turn: int  # zero once the turn has ended well; an interrupted turn's token stays dead
+    job: Job
+
+    @property
+    def cancelled(self) -> bool:
+        return self.turn > 0 and self.job.cancelled
+
+    def __repr__(self) -> str:
+        return f"<token of {self.agent}>"
+
+
+current_token: ContextVar[TurnToken | None] = ContextVar("conjure_token", default=None)
 
 
 @frozen
 class Until:
     """A flow waits for a future, or with none for the log to be safe on disk."""
 
-    core: Core
+    connection: Connection
     future: Future[Any] | None = None
     timeout_s: float | None = None
 
@@ -56,8 +108,8 @@ def run_blocking(flow: Flow[T]) -> T:
 
 def _block(until: Until) -> Any:
     if until.future is None:
-        return until.core.sync()
-    if until.core.on_loop() and not until.future.done():
+        return until.connection.sync()
+    if until.connection.on_loop() and not until.future.done():
         raise ConjureError(
             "A blocking call was made in an async behaviour, where it would stop every agent. "
             "Await the same function from conjure.aio, or make the behaviour a plain def.",
@@ -74,7 +126,7 @@ async def run_async(flow: Flow[T]) -> T:
         while True:
             try:
                 value = await (
-                    until.core.durable()
+                    until.connection.durable()
                     if until.future is None
                     else asyncio.wait_for(asyncio.wrap_future(until.future), until.timeout_s)
                 )
@@ -86,91 +138,30 @@ async def run_async(flow: Flow[T]) -> T:
         return stop.value  # type: ignore[no-any-return]
 
 
-def act(core: Core, command: cmd.Command, token: TurnToken | None = None, tool: str = "") -> Flow[Outcome]:
-    """Submits a command, waits out any wait that it opens, and returns the outcome with its mail."""
-    if core.relay:
-        relayed: Outcome = yield from core.relay(command, token, tool)
-        return relayed
-    spec, parse = getattr(command, "spec", None), None
-    if isinstance(spec, AgentSpec) and not isinstance(spec.output_schema, dict | None):
-        try:
-            schema, parse = shape_of(spec.output_schema)
-        except (RefusedError, TypeError) as refusal:
-            return failed("bad_spec", str(refusal))
-        command = evolve(command, spec=evolve(spec, output_schema=schema))  # type: ignore[call-arg]
-    whole = cmd.Act(token.agent, token.turn, tool, command) if token else command
-    if isinstance(command, cmd.Call | cmd.WaitFor | cmd.RequestTool | cmd.RequestToolkits):
-        future = core.request(whole)
-        core.workers.pool.flush()
-        outcome: Outcome = future.result() if future.done() else (yield Until(core, future))
-    else:
-        outcome = core.decide(core.admit(whole), bursting=is_collector(str(getattr(command, "by", ""))))
-    if "mail" in outcome or "reply" in outcome:
-        with core.lock:
-            outcome = with_mail(core.d, outcome)
-    shapes = core.workers.shapes
-    if parse and "address" in outcome:
-        shapes[outcome["address"]] = parse
-    return _typed(shapes, outcome) if shapes else outcome
-
-
-def _typed(shapes: dict[str, Callable[[Any], Any]], outcome: Outcome) -> Outcome:
-    def instance(m: Envelope) -> Envelope:
-        try:
-            return replace(m, body=shapes[m.from_](m.body)) if m.kind == "reply" and m.from_ in shapes else m
-        except ConjureError as error:
-            return replace(m, kind="failure", body=failed(error.code, str(error)))
-
-    if "messages" in outcome:
-        return outcome | {"messages": [instance(message) for message in outcome["messages"]]}
-    if "result" in outcome and (parse := shapes.get(outcome["address"])):
-        try:
-            return outcome | {"result": parse(outcome["result"])}
-        except ConjureError as error:
-            return failed(error.code, str(error), address=outcome["address"])
-    return outcome
-
-
-def do(core: Core, command: cmd.Command, key: str | None = None) -> Flow[Any]:
+def do(connection: Connection, command: cmd.Command, key: str | None = None) -> Flow[Any]:
     """For the user: a refusal is raised, and nothing is acknowledged before it is safe on disk."""
-    outcome = yield from act(core, command)
-    yield Until(core)
+    outcome = yield from connection.act(command)
+    yield Until(connection)
     if not outcome["ok"]:
         raise error_of(outcome)
     return outcome[key] if key else None
 
 
-def ask(core: Core, to: str, body: Any, timeout_s: float | None) -> Flow[Any]:
-    return do(core, cmd.Call(USER, body, to, None, timeout_s), "result")
-
-
-def settle(core: Core, timeout_s: float | None) -> Flow[SessionStatus]:
-    try:
-        status: SessionStatus = yield Until(core, core.settled(), timeout_s)
-    except TimeoutError:
-        with core.lock:
-            busy = ", ".join([key for key in core.d.work if not key.startswith("timer ")][:5])
-        raise WaitTimeout(f"The tree was still at work after {timeout_s:g} s ({busy}).") from None
-    yield Until(core)
-    return status
-
-
-def quiet(core: Core, timeout_s: float | None) -> Flow[bool]:
-    yield from settle(core, timeout_s)
-    with core.lock:
-        if core.d.pauses or core.d.approvals:
-            status, reason = session_status(core.d)
-            raise Paused(reason or "The tree is paused.", code="approval" if status == "waiting" else None)
-    return True
+def ask(connection: Connection, to: str, body: Any, timeout_s: float | None) -> Flow[Any]:
+    return do(connection, cmd.Call(USER, body, to, None, timeout_s), "result")
 
 
 def hosted(
-    core: Core, parent: str, name: str, program: Callable[[Scope], Steps[T]], timeout_s: float | None
+    connection: Connection,
+    parent: str,
+    name: str,
+    program: Callable[[Scope], Steps[T]],
+    timeout_s: float | None,
 ) -> Flow[T]:
     """Runs a program in the caller's own thread or task, since its closures are the caller's code."""
     token = current_token.get()
-    own = token if token and token.core is core and token.agent == parent else None
-    started = yield from act(core, cmd.StartProgram(parent, name, None, "hosted", timeout_s), own)
+    own = token if token and token.connection is connection and token.agent == parent else None
+    started = yield from connection.act(cmd.StartProgram(parent, name, None, "hosted", timeout_s), own)
     if not started["ok"]:
         raise error_of(started)
     key, ending = started["pending"], {"ok": True}
@@ -184,7 +175,7 @@ def hosted(
                 result: T = stop.value
                 break
             check_action(command, key)
-            outcome = yield from act(core, command)
+            outcome = yield from connection.act(command)
     except BaseException as error:
         ending = failed(
             getattr(error, "code", "interrupted") if isinstance(error, ConjureError) else "interrupted",
@@ -193,7 +184,7 @@ def hosted(
         raise
     finally:
         with suppress(ConjureError):
-            core.submit(cmd.EndProgram(key, ending))
+            connection.submit(cmd.EndProgram(key, ending))
     if token is None:
-        yield Until(core)
+        yield Until(connection)
     return result

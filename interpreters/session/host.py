@@ -1,250 +1,276 @@
-"""A live session: the conductor behind one lock, with threads and an event loop for its outside work."""
+"""The one owner of a live session. Everyone else sends it commands, and reads a view that cannot be changed.
+
+The machine runs on the thread of whoever submits, one at a time. A thread of its own would cost two
+hand-overs for each call that a behaviour makes, which is more than the call.
+"""
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from contextvars import Context
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
 
-from conjure.effects.admission import admitted
-from conjure.effects.planner import Planner
-from conjure.interpreters.session.conductor import Conductor, Then
-from conjure.interpreters.session.door import Door
+from conjure.effects.admission import admitted_or_rejected
+from conjure.effects.outcomes import with_mail
+from conjure.effects.work import PrepareCall
+from conjure.interpreters.session.blocking_calls import WAITING, Flow, TurnToken, Until
+from conjure.interpreters.session.jobs import Job, JobLoop
+from conjure.interpreters.session.lock import SessionLock
+from conjure.interpreters.session.output_types import OutputTypes
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.session.subscriptions import Delta, Subscription
 from conjure.interpreters.session.syncing import Syncer
-from conjure.interpreters.store.writer import Journal
+from conjure.interpreters.session.threads import GrowingPool
+from conjure.interpreters.store.recorder import Recorder
 from conjure.interpreters.system.clock import steady_clock
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConjureError, JournalError, RefusedError, SessionClosed
-from conjure.kernel.events import Event, Outcome
-from conjure.kernel.ids import USER
-from conjure.kernel.state import Work
+from conjure.kernel.events import Event, Outcome, failed
+from conjure.kernel.ids import is_collector
+from conjure.kernel.machine import Batch, Effect
+from conjure.kernel.state import State
 from conjure.kernel.status import SessionStatus, session_status
-from conjure.kernel.values import clip, repair
+from conjure.support.errors import ConjureError, JournalError, RefusedError, SessionClosed
 
-CLOSING_S = 30.0
-
-
-class Job:
-    """Outside work that has begun. It may be cancelled before its task exists."""
-
-    __slots__ = ("cancelled", "task")
-
-    def __init__(self) -> None:
-        self.task: asyncio.Task[None] | None = None
-        self.cancelled = False
+FLUSH_S = 0.01  # the longest that a batch waits to be written, if nothing needs it sooner
+PRUNE_AT_SHUTDOWN = 256  # events since the last pruning
 
 
-class Core:
-    """Read `d` only while holding `lock`."""
+class Executor(Protocol):
+    """Both are called in the middle of a round, and must not block."""
 
-    relay: Any = None  # a Ray worker's stand-in for this class has one, which takes commands to the writer
+    def start(self, effect: Effect, job: Job) -> None: ...
 
-    def __init__(self, draft: Draft, journal: Journal, setup: Setup) -> None:
-        from conjure.interpreters.executors.dispatch import Workers
+    def observe(self, d: State, batches: Sequence[Batch]) -> None: ...
 
-        self.d, self.journal, self.setup = draft, journal, setup
-        self.lock = Door()
-        self.bursting = False  # the command in hand is one of a run of them, from a hosted program
-        self.conductor = Conductor(draft, journal, steady_clock(draft.now), self, Planner(setup.programs))
-        self.workers = Workers(self)
+    async def aclose(self) -> None: ...
+
+
+class SessionHost:
+    def __init__(
+        self, recorder: Recorder, setup: Setup, executor: Callable[["SessionHost"], Executor]
+    ) -> None:
+        self.setup, self.store = setup, recorder.store
+        self._recorder, self._machine, self._journal = recorder, recorder.machine, recorder.journal
+        self._view, self._lock = recorder.machine.view, SessionLock()
+        self.clock = steady_clock(self._view.now)
         self.closed: ConjureError | None = None
-        self.jobs: dict[str, Job] = {}
-        self.subscriptions: list[Subscription] = []
-        self._promises: set[Future[Any]] = set()
-        self._settling: list[Future[SessionStatus]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread: threading.Thread | None = None
-        self._syncer = Syncer(self.sync)
+        self.loop, self.threads = JobLoop(self.crash), GrowingPool()
+        self._jobs: dict[str, Job] = {}
+        self._waiting: dict[str, Future[Outcome]] = {}
+        self._settling: Future[SessionStatus] | None = None
+        self._subscriptions: list[Subscription] = []
+        self._output_types = OutputTypes()
+        self._syncer = Syncer(self.flush, self.sync)
+        self._is_moving = self._will_flush = False
         self._shut = threading.Lock()
+        self._executor = executor(self)
 
     # Commands
 
-    def submit(self, command: cmd.Command, then: Then | None = None, *, drain: bool = True) -> Outcome:
-        """The way in for everything from outside: checked, copied and masked, then decided and written."""
-        return self.decide(self.admit(command), then, drain=drain)
+    def start_work(self) -> None:
+        """Until now commands were only recorded, so that a resume could amend the session first."""
+        self._is_moving = True
+        self._round(lambda: None)
+
+    def submit(self, command: cmd.Command) -> Outcome:
+        """The way in for everything from outside: checked, copied and masked, then decided."""
+        return self.decide(self.admit(command))
 
     def admit(self, command: cmd.Command) -> cmd.Command:
-        try:
-            return admitted(command, self.d.settings.limits, self.setup.clean)
-        except RefusedError as refusal:
-            by = getattr(command, "by", None) or getattr(command, "agent", USER)
-            action = getattr(command, "action", command)
-            return cmd.Reject(
-                clip(repair(str(by)), 80), action.wire, refusal.code, self.setup.clean(str(refusal))
-            )
+        return admitted_or_rejected(command, self._view.settings.limits, self.setup.clean)
 
-    def decide(
-        self, command: cmd.Command, then: Then | None = None, *, drain: bool = True, bursting: bool = False
-    ) -> Outcome:
-        """For a command that `admit` returned."""
-        with self.lock:
-            self.bursting = bursting
-            try:
-                outcome: Outcome = self._guarded(self.conductor.commit, command, then, drain=drain)
-            finally:
-                self.bursting = False
+    def decide(self, command: cmd.Command, future: Future[Outcome] | None = None) -> Outcome:
+        """For a command that `admit` returned. `future` gets the outcome that a pending one ends in."""
+        outcome: Outcome = self._round(self._decide, command, future)
         return outcome
 
-    def request(self, command: cmd.Command) -> Future[Outcome]:
-        """A future of the command's final outcome, which comes later if it opens a wait or calls a tool."""
-        with self.lock:
-            future: Future[Outcome] = self.promise()
-            keep = self.keep if self.on_loop() else self._keep_after_this_round
-            try:
-                self.submit(command, lambda outcome: keep(future, outcome))
-            except BaseException:
-                self._promises.discard(future)
-                raise
-        return future
+    def request(self, command: cmd.Command) -> tuple[str, Future[Outcome]]:
+        """The id of the wait or tool call that it opens, if any, and a future of its final outcome."""
+        future: Future[Outcome] = _promise()
+        if "pending" not in (outcome := self.decide(self.admit(command), future)):
+            future.set_result(outcome)
+        return outcome.get("pending", ""), future
 
-    def proceed(self) -> None:
-        """Starts the work that commands submitted with `drain=False` have left owing."""
-        with self.lock:
-            self._guarded(lambda: None)
+    def resolve(self, key: str, outcome: Outcome) -> None:
+        """Answers whoever made the request that opened `key`."""
+        with self._lock:
+            if future := self._waiting.pop(key, None):
+                self._answer(future, outcome)
 
-    def perform(self, key: str, work: Work, command: cmd.Command) -> None:
-        with self.lock:
-            self._guarded(self.conductor.perform, key, work, command)
+    def proceed(self, prepared: PrepareCall) -> Effect | None:
+        """Has the kernel hold the money for a call. Returns what the same job is to do next."""
+        effect: Effect | None = self._round(
+            lambda: self._machine.proceed(prepared.key, prepared.work, self.clock())
+        )
+        return effect
 
-    def _guarded(self, action: Callable[..., Any], *args: Any, drain: bool = True) -> Any:
-        if self.closed:
-            raise self.closed
+    def act(self, command: cmd.Command, token: TurnToken | None = None, tool: str = "") -> Flow[Outcome]:
+        """For Python callers: it waits out any wait that the command opens, and knows their output types."""
         try:
-            result = action(*args)
-            if drain:
-                self.conductor.drain()
-        except Exception as error:
-            raise self.crash(error) from error
-        if self._settling and (status := session_status(self.d)[0]) != "running":
-            while self._settling:
-                self.keep(self._settling.pop(), status)
-        return result
+            command, parse = self._output_types.with_schema(command)
+        except (RefusedError, TypeError) as refusal:
+            return failed("bad_spec", str(refusal))
+        whole = cmd.Act(token.agent, token.turn, tool, command) if token else command
+        if isinstance(command, WAITING):
+            future = self.request(whole)[1]
+            self.threads.flush()
+            outcome: Outcome = future.result() if future.done() else (yield Until(self, future))
+        else:
+            with self.threads.burst(is_collector(str(getattr(command, "by", "")))):
+                outcome = self.submit(whole)
+        return self._output_types.typed(outcome, parse)
 
-    def promise(self) -> Future[Any]:
-        """A future that fails if the session closes first. It cannot be cancelled."""
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-        self._promises.add(future)
-        return future
+    def _decide(self, command: cmd.Command, future: Future[Outcome] | None) -> Outcome:
+        outcome = self._machine.submit(command, self.clock())
+        if future and "pending" in outcome:
+            self._waiting[outcome["pending"]] = future
+        return with_mail(self._view, outcome) if "mail" in outcome or "reply" in outcome else outcome
 
-    def keep(self, future: Future[Any], value: Any) -> None:
-        if future in self._promises:
-            self._promises.remove(future)
+    def _round(self, action: Callable[..., Any], *args: Any) -> Any:
+        with self._lock:
+            if self.closed:
+                raise self.closed
+            try:
+                result = action(*args)
+                self._hand_over()
+            except Exception as error:
+                raise self.crash(error) from error
+            return result
+
+    def _hand_over(self) -> None:
+        batches, cancel, start, outcomes = self._recorder.ready(self.clock() if self._is_moving else None)
+        self._executor.observe(self._view, batches)
+        for key in cancel:
+            self.loop.cancel(self._jobs.pop(key))
+        for effect in start:
+            self._jobs[effect.key] = job = Job()
+            self._executor.start(effect, job)
+        for key, outcome in outcomes:
+            if key in self._waiting:
+                self._answer(self._waiting.pop(key), with_mail(self._view, outcome))
+        if self._is_moving and self._machine.wants_pruning:
+            self._publish(self._recorder.prune(self.clock()))
+        elif batches and not self._will_flush:
+            self._flush_soon()
+        if self._settling and (status := session_status(self._view)[0]) != "running":
+            settling, self._settling = self._settling, None
+            self._answer(settling, status)
+
+    def _answer(self, future: Future[Any], value: Any) -> None:
+        """A thread that the loop woke at once would fight it for the lock and the GIL."""
+        if self.loop.is_current():
+            asyncio.get_running_loop().call_soon(future.set_result, value)
+        else:
             future.set_result(value)
 
-    def _keep_after_this_round(self, future: Future[Any], value: Any) -> None:
-        """A thread that the loop woke at once would fight it for the lock and the GIL at every write."""
-        if not self.on_loop():
-            self.keep(future, value)
-        elif future in self._promises:
-            self._promises.remove(future)
-            self.loop.call_soon(future.set_result, value)
+    # Reading
+
+    @contextmanager
+    def reading(self) -> Iterator[State]:
+        """The live state, to be read inside the block. No command comes in meanwhile but the caller's."""
+        with self._lock:
+            yield self._view
+
+    @property
+    def seq(self) -> int:
+        return self._view.seq
+
+    def logged_state(self) -> State | None:
+        """The live state as a value, or None if a failed write has left it ahead of the log."""
+        with self._lock:
+            with suppress(ConjureError):
+                self.flush()
+            return self._machine.state if self._recorder.is_flushed else None
 
     def settled(self) -> Future[SessionStatus]:
         """Comes true once nothing more will happen without the user."""
-        with self.lock:
-            if self.closed:
-                raise self.closed
-            if (status := session_status(self.d)[0]) != "running":
-                self.keep(future := self.promise(), status)
-                return future
-            if not self._settling:
-                self._settling.append(self.promise())
-            return self._settling[0]
+        with self._lock:
+            future = self._settling = self._settling or _promise()
+            self._round(lambda: None)
+            return future
 
-    def sync(self, size: int | None = None) -> None:
-        try:
-            self.journal.sync(size)
-        except JournalError as error:
-            raise self.crash(error) from None
+    def subscribe(
+        self,
+        callback: Callable[[Event | Delta], object],
+        after: int | None,
+        on_end: Callable[[], None] | None,
+    ) -> Subscription:
+        with self._lock:
+            with suppress(ConjureError):
+                self.flush()
+            written = self._journal.count
+            subscription = Subscription(callback, self.store, written if after is None else after, on_end)
+            subscription.offer((), written)
+            self._subscriptions = [
+                *(other for other in self._subscriptions if not other.closed),
+                subscription,
+            ]
+            if self.closed:
+                subscription.finish(0)
+        return subscription
+
+    @property
+    def has_listeners(self) -> bool:
+        return bool(self._subscriptions)
+
+    def stream(self, delta: Delta) -> None:
+        self._publish([delta])
+
+    def _publish(self, items: Sequence[Event | Delta]) -> None:
+        for subscription in self._subscriptions:
+            if not subscription.closed:
+                subscription.offer(items, self._journal.count if isinstance(items[0], Event) else 0)
+
+    # Storage comes before speech: an effect begins, and the user is answered, only after `sync` or `durable`.
+
+    def flush(self) -> None:
+        with self._lock:
+            if not self._recorder.is_flushed:
+                try:
+                    self._publish(self._recorder.flush())
+                except Exception as error:
+                    raise self.crash(error) from None
+
+    def sync(self, count: int | None = None) -> None:
+        """Returns once so many events, or all, are safe."""
+        if not self._journal.is_safe(count := self._view.seq if count is None else count):
+            if self._journal.count < count:
+                self.flush()
+            try:
+                self._journal.sync(count)
+            except JournalError as error:
+                raise self.crash(error) from None
 
     async def durable(self) -> None:
-        """Storage comes before speech: await this before any effect."""
-        if not self.journal.is_synced:
+        if not self._journal.fsync:
+            self.flush()
+        elif not self._journal.is_safe(self._view.seq):
             if self.closed:
                 raise self.closed
             await (self._syncer.shared() if self.on_loop() else self._syncer.alone())
 
-    # What the conductor calls
-
-    def start(self, key: str, work: Work) -> None:
-        self.workers.start(key, work)
-
-    def cancel(self, key: str) -> None:
-        if (job := self.jobs.pop(key, None)) is None:
-            return
-        if job.task and self.on_loop() and job.task is asyncio.current_task() and not self.lock.helping:
-            return  # it has just reported its own result
-        job.cancelled = True
-        if job.task:
-            self.loop.call_soon_threadsafe(job.task.cancel)
-
-    def publish(self, events: Sequence[Event]) -> None:
-        self.workers.observe(events)
-        self.stream(events)
-
-    def stream(self, items: Sequence[Event | Delta]) -> None:
-        for subscription in self.subscriptions:
-            if not subscription.closed:
-                subscription.offer(items, self.d.seq if isinstance(items[0], Event) else 0)
-
-    # The event loop
-
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        if self._loop is None:
-            with self.lock:
-                if self._loop is None:
-                    loop = asyncio.new_event_loop()
-                    self._thread = threading.Thread(target=loop.run_forever, name="conjure-loop", daemon=True)
-                    self._thread.start()
-                    self._loop = loop
-        return self._loop
-
     def on_loop(self) -> bool:
-        return self._thread is not None and self._thread.ident == threading.get_ident()
+        return self.loop.is_current()
 
-    def launch(
-        self,
-        run: Callable[..., Coroutine[Any, Any, None]],
-        *args: Any,
-        job: Job | None = None,
-        if_dropped: Callable[[], object] | None = None,
-    ) -> None:
-        """Runs a coroutine on the session's loop. If it raises, the session stops."""
+    def _flush_soon(self) -> None:
+        self._will_flush = True
+        try:
+            threading.Thread(target=self._keep_flushing, name="conjure-flush").start()
+        except RuntimeError:  # there is no thread to be had
+            self._will_flush = False
+            self.flush()
 
-        async def guarded() -> None:
-            with self.lock:
-                if self.closed or (job and job.cancelled):
-                    return drop()
-                if job:
-                    job.task = asyncio.current_task()
-            try:
-                await run(*args)
-            except Exception as error:
-                self.crash(error)
-            return None
-
-        def begin() -> None:
-            self._tasks.add(task := self.loop.create_task(guarded()))
-            task.add_done_callback(self._tasks.discard)
-
-        def drop() -> None:
-            if if_dropped:
-                if_dropped()
-
-        with self.lock:
-            if self.closed:
-                return drop()
-            # Whoever holds the lock starts this work, and their context variables may be another request's.
-            self.loop.call_soon_threadsafe(begin, context=Context())
-        return None
+    def _keep_flushing(self) -> None:
+        seen = -1
+        while self._will_flush:
+            time.sleep(FLUSH_S)
+            with self._lock, suppress(ConjureError):
+                self._will_flush, seen = seen != self._view.seq and not self.closed, self._view.seq
+                self.flush()
+                if not self._will_flush:
+                    return  # a later command starts another
 
     # Stopping
 
@@ -259,13 +285,16 @@ class Core:
         return self._close(error)
 
     def _close(self, reason: ConjureError) -> ConjureError:
-        with self.lock:
+        with self._lock:
             if self.closed is None:
-                self.closed = reason
-                for key in list(self.jobs):
-                    self.cancel(key)
-                while self._promises:
-                    self._promises.pop().set_exception(reason)
+                self.closed, self.loop.accepts_work = reason, False
+                while self._jobs:
+                    self.loop.cancel(self._jobs.popitem()[1])
+                for future in self._waiting.values():
+                    future.set_exception(reason)
+                if self._settling:
+                    self._settling.set_exception(reason)
+                self._waiting.clear()
             return self.closed
 
     def shutdown(self) -> None:
@@ -274,35 +303,29 @@ class Core:
                 "shutdown() cannot be called from an async behaviour. Call it from outside the runtime."
             )
         with self._shut:
-            with self.lock:
-                if self.closed is None:
-                    with suppress(ConjureError):
-                        self.submit(cmd.Halt(), drain=False)
-                    self._close(
-                        SessionClosed("The runtime was shut down. Runtime.resume continues its session.")
-                    )
-            self.workers.pool.close()
-            if self._loop and not self._loop.is_closed():
-                with suppress(TimeoutError):
-                    asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result(CLOSING_S)
-                self._syncer.close()  # a sync in flight reports to the loop
-                self._loop.call_soon_threadsafe(self._loop.stop)
-                assert self._thread is not None
-                self._thread.join(CLOSING_S)
-                if not self._loop.is_running():
-                    self._loop.close()
-            self._syncer.close()
-            self.journal.close()
+            with self._lock:
+                with suppress(ConjureError):
+                    self._halt()
+                with suppress(ConjureError):
+                    self._recorder.ready(None)
+                    self.flush()
+                self._close(SessionClosed("The runtime was shut down. Runtime.resume continues its session."))
+            self.threads.close()
+            self.loop.close(self._executor.aclose, self._syncer.close)  # a sync in flight reports to the loop
+            self._journal.close()
             self.setup.close()
-        for subscription in self.subscriptions:
+        for subscription in self._subscriptions:
             subscription.finish(2.0)
 
-    async def _wind_down(self) -> None:
-        await asyncio.sleep(0)  # cancellations that were already sent arrive first
-        for task in self._tasks:
-            if not task.cancelling():
-                task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=CLOSING_S / 2)
-        await self.workers.aclose()
-        await asyncio.get_running_loop().shutdown_asyncgens()
+    def _halt(self) -> None:
+        self._is_moving = False
+        self.submit(cmd.Halt())
+        if self._view.pruned and self._view.seq - self._view.pruned >= PRUNE_AT_SHUTDOWN:
+            self._publish(self._recorder.prune(self.clock()))  # so that a resume has nothing to fold
+
+
+def _promise() -> Future[Any]:
+    """A future that its holder cannot cancel."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future

@@ -9,9 +9,49 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import attrs
 
-from conjure.kernel.errors import AgentFailed, RefusedError
+from conjure.kernel.commands import Command
+from conjure.kernel.events import Outcome, failed
+from conjure.kernel.spec import AgentSpec
+from conjure.kernel.state import Envelope
+from conjure.support.errors import AgentFailed, ConjureError, RefusedError
+from conjure.support.records import replace
 
 Parse = Callable[[Any], Any]
+
+
+class OutputTypes:
+    """How each agent's replies become instances. A reply may be read after its sender has ended."""
+
+    def __init__(self) -> None:
+        self._parsers: dict[str, Parse] = {}
+
+    def with_schema(self, command: Command) -> tuple[Command, Parse | None]:
+        spec = getattr(command, "spec", None)
+        if not isinstance(spec, AgentSpec) or isinstance(spec.output_schema, dict | None):
+            return command, None
+        schema, parse = shape_of(spec.output_schema)
+        return replace(command, spec=replace(spec, output_schema=schema)), parse
+
+    def typed(self, outcome: Outcome, parse: Parse | None) -> Outcome:
+        """`parse` is for the agent that this outcome's command started."""
+        if parse and "address" in outcome:
+            self._parsers[outcome["address"]] = parse
+        if self._parsers and "messages" in outcome:
+            return outcome | {"messages": [self._instance(message) for message in outcome["messages"]]}
+        if "result" in outcome and (parse := self._parsers.get(outcome["address"])):
+            try:
+                return outcome | {"result": parse(outcome["result"])}
+            except ConjureError as error:
+                return failed(error.code, str(error), address=outcome["address"])
+        return outcome
+
+    def _instance(self, m: Envelope) -> Envelope:
+        if m.kind != "reply" or m.from_ not in self._parsers:
+            return m
+        try:
+            return replace(m, body=self._parsers[m.from_](m.body))
+        except ConjureError as error:
+            return replace(m, kind="failure", body=failed(error.code, str(error)))
 
 
 @cache

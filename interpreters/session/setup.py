@@ -6,17 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attrs import Factory, define, evolve
+from attrs import Factory, define
 
 from conjure.effects.programs.running import Program
-from conjure.effects.tools.schemas import BUILT_IN
-from conjure.effects.turns.prompts import PROMPTS
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.session.scripted import BehaviorRegistry, EngineFactory
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.spec import Limits, Settings
-from conjure.kernel.values import repair
+from conjure.kernel.state import Agent
+from conjure.support.errors import ConfigError
+from conjure.support.values import repair
 
 if TYPE_CHECKING:
     from conjure.interpreters.config.importer import SessionImporter
@@ -37,7 +35,8 @@ class Setup:
     has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says
     on_ray: bool = False
     secrets: Secrets = Factory(Secrets)
-    programs: Mapping[str, Program] = Factory(dict)  # the user's own, by their names in the log
+    programs: dict[str, Program] = Factory(dict)  # the user's own, by their names in the log
+    own_secrets: dict[str, frozenset[str]] = Factory(dict)  # by tool call: those that its model wrote in it
     _importer: "SessionImporter | None" = None
     _temporary: Path | None = None
 
@@ -77,36 +76,9 @@ class Setup:
     def workspace(self) -> Path:
         return self.root_folder or self.scratch / "workspaces" / "root"
 
-    def join_cluster(self) -> None:
-        """Only for a session that will start work, and before anything is written."""
-        if self.config and self.config.runtime.executor == "ray" and not self.dry_run:
-            from conjure.interpreters.executors.ray.connect import connect
-
-            connect(self.config)
-            self.on_ray = True
-
-    def behaviors(self) -> tuple[str, ...]:
-        return tuple(sorted(getattr(self.engine_factory, "prefixes", ())))
-
-    def settings(self, limits: Limits, auto_approve: bool) -> Settings:
-        """A session without a config has no model, so it logs no prompts or tool schemas."""
-        if self.config is None:
-            return Settings(limits, auto_approve=auto_approve)
-        from conjure.interpreters.runtime.settings import build_settings
-        from conjure.interpreters.tools.toolbox import Toolbox
-
-        settings = build_settings(self.config, self.env, dry_run=self.dry_run)
-        return evolve(
-            settings,
-            limits=limits,
-            behaviors=self.behaviors(),
-            toolkits=(*settings.toolkits, *self.functions),
-            auto_approve=auto_approve,
-            shell_confined=self.config.runtime.unconfined_shell
-            or Toolbox(None, self.env, store_dir=None).shell_confined(),
-            prompts=PROMPTS,
-            tools=BUILT_IN,
-        )
+    def workspace_of(self, agent: Agent) -> Path:
+        """The part below the root's folder is not resolved: the tools refuse one that passes a symlink."""
+        return self.workspace / agent.authority.workspace
 
     def close(self) -> None:
         if self._importer:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 
 from attrs import frozen
 
-from conjure.interpreters.store.disk import Disk
+from conjure.interpreters.store.protocol import Store
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.codec import decode_event, encode_event
 from conjure.kernel.events import Event
-from conjure.kernel.values import copy_of
+from conjure.support.values import copy_of
 
 BACKLOG = 10_000
 
@@ -31,11 +31,11 @@ class Subscription:
     def __init__(
         self,
         callback: Callable[[Event | Delta], object],
-        disk: Disk,
+        store: Store,
         seq: int,
         on_end: Callable[[], None] | None = None,
     ) -> None:
-        self._callback, self._on_end, self._reader = callback, on_end, JournalReader(disk)
+        self._callback, self._on_end, self._reader = callback, on_end, JournalReader(store)
         self._next = self._latest = seq
         self._queue: deque[Event | Delta] = deque(maxlen=BACKLOG)
         self._changed = threading.Condition(threading.Lock())

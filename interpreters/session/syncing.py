@@ -3,11 +3,15 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+
+from conjure.support.errors import ConjureError
 
 
 class Syncer:
-    def __init__(self, sync: Callable[[], None]) -> None:
+    def __init__(self, flush: Callable[[], None], sync: Callable[[], None]) -> None:
+        self._flush = flush
         self._sync, self._thread = sync, ThreadPoolExecutor(1, "conjure-sync")
         self._waiting: list[asyncio.Future[None]] = []
         self._under_way = False
@@ -32,6 +36,8 @@ class Syncer:
         served, self._waiting = [synced for synced in self._waiting if not synced.cancelled()], []
         self._under_way = bool(served)
         if served:
+            with suppress(ConjureError):  # the sync meets the same error, and passes it on
+                self._flush()  # here, since on its thread it would contend with this one
             self.alone().add_done_callback(partial(self._end, served))
 
     def _end(self, served: list[asyncio.Future[None]], trip: asyncio.Future[None]) -> None:

@@ -1,6 +1,5 @@
 """Session folders and their manifests."""
 
-import json
 import os
 import platform
 import re
@@ -13,11 +12,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from conjure.interpreters.store.disk import JOURNAL, sync_file
-from conjure.kernel.errors import ConfigError, JournalError
+from conjure.interpreters.store.files import JOURNAL, FileStore
 from conjure.kernel.events import FORMAT_VERSION, RULES_VERSION
+from conjure.support.errors import ConfigError
 
-MANIFEST = "manifest.json"
 _NAME = re.compile(r"\w[\w.+ -]{0,99}")
 
 
@@ -99,19 +97,7 @@ def new_manifest(name: str) -> dict[str, Any]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """A log that was copied without its manifest has an empty one."""
-    path = folder / MANIFEST
-    try:
-        manifest = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        raise JournalError(
-            f"{path} cannot be read: {error}. Restore it, or remove it and give the config again."
-        ) from None
-    if not isinstance(manifest, dict):
-        raise JournalError(f"{path} is not a manifest. Restore it, or remove it and give the config again.")
-    return manifest
+    return FileStore(folder).manifest()
 
 
 def continuable(folder: Path) -> dict[str, Any]:
@@ -122,22 +108,3 @@ def continuable(folder: Path) -> dict[str, Any]:
     if "archive" in manifest:
         raise ConfigError(f"{folder.name} is an export, which can be read and verified but not continued.")
     return manifest
-
-
-def update_manifest(folder: Path, **entries: Any) -> None:
-    """Replaces the file whole, so that a crash leaves the old one or the new. None removes an entry."""
-    partial = folder / f"{MANIFEST}.partial"
-    try:
-        with open(
-            partial, "w", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)
-        ) as file:
-            merged = read_manifest(folder) | entries
-            json.dump({key: value for key, value in merged.items() if value is not None}, file, indent=2)
-            file.flush()
-            sync_file(file.fileno())
-        partial.replace(folder / MANIFEST)
-    except OSError as error:
-        raise JournalError(
-            f"{folder / MANIFEST} could not be written: {error.strerror}. Make room and try again.",
-            code="disk",
-        ) from None

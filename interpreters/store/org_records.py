@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from conjure.interpreters.system.clock import now
-from conjure.kernel.errors import ConjureError
+from conjure.support.errors import ConjureError
 
 FOLDER = "orgs"
 MAX_NOTES = 50  # of one role; the oldest give way

@@ -7,8 +7,8 @@ from typing import Any
 
 from attrs import frozen
 
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.values import digest
+from conjure.support.errors import ConfigError
+from conjure.support.values import digest
 
 LOCAL_ENTRIES = ("config_dir", "config_digest", "config_written", "workspace", "home")  # of a manifest
 

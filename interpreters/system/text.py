@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 MAX_FILE_BYTES = 1024 * 1024
 

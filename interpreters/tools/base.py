@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from attrs import Factory, frozen
 
 from conjure.interpreters.config.masking import Secrets
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.models import FileVersion, ToolSchema
+from conjure.support.errors import ConjureError
 
 MAX_OUTPUT = 8 * 1024 * 1024
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")

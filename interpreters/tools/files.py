@@ -17,7 +17,7 @@ from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput, 
 from conjure.interpreters.tools.text import TextFile, decode, newline_at, occurrences, replace, with_lf
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.models import FileVersion
-from conjure.kernel.values import digest
+from conjure.support.values import digest
 
 # Held from the check of a file's version to its replacement.
 _CHANGING = threading.Lock()

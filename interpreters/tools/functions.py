@@ -11,8 +11,8 @@ from attrs import frozen
 
 from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain, own_name
 from conjure.interpreters.tools.schemas import adapt, aliases
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import ToolSchema
+from conjure.support.errors import ConfigError
 
 if TYPE_CHECKING:
     from conjure.interpreters.config.importer import SessionImporter

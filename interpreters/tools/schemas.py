@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from conjure.effects.tools.flat_schema import all_fields, own_fields, referenced
-from conjure.kernel.steps import TooCostly
-from conjure.kernel.values import schema_problem
+from conjure.support.steps import TooCostly
+from conjure.support.values import schema_problem
 
 MAX_NAME = 64
 MAX_NESTING = 100  # of a schema as JSON; the log holds little more

@@ -13,6 +13,7 @@ from typing import Any
 
 from attrs import evolve
 
+from conjure.effects.tools.catalog import TOOL_GROUPS
 from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.load import map_text
 from conjure.interpreters.config.model import Config, McpServerConfig
@@ -36,9 +37,8 @@ from conjure.interpreters.tools.mcp_toolkit import Connect, McpToolkit
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.shell import Shell
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.errors import ConfigError, missing_extra
-from conjure.kernel.rules.authority import toolkit_of
-from conjure.kernel.spec import TOOL_GROUPS
+from conjure.kernel.ids import toolkit_of
+from conjure.support.errors import ConfigError, missing_extra
 
 __all__ = ["Listing", "ToolContext", "ToolOutput", "Toolbox"]
 

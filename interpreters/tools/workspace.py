@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from conjure.interpreters.store.disk import sync_file
+from conjure.interpreters.store.files import sync_file
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection import git
 from conjure.interpreters.tools.protection.disk import open_folder

@@ -8,8 +8,9 @@ from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import folds, store, timer_work, without
 from conjure.kernel.ids import USER, parent_of
-from conjure.kernel.records import appended, replace
+from conjure.kernel.spec import PASSIVE
 from conjure.kernel.state import Agent, Conversation, GrantChange, Mailbox, Work
+from conjure.support.records import appended, replace
 
 EMPTY_MAILBOX = Mailbox()
 
@@ -28,14 +29,14 @@ def _configured(d: Draft, e: ev.Configured) -> None:
 @folds(ev.Resumed)
 def _resumed(d: Draft, e: ev.Resumed) -> None:
     d.rules = e.rules
-    for key in d.timers.ids():
+    for key in list(d.timers):
         timer = d.timers[key]
         if timer.deadline is not None:
             d.timers.put(key, attrs.evolve(timer, deadline=timer.deadline + e.downtime))
             d.work.put(timer_work(key), Work("timer", key, timer.deadline + e.downtime))
-    for key in d.programs.ids():
+    for key in list(d.programs):
         d.programs.put(key, replace(d.programs[key], floor=len(d.programs[key].workers), calls=0))
-    for key in d.conversations.ids():
+    for key in list(d.conversations):
         talk, turn = d.conversations[key], d.agents[key].turn
         if talk.windows or talk.squeeze:  # the server may have been given more since
             squeeze = talk.squeeze if turn and turn.overflows else 0
@@ -67,8 +68,9 @@ def _spawned(d: Draft, e: ev.Spawned) -> None:
         d.labels.put(f"{above} {e.label}", e.agent)
     if e.scope:
         program = d.programs[e.scope]
-        workers, calls = appended(program.workers, e.agent), program.calls + (e.engine != "program")
-        d.programs.put(e.scope, replace(program, workers=workers, live=program.live + 1, calls=calls))
+        workers, calls = appended(program.workers, e.agent), program.calls + (e.engine != PASSIVE)
+        counts = {"spawned": program.spawned + 1, "live": program.live + 1}
+        d.programs.put(e.scope, replace(program, workers=workers, calls=calls, **counts))
 
 
 @folds(ev.Amended)

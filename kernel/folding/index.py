@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from conjure.kernel.draft import Draft
 from conjure.kernel.events import Event
-from conjure.kernel.records import replace
+from conjure.kernel.spec import SCRIPTED
 from conjure.kernel.state import Agent, Work
+from conjure.support.records import replace
 
 E = TypeVar("E", bound=Event)
 Folder = Callable[[Draft, E], None]
@@ -58,7 +59,7 @@ def _owed(d: Draft, agent: Agent) -> Work | None:
         return None
     if turn is None:
         return Work("turn", agent.id, agent.turns) if d.mailboxes[agent.id].has_unread else None
-    if agent.profile.engine == "scripted":
+    if agent.profile.engine == SCRIPTED:
         return Work("behavior", agent.id, turn.number)
     if turn.call:
         return Work("call", turn.call, turn.attempt)

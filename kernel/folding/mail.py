@@ -7,8 +7,8 @@ from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import clear_timer, folds, reindex, timer_work, without
 from conjure.kernel.folding.tools import slot_waits
 from conjure.kernel.ids import USER, are_kin
-from conjure.kernel.records import appended, replace
-from conjure.kernel.state import Envelope, Request, Work
+from conjure.kernel.state import Envelope, OpenRequest, Work
+from conjure.support.records import appended, replace
 
 
 @folds(ev.Sent)
@@ -36,7 +36,7 @@ def _sent(d: Draft, e: ev.Sent) -> None:
     box = d.mailboxes[to]
     d.mailboxes.put(to, replace(box, inbox=appended(box.inbox, e.id)))
     if kind == "request":
-        d.requests.put(e.id, Request(sender, to))
+        d.requests.put(e.id, OpenRequest(sender, to))
         d.epoch += sender == USER
         if program := d.programs.get(sender):
             d.programs.put(sender, replace(program, asking=program.asking + 1))

@@ -1,15 +1,11 @@
 """Folds tool calls, approvals and programs."""
 
-import hashlib
-
-import orjson
-
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import change_turn, clear_timer, folds, without
 from conjure.kernel.ids import owner_of
-from conjure.kernel.records import appended, replace
 from conjure.kernel.state import Mailbox, Program, ToolCall, Work
+from conjure.support.records import appended, replace
 
 PARALLEL_TOOLS = 32  # of one reply; the rest follow as these finish
 
@@ -22,15 +18,6 @@ def slot_waits(d: Draft, slot: str | None) -> None:
         d.tools.put(slot, replace(call, status="waiting"))
     if slot in d.work:
         d.work.put(slot, None)
-
-
-def coverage(call: ToolCall, agent: str | None, subject: str | None) -> str:
-    """The key of a lasting approval of this call. What is None is left open."""
-    covered = "*"
-    if subject is not None:
-        shown = call.args.get(subject) if subject else call.args
-        covered = hashlib.sha256(orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)).hexdigest()
-    return f"{call.name} {agent or '*'} {covered}"
 
 
 @folds(ev.ToolRequested)
@@ -97,12 +84,12 @@ def _approval_answered(d: Draft, e: ev.ApprovalAnswered) -> None:
     d.approvals.put(e.call, None)
     d.work.put(e.call, Work("use", e.call, 1))
     if e.verdict != "once":
-        d.standing.put(coverage(call, e.agent, e.subject), e.call)
+        d.standing.put(call.coverage(e.agent, e.subject), e.call)
 
 
 @folds(ev.ApprovalLapsed)
 def _approval_lapsed(d: Draft, e: ev.ApprovalLapsed) -> None:
-    for key in d.standing.ids():
+    for key in list(d.standing):
         if d.standing[key] == e.call:
             d.standing.put(key, None)
     if (call := d.tools[e.call]).status == "approved":

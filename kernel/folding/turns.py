@@ -9,9 +9,8 @@ from conjure.kernel.folding.mail import mark_read
 from conjure.kernel.folding.tools import PARALLEL_TOOLS
 from conjure.kernel.ids import ROOT, USER, lineage
 from conjure.kernel.models import BYTES_PER_TOKEN, Usage
-from conjure.kernel.records import appended, replace, span
 from conjure.kernel.state import (
-    Account,
+    NO_ACCOUNT,
     Aside,
     Conversation,
     Correction,
@@ -22,9 +21,9 @@ from conjure.kernel.state import (
     Turn,
     Work,
 )
+from conjure.support.records import appended, replace
 
 GISTS_KEPT = 6
-NO_ACCOUNT = Account()
 
 
 def _turn(d: Draft, agent: str) -> Turn:
@@ -143,7 +142,7 @@ def _record_reply(d: Draft, call: ev.CallStarted, said: ModelReply) -> None:
         return _change_talk(d, call.agent, said, first=call.upto)
     # It goes straight after its request, before any news of grants that came while it was being written.
     items = appended(talk.items, said)
-    for index in range(len(items) - 1, call.upto, -1):
+    for index in range(len(items) - 1, call.upto - talk.dropped, -1):
         items = items.set(index, items[index - 1]).set(index - 1, said)
     measured = Measured(call.digest, call.size, usage, call.ts) if usage else talk.measured
     return d.conversations.put(call.agent, replace(talk, items=items, measured=measured))
@@ -178,7 +177,7 @@ def _routed(d: Draft, e: ev.Routed) -> None:
 @folds(ev.Compacted)
 def _compacted(d: Draft, e: ev.Compacted) -> None:
     box, serving = d.mailboxes[e.agent], d.agents[e.agent].serving
-    rest = span(d.conversations[e.agent].items, e.upto)
+    rest = d.conversations[e.agent].between(e.upto)
     shown = {key for item in rest if isinstance(item, MailItem) for key in item.mail}
     read = [key for index, key in enumerate(box.inbox) if index < box.cursor or key in box.taken]
     # Later requests, such as a critic's notes, build on the first.

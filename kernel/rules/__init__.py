@@ -1,21 +1,30 @@
 """Every rule, for the user, Python, models and programs alike.
 
-A rule reads a Draft and emits events, each folded at once so that the next step sees it. It refuses by
-raising, and then all that it emitted is rolled back. In reading order:
+A rule reads the state and emits events, each folded at once so that the next step sees it. It refuses by
+raising, and then all that it emitted is rolled back. Its words are in `conjure.support.wording`.
 
-- `authority`: who holds what, and how it is granted and revoked
-- `inheritance`: how it narrows from parent to child
-- `agents`: spawning, termination and inspection
-- `mail`: sending, requests and the reply rule
+Each module uses only those before it:
+
+- `transaction`: what a rule can do
+- `addresses`: who can reach whom
+- `authority`: tools, toolkits and permissions
+- `grants`: giving an address or a toolkit, and taking it back
+- `inheritance`: how authority narrows from parent to child
+- `placement`: which engine and model run an agent
+- `answers`: what counts as an answer
+- `results`: the one result of each tool call
+- `mail`: delivery, and the reply rule
+- `pauses`: stopping for a limit, and going on
+- `sending`: who may send and ask
 - `waits`: waiting, deadlines and wait cycles
+- `charges`: what a call is charged
+- `money`: budgets, and what is held for a call
+- `endings`: how a call, a turn, a program or an agent is ended, leaving nothing open
+- `tools`: using a tool, and approvals
+- `programs`: the scope of a program
+- `agents`: spawning and inspection
 - `turns`: a turn's start and end, and the limits on loops
 - `calls`: a model call, its retries and its fallback
-- `answers`: what counts as an answer
-- `money`: budgets, and what is held for a call
-- `charges`: what a call is charged
-- `pauses`: stopping for a limit, and going on
-- `tools`: permissions, approvals and tool results
 - `reauthorization`: the user's changes to a live agent's authority
-- `programs`: the scopes of combinators, deliberations and scripts
 - `session`: settings, and recovery after a stop
 """

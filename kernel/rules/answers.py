@@ -10,19 +10,18 @@
 | refused or filtered      | given to the fallback, if its vendor advises that   | `refusal`         |
 """
 
-import re
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 from conjure.kernel import events as ev
-from conjure.kernel.json_text import conform
 from conjure.kernel.models import Reply
 from conjure.kernel.state import Agent, Conversation, Correction, MailItem, ModelReply, Turn
-from conjure.kernel.values import clip
+from conjure.support.continuation import anchor_of, continued
+from conjure.support.json_text import conform
+from conjure.support.wording import say
 
 MAX_REPAIRS = 2  # tries after the first
-ANCHOR_CHARS = 60
 _FLAWS: dict[str, ev.Flaw] = {
     "length": "max_tokens",
     "invalid": "malformed",
@@ -57,77 +56,42 @@ def is_kept(agent: Agent, call: ev.CallStarted, reply: Reply, cut: str) -> bool:
 def correction(flaw: ev.Flaw, reply: Reply, cut: str, *, kept: bool) -> str | None:
     """What the model is told before its next step."""
     if flaw == "malformed":
-        return f"[Your last reply could not be used. {clip(reply.detail, 1000)} Try again.]"
+        return say("correct.malformed", detail=reply.detail)
     if kept and reply.tool_uses and not reply.tool_uses[-1].problem:
-        return "[Your reply was cut off at the output limit, after the calls above. Go on from there.]"
+        return say("correct.after_calls")
     if _loses(cut, reply) or (kept and not reply.tool_uses):
-        anchor = _anchor(_add(cut, reply) if kept else cut)
-        where = (
-            f"starting with these last words again:]\n{anchor}" if anchor else "from its very next letter.]"
-        )
-        return f"[Your reply was cut off at the output limit. Write only the rest of it, {where}"
+        anchor = anchor_of(_add(cut, reply) if kept else cut)
+        return say("correct.from_anchor" if anchor else "correct.from_next_letter", anchor=anchor)
     if kept or flaw != "max_tokens":
         return None
-    if reply.text.strip():
-        return "[Your reply was cut off at the output limit, and is lost. Give it again, whole and shorter.]"
-    return "[Your last reply reached the output limit before it had any text. Think less, and write sooner.]"
+    return say("correct.lost" if reply.text.strip() else "correct.no_text")
 
 
 def failure(flaw: ev.Flaw, call: ev.CallStarted, reply: Reply) -> str:
     if flaw == "refusal":
-        return clip(f"{call.model} declined to answer. {reply.detail or reply.text}".strip(), 600)
+        return say(flaw, model=call.model, detail=reply.detail or reply.text)
     what = {"step": "reply", "compact": "summary"}.get(call.purpose, "verdict")
-    tries = f"in {MAX_REPAIRS + 1} tries"
-    if flaw == "max_tokens":
-        return (
-            f"{call.model} did not finish its {what} within max_tokens ({call.max_tokens:,}), {tries}. "
-            "Raise max_tokens (up to a quarter of context_window), lower effort, or ask for less at once."
-        )
-    return clip(f"{call.model} gave no usable {what}, {tries}. {reply.detail or 'It was empty.'}", 600)
+    key = flaw if flaw == "max_tokens" else "malformed" if reply.detail else "malformed.empty"
+    return say(
+        key, model=call.model, what=what, most=call.max_tokens, tries=MAX_REPAIRS + 1, detail=reply.detail
+    )
 
 
-def judge_final(agent: Agent, answer: Any) -> tuple[Any, str | None, str]:
-    """The value of an answer that is due. If it has none: a code, and what is wrong with it."""
+def judge_final(agent: Agent, answer: Any) -> tuple[Any, str | None, str | None]:
+    """The value of an answer that is due. If it has none: a code, and how it departs from the schema."""
     if agent.profile.model and (answer is None or (isinstance(answer, str) and not answer.strip())):
-        return None, "empty", "is empty."
+        return None, "empty", None
     value, problem = conform(answer, agent.profile.output_schema)
-    return (None, "schema", f"does not fit its output_schema: {problem}") if problem else (value, None, "")
-
-
-def final_correction(code: str, problem: str) -> str:
-    if code == "empty":
-        return "[You ended with no text, and only your final text is passed on. Give your whole answer now.]"
-    return f"That answer {problem}\nAnswer again, with the JSON alone."
-
-
-def _anchor(text: str) -> str:
-    """Its last words, if they can be told from the rest. Models do not begin a reply with the space that
-    would join it to the last, so they are asked to repeat these."""
-    tail = text[-ANCHOR_CHARS:]
-    words = (re.sub(r"^\S*\s", "", tail).strip() if len(text) > ANCHOR_CHARS else "") or tail.strip()
-    return words if text.find(words) == text.rfind(words) else ""
-
-
-def _continued(cut: str, more: str) -> str | None:
-    """A cut text and its continuation as one. None if it repeats the opening, and then skips or rewords."""
-    anchor, opening = _anchor(cut), cut.strip()[:ANCHOR_CHARS]
-    found = more.find(anchor) if anchor else -1
-    if more.lstrip().startswith(opening) and cut.find(opening) == cut.rfind(opening):
-        if more.lstrip().startswith(cut.strip()):
-            return more
-        return cut[: cut.rindex(anchor)] + more[found:] if found >= 0 else None
-    if 0 <= found <= (ANCHOR_CHARS if len(anchor) >= 20 else 1):
-        return cut[: cut.rindex(anchor)] + more[found:]
-    return cut + more
+    return value, problem and "schema", problem
 
 
 def _loses(cut: str, reply: Reply) -> bool:
     is_text = reply.stop in ("end", "length") and not reply.tool_uses
-    return bool(cut) and is_text and _continued(cut, reply.text) is None
+    return bool(cut) and is_text and continued(cut, reply.text) is None
 
 
 def _add(cut: str, reply: Reply) -> str:
-    return (cut and _continued(cut, reply.text)) or reply.text
+    return (cut and continued(cut, reply.text)) or reply.text
 
 
 def text_of(replies: Sequence[Reply]) -> str:

@@ -2,12 +2,22 @@
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.models import OUTSIDE_ENGINES, Fault, Usage
-from conjure.kernel.rules import answers, authority, charges, money, pauses, placement, turns
+from conjure.kernel.models import Fault
+from conjure.kernel.rules import (
+    answers,
+    authority,
+    charges,
+    endings,
+    money,
+    pauses,
+    placement,
+    turns,
+)
 from conjure.kernel.rules.transaction import Transaction, rule, stale
+from conjure.kernel.state import State
+from conjure.support.errors import RefusedError
+from conjure.support.wording import say
 
 MAX_OVERFLOWS = 3
 
@@ -17,8 +27,7 @@ def call_model(tx: Transaction, c: cmd.CallModel) -> None:
     d, limits = tx.d, tx.d.settings.limits
     agent, turn = turns.between_steps(d, c.agent)
     if turn.step - turn.step_floor >= limits.max_steps:
-        reached = f"{c.agent} reached max_steps ({limits.max_steps}) model calls in one turn."
-        return pauses.pause(tx, c.agent, "max_steps", reached)
+        return pauses.pause(tx, c.agent, "max_steps", say("max_steps", agent=c.agent, most=limits.max_steps))
     try:
         model = placement.find_model(d, c.model) if c.model not in d.models else d.models[c.model]
         placement.check_model(d, c.agent, agent.authority, model)
@@ -36,7 +45,7 @@ def call_model(tx: Transaction, c: cmd.CallModel) -> None:
         extends=c.extends,
         lowered=hold.max_tokens < c.max_tokens,
         shared=hold.shared,
-        outside=model.engine in OUTSIDE_ENGINES,
+        outside=model.outside,
         capped=hold.capped,
     )
     return tx.emit(started)
@@ -58,7 +67,7 @@ def report_progress(tx: Transaction, c: cmd.ReportProgress) -> ev.Outcome:
     return {"ok": True, "until": ahead.output}
 
 
-def _in_flight(d: Draft, key: str, attempt: int) -> ev.CallStarted:
+def _in_flight(d: State, key: str, attempt: int) -> ev.CallStarted:
     if (call := d.calls.get(key)) is None or call.attempt != attempt:
         stale(f"Attempt {attempt} of {key}")
     return call
@@ -69,7 +78,7 @@ def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
     d, reply = tx.d, c.reply
     call = _in_flight(d, c.call, c.attempt)
     if call.outside:
-        turns.abort_tools(tx, call.agent, "The engine's turn ended first.")
+        endings.abort_tools(tx, call.agent, say("interrupted.engine_ended"))
     agent, turn = turns.turn_of(d, call.agent)
     so_far = answers.cut_text(d.conversations[agent.id]) if call.purpose == "step" else ""
     flaw = answers.flaw_of(call, reply, so_far)
@@ -82,12 +91,11 @@ def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
         if call.purpose == "compact":
             tx.emit(ev.Compacted(agent.id, call.upto))
         elif c.capped:
-            go_on = "You were stopped at a spending checkpoint. Go on from where you were."
-            tx.emit(ev.Corrected(agent.id, go_on))
+            tx.emit(ev.Corrected(agent.id, say("correct.checkpoint")))
     elif last_try:
         why = answers.failure(flaw, call, reply)
         if not (reply.stop == "declined" and _fall_back(tx, call, why)):
-            turns.fail(tx, agent.id, flaw, f"{agent.id} failed: {why}")
+            endings.fail_turn(tx, agent.id, flaw, say("failed", agent=agent.id, why=why))
     elif call.purpose == "step" and (text := answers.correction(flaw, reply, so_far, kept=kept)):
         tx.emit(ev.Corrected(agent.id, text, flaw=flaw))
 
@@ -97,9 +105,9 @@ def fail_call(tx: Transaction, c: cmd.FailCall) -> None:
     d, fault = tx.d, c.fault
     call = _in_flight(d, c.call, c.attempt)
     if call.outside:
-        turns.abort_tools(tx, call.agent, "The engine's turn failed.")
+        endings.abort_tools(tx, call.agent, say("interrupted.engine_failed"))
     stripped_already = d.conversations[call.agent].thinking_from == call.upto
-    _write_off(tx, call, fault, c.usage or fault.usage, c.cost)
+    endings.write_off(tx, call, fault, c.usage or fault.usage, c.cost)
     agent, turn = turns.turn_of(d, call.agent)
     model = d.models.get(call.model)
     if call.outside or model is None:  # an outside turn may have acted, so it is never run twice
@@ -126,26 +134,15 @@ def _fall_back(tx: Transaction, call: ev.CallStarted, why: str) -> bool:
 
 def _give_up(tx: Transaction, address: str, fault: Fault) -> None:
     if fault.kind == "quota":  # no parent could mend it, and every other agent is about to meet it too
-        return pauses.pause(tx, address, "quota", f"{address} is paused: {fault.message}", ROOT)
+        return pauses.pause(tx, address, "quota", say("quota", agent=address, why=fault.message), ROOT)
+    error = say("failed", agent=address, why=fault.message)
     # The root has no parent to decide what to do. It keeps its turn, so that a resume tries again.
     # Nor has a worker of the pure program that the user started.
     program = tx.d.programs.get(tx.d.agents[address].profile.scope or "")
     users_program = program.profile.kind if program and program.profile.slot == USER else None
     if users_program == "script" and fault.kind == "setup":  # the script could only go on without it
-        return pauses.pause(tx, address, "provider", f"{address} failed: {fault.message}", ROOT)
+        return pauses.pause(tx, address, "provider", error, ROOT)
     if (address == ROOT or users_program == "pure") and fault.kind in ("setup", "transient", "rate_limit"):
-        return pauses.pause(tx, address, "provider", f"{address} failed: {fault.message}")
+        return pauses.pause(tx, address, "provider", error)
     code = "interrupted" if fault.kind == "interrupted" else "provider"
-    return turns.fail(tx, address, code, f"{address} failed: {fault.message}")
-
-
-def cut(tx: Transaction, call: ev.CallStarted, why: str, *, billable: bool = True) -> None:
-    _write_off(tx, call, Fault("interrupted", why, billable), None, None)
-
-
-def _write_off(
-    tx: Transaction, call: ev.CallStarted, fault: Fault, usage: Usage | None, cost: int | None
-) -> None:
-    bill = charges.bill(tx.d, call, usage, cost) if fault.billable or usage or cost else (0, False, False)
-    tx.emit(ev.CallFailed(call.call, call.agent, fault, *bill, usage))
-    money.release(tx, call)
+    return endings.fail_turn(tx, address, code, error)

@@ -6,9 +6,9 @@ The estimate is for a server that stops when its client does. It leans high, by 
 from attrs import evolve
 
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.models import BYTES_PER_TOKEN, Reply, Usage, price
-from conjure.kernel.values import as_text
+from conjure.kernel.state import State
+from conjure.support.values import as_text
 
 CACHE_LIFE = 300 * 1_000_000  # the shortest that vendors offer
 SMALLEST_CACHED = 1024  # tokens
@@ -16,7 +16,7 @@ LEAST_LEAD = 8  # tokens
 
 
 def bill(
-    d: Draft, call: ev.CallStarted, usage: Usage | None, cost: int | None, reply: Reply | None = None
+    d: State, call: ev.CallStarted, usage: Usage | None, cost: int | None, reply: Reply | None = None
 ) -> tuple[int, bool, bool]:
     """The charge, whether it is an estimate, and whether the price is unknown."""
     rates = model.rates if (model := d.models.get(call.model)) else ()
@@ -39,7 +39,7 @@ def _output_of(call: ev.CallStarted, reply: Reply) -> int:
     return min(len(written.encode()) // BYTES_PER_TOKEN, call.max_tokens)
 
 
-def _prompt_of(d: Draft, call: ev.CallStarted) -> Usage:
+def _prompt_of(d: State, call: ev.CallStarted) -> Usage:
     talk = d.conversations[call.agent]
     before = talk.measured if call.extends else None
     tokens = talk.likely_tokens(call.size, call.extends)
@@ -52,7 +52,7 @@ def _prompt_of(d: Draft, call: ev.CallStarted) -> Usage:
     return written if tokens >= SMALLEST_CACHED and price(rates, written) > price(rates, plain) else plain
 
 
-def ahead_of(d: Draft, call: ev.CallStarted, seen: Usage) -> Usage | None:
+def ahead_of(d: State, call: ev.CallStarted, seen: Usage) -> Usage | None:
     """The usage to log for a reply that is still coming, or None if it costs nothing.
 
     It runs ahead of the stream, so a kill at any moment finds enough in the log. The lead is half of the

@@ -6,14 +6,18 @@ from attrs import frozen
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_within, lineage, owner_of
-from conjure.kernel.model_settings import overridden, thinking_tokens
-from conjure.kernel.models import NANO, OUTSIDE_ENGINES, ModelInfo, dollars, to_nano
-from conjure.kernel.rules import authority, pauses, placement
+from conjure.kernel.models import NANO, ModelInfo, dollars, to_nano
+from conjure.kernel.rules import (
+    addresses,
+    pauses,
+    placement,
+)
 from conjure.kernel.rules.transaction import Transaction, refuse, rule
-from conjure.kernel.state import Agent
+from conjure.kernel.state import Agent, State
 from conjure.kernel.status import is_blocked
+from conjure.support.model_settings import overridden, thinking_tokens
+from conjure.support.wording import say
 
 USEFUL_REPLY = 256  # tokens; a cap is not lowered past this
 AMPLE_REPLY = 4096  # nor past this only to make room for others
@@ -33,19 +37,19 @@ class Hold:
 
 def checked_nano(usd: float) -> int:
     if not (math.isfinite(usd) and 0 <= usd <= MOST_USD):
-        refuse("bad_budget", f"A budget is a number of US dollars from 0 to {MOST_USD:,.0f}, not {usd}.")
+        refuse("bad_budget", most=MOST_USD, usd=usd)
     return to_nano(usd)
 
 
 @rule(cmd.SetBudget)
 def set_budget(tx: Transaction, c: cmd.SetBudget) -> ev.Outcome:
     d = tx.d
-    agent = authority.descendant(d, c.by, c.address, "set the budget of")
+    agent = addresses.descendant(d, c.by, c.address, "set the budget of")
     was = account.budget if (account := d.accounts.get(agent.id)) else None
     if c.usd is None and c.by != USER:
-        refuse("no_capability", "Only the user can lift a budget.")
+        refuse("no_capability.lift")
     if c.add and was is None:
-        refuse("bad_budget", f"{agent.id} has no budget of its own to add to; it spends from its ancestors'.")
+        refuse("bad_budget.none", agent=agent.id)
     budget = None if c.usd is None else checked_nano(c.usd) + ((was or 0) if c.add else 0)
     checked_nano((budget or 0) / NANO)  # a sum of top-ups has the same bound
     tx.emit(ev.BudgetSet(agent.id, budget, owner_of(c.by)))
@@ -56,15 +60,8 @@ def set_budget(tx: Transaction, c: cmd.SetBudget) -> ev.Outcome:
 
 
 def _reconsider(tx: Transaction, ceiling: str) -> None:
-    d = tx.d
-    pauses.lift(
-        tx,
-        [
-            key
-            for key in d.pauses.ids()
-            if (d.pauses[key].reason, d.pauses[key].ceiling) == ("budget", ceiling)
-        ],
-    )
+    paused = (pause for pause in tx.d.pauses.values() if (pause.reason, pause.ceiling) == ("budget", ceiling))
+    pauses.lift(tx, sorted(pause.agent for pause in paused))
     _empty_queue(tx, ceiling)
 
 
@@ -75,7 +72,7 @@ def _empty_queue(tx: Transaction, ceiling: str) -> None:
 
 def reserve(tx: Transaction, agent: Agent, c: cmd.CallModel, model: ModelInfo) -> Hold | None:
     """What to hold for a call. With None, the agent has been queued or paused."""
-    d, outside = tx.d, model.engine in OUTSIDE_ENGINES
+    d, outside = tx.d, model.outside
     if not (model.rates or outside) and _pause_unpriced(tx, agent.id, model):
         return None
     prompt, per_million = _worst_case(d, c, model)
@@ -111,7 +108,7 @@ def reserve(tx: Transaction, agent: Agent, c: cmd.CallModel, model: ModelInfo) -
     return hold
 
 
-def _sharers(d: Draft, ceiling: str) -> int:
+def _sharers(d: State, ceiling: str) -> int:
     return min(d.alive, MOST_SHARES) if d.agents[ceiling].children else 1
 
 
@@ -119,18 +116,15 @@ def _pause_unpriced(tx: Transaction, address: str, model: ModelInfo) -> bool:
     most, account = tx.d.settings.limits.max_unpriced_tokens, tx.d.accounts.get(ROOT)
     if account is None or account.unpriced_tokens < most:
         return False
-    message = (
-        f"Models with no known price have used max_unpriced_tokens ({most:,}). A resume allows as many "
-        f"again. To use a budget in its place, set llms.{model.llm}.pricing."
-    )
+    message = say("max_unpriced_tokens", most=most, llm=model.llm)
     pauses.pause(tx, address, "max_unpriced_tokens", message, ROOT)
     return True
 
 
-def is_worth_counting(d: Draft, c: cmd.CallModel) -> bool:
+def is_worth_counting(d: State, c: cmd.CallModel) -> bool:
     """Whether a host should count this prompt's tokens first: the cheap bound takes much of what is left."""
     model, counted = d.models.get(c.model), d.conversations[c.agent].counted
-    if model is None or model.engine in OUTSIDE_ENGINES or (counted and counted.digest == c.digest):
+    if model is None or model.outside or (counted and counted.digest == c.digest):
         return False
     if not (rooms := _rooms(d, d.agents[c.agent])):
         return False
@@ -142,7 +136,7 @@ def _cost(tokens: int, per_million: int) -> int:
     return -(-tokens * per_million // 1_000_000)
 
 
-def _worst_case(d: Draft, c: cmd.CallModel, model: ModelInfo) -> tuple[int, int]:
+def _worst_case(d: State, c: cmd.CallModel, model: ModelInfo) -> tuple[int, int]:
     """The most that the prompt can cost, and the dearest output rate. No token is shorter than a byte."""
     talk = d.conversations[c.agent]
     tokens = talk.likely_tokens(c.size, c.extends, bytes_per_token=1)
@@ -155,7 +149,7 @@ def _worst_case(d: Draft, c: cmd.CallModel, model: ModelInfo) -> tuple[int, int]
     return _cost(tokens, dearest * percent // 100), output * percent // 100
 
 
-def _rooms(d: Draft, agent: Agent) -> dict[str, tuple[int, int]]:
+def _rooms(d: State, agent: Agent) -> dict[str, tuple[int, int]]:
     """For each ceiling above an agent: what it could have by waiting, and what is free now."""
     rooms = {}
     for ceiling in lineage(agent.id):
@@ -165,18 +159,18 @@ def _rooms(d: Draft, agent: Agent) -> dict[str, tuple[int, int]]:
     return rooms
 
 
-def _pinned(d: Draft, agent: Agent, ceiling: str) -> int:
+def _pinned(d: State, agent: Agent, ceiling: str) -> int:
     """Slices of outside turns that may be waiting for this agent, which must not wait for them in turn."""
     account = d.accounts[ceiling]
     if account.held == account.sliced:
-        holders = (call.agent for call in map(d.calls.__getitem__, d.calls) if call.outside)
+        holders = (call.agent for call in d.calls.values() if call.outside)
         if all(is_blocked(d, d.agents[holder]) for holder in holders if is_within(holder, ceiling)):
             return account.sliced  # each waits for someone, so none need ever settle
     waiters = set(lineage(agent.id))
-    key = authority.current_request(d, agent)
-    while key:
-        waiters.add(owner_of(d.messages[key].from_))
-        key = d.messages[key].cause
+    key = addresses.current_request(d, agent)
+    while request := d.messages.get(key or ""):
+        waiters.add(owner_of(request.from_))
+        key = request.cause
     running = [d.agents[a].turn for a in waiters if a != USER and ceiling in lineage(a)]
     calls = [d.calls[turn.call] for turn in running if turn and turn.call]
     return sum(call.hold for call in calls if call.outside)
@@ -190,14 +184,11 @@ def recheck_queues(tx: Transaction, address: str) -> None:
 
 def _out_of_money(tx: Transaction, address: str, ceiling: str, needed: int) -> None:
     account = tx.d.accounts[ceiling]
-    spent = f"{dollars(account.total)} of {dollars(account.budget or 0)} is spent"
-    pauses.pause(
-        tx,
-        address,
-        "budget",
-        f"The budget of {ceiling} cannot cover {address}'s next call: {spent}. It needs {dollars(needed)}.",
-        ceiling,
+    spent, budget = dollars(account.total), dollars(account.budget or 0)
+    message = say(
+        "budget", ceiling=ceiling, agent=address, spent=spent, budget=budget, needed=dollars(needed)
     )
+    pauses.pause(tx, address, "budget", message, ceiling)
 
 
 def release(tx: Transaction, call: ev.CallStarted) -> None:

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import is_within, lineage, owner_of
-from conjure.kernel.rules import authority, mail
+from conjure.kernel.rules import (
+    addresses,
+    mail,
+)
 from conjure.kernel.rules.transaction import Transaction
+from conjure.kernel.state import State
 
 
-def stops_clock(d: Draft, owner: str) -> bool:
+def stops_clock(d: State, owner: str) -> bool:
     return any(is_within(owner, d.pauses[key].ceiling) for key in d.pauses)
 
 
@@ -20,7 +23,7 @@ def pause(
     began = ev.PauseBegan(address, reason, ceiling or address, message)
     already_stopped = stops_clock(d, began.ceiling)
     tx.emit(began)
-    for key in () if already_stopped else d.timers.ids():
+    for key in () if already_stopped else sorted(d.timers):
         timer = d.timers[key]
         if timer.deadline is not None and is_within(timer.owner, began.ceiling):
             tx.emit(ev.TimerSet(key, timer.owner, None, max(timer.deadline - tx.now, 0)))
@@ -43,7 +46,7 @@ def tell(tx: Transaction, began: ev.PauseBegan, requests: list[str]) -> None:
             if not is_within(owner_of(request.asker), began.ceiling) or (
                 program and program.profile.kind == "hosted"
             ):
-                if not request.told and authority.is_live(d, request.asker):
+                if not request.told and addresses.is_live(d, request.asker):
                     body = {"code": "paused", "error": began.message, "reason": began.reason}
                     mail.post(tx, request.agent, request.asker, "paused", body, in_reply_to=key)
                 break
@@ -54,7 +57,7 @@ def lift(tx: Transaction, addresses: Iterable[str]) -> None:
     d, before = tx.d, tx.d.seq
     for address in addresses:
         tx.emit(ev.PauseEnded(address))
-    for key in d.timers.ids() if d.seq > before else ():
+    for key in sorted(d.timers) if d.seq > before else ():
         timer = d.timers[key]
         if timer.deadline is None and not stops_clock(d, timer.owner):
             tx.emit(ev.TimerSet(key, timer.owner, tx.now + timer.left))
@@ -62,4 +65,4 @@ def lift(tx: Transaction, addresses: Iterable[str]) -> None:
 
 def lift_limits(tx: Transaction) -> None:
     """The user has acted, so every limit but money counts from zero."""
-    lift(tx, [key for key in tx.d.pauses.ids() if tx.d.pauses[key].reason != "budget"])
+    lift(tx, [key for key in sorted(tx.d.pauses) if tx.d.pauses[key].reason != "budget"])

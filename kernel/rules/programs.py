@@ -2,20 +2,21 @@
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.ids import ROOT, USER, owner_of
-from conjure.kernel.records import span
-from conjure.kernel.rules import agents, authority, mail, tools, waits
-from conjure.kernel.rules.transaction import Transaction, pending, refuse, rule, stale
+from conjure.kernel.ids import ROOT, USER
+from conjure.kernel.rules import addresses, endings, pauses, results, tools, waits
+from conjure.kernel.rules.transaction import Transaction, failure, pending, refuse, rule, stale
+from conjure.kernel.spec import PASSIVE
+from conjure.kernel.state import State
+from conjure.support.records import span
 
 
 @rule(cmd.StartProgram)
 def start_program(tx: Transaction, c: cmd.StartProgram) -> ev.Outcome:
-    owner = authority.actor(tx.d, c.by)
+    owner = addresses.actor(tx.d, c.by)
     if owner is None or owner.id != c.by:
-        refuse("bad_call", "A program runs under an agent. Give one as its parent.")
+        refuse("bad_call.owner")
     if c.report and (owner.id != ROOT or tx.slot):
-        refuse("no_capability", "Only a program that the user starts under the root reports to the user.")
+        refuse("no_capability.report")
     key = f"{owner.id}#{owner.programs_started + 1}"
     tx.emit(ev.ProgramStarted(key, c.name, c.kind, c.args, USER if c.report else tx.slot, tx.in_turn))
     waits.set_timer(tx, key, key, c.timeout_s)
@@ -29,45 +30,72 @@ def step(tx: Transaction, c: cmd.Step) -> None:
     tools.check_action(c.action, c.program)
     tx.slot = c.program
     if "pending" not in (outcome := tx.attempt(c.action, c.program)):
-        tools.deliver(tx, c.program, outcome)
+        results.deliver(tx, c.program, outcome)
 
 
 @rule(cmd.EndProgram)
 def end_program(tx: Transaction, c: cmd.EndProgram) -> None:
     if c.program not in tx.d.programs:
         stale(f"The program {c.program}")
-    end(tx, c.program, c.outcome)
-
-
-def end(tx: Transaction, key: str, outcome: ev.Outcome) -> None:
-    d, program = tx.d, tx.d.programs[key]
-    code, error = outcome.get("code"), outcome.get("error")
-    why = error or f"{program.profile.name} has ended."
-    for wait in d.mailboxes[key].waits:
-        tx.emit(ev.WaitEnded(wait, {"ok": False, "code": code or "ended", "error": why}))
-    tools.cancel(tx, program.tools, why)
-    for worker in program.workers if program.live else ():
-        agents.end(tx, worker, key)
-    tx.emit(ev.ProgramEnded(key, code, error, outcome.get("failures")))
-    if program.profile.slot != USER:
-        tools.deliver(tx, program.profile.slot, outcome)
-    elif outcome["ok"]:
-        mail.post(tx, owner_of(key), USER, "reply", outcome.get("result"), reasoning=outcome.get("caveat"))
-    else:
-        mail.post(tx, owner_of(key), USER, "failure", {k: v for k, v in outcome.items() if k != "ok"})
-
-
-def at_work(d: Draft, key: str) -> int:
-    """A script's workers that owe it a reply and are not suspended."""
-    program = d.programs[key]
-    earlier = (d.agents[worker] for worker in span(program.workers, 0, program.floor))
-    return program.asking - sum(
-        agent.suspended and not agent.ended and agent.profile.engine != "program" for agent in earlier
-    )
+    endings.end_program(tx, c.program, c.outcome)
 
 
 @rule(cmd.Note)
 def note(tx: Transaction, c: cmd.Note) -> None:
     if c.by not in tx.d.agents:  # what an agent's tool did is worth a note even if the agent ended meanwhile
-        authority.actor(tx.d, c.by)
+        addresses.actor(tx.d, c.by)
     tx.emit(ev.Noted(c.by, c.kind, c.data))
+
+
+# A script can start any number of workers, so it has limits of its own.
+
+
+def at_work(d: State, script: str) -> int:
+    """Its workers that owe it a reply and are not suspended."""
+    program = d.programs[script]
+    earlier = (d.agents[worker] for worker in span(program.workers, 0, program.floor))
+    return program.asking - sum(
+        agent.suspended and not agent.ended and agent.profile.engine != PASSIVE for agent in earlier
+    )
+
+
+def check_calls(d: State, script: str) -> None:
+    if d.programs[script].calls >= (most := d.settings.limits.max_workflow_calls):
+        refuse("max_workflow_calls", most=most)
+
+
+def check_concurrency(d: State, script: str) -> None:
+    if at_work(d, script) >= (most := d.settings.limits.max_workflow_concurrency):
+        refuse("max_workflow_concurrency", most=most)
+
+
+def pause_if_spent(tx: Transaction, by: str) -> ev.Outcome | None:
+    """The user's own script pauses at its cap, once its agents are done. An agent's is refused, and fails."""
+    d, most = tx.d, tx.d.settings.limits.max_workflow_calls
+    script = d.programs.get(by)
+    if not script or (script.profile.kind, script.profile.slot) != ("script", USER):
+        return None
+    if script.calls < most or at_work(d, by):
+        return None
+    outcome = failure("paused.script", most=most)
+    if ROOT not in d.pauses:
+        pauses.pause(tx, ROOT, "max_workflow_calls", outcome["error"])
+    return outcome
+
+
+def is_ceiling(d: State, address: str) -> bool:
+    """A passive agent of a script's, which is there to hold a budget for the workers under it."""
+    profile = d.agents[address].profile
+    scope = d.programs.get(profile.scope or "")
+    return profile.engine == PASSIVE and scope is not None and scope.profile.kind == "script"
+
+
+@rule(cmd.Wake)
+def wake(tx: Transaction, c: cmd.Wake) -> None:
+    agent = addresses.descendant(tx.d, c.by, c.address, "wake")
+    if agent.suspended and agent.profile.engine == PASSIVE:  # its workers are claimed one by one
+        tx.emit(ev.Suspended((agent.id,), on=False))
+    elif agent.suspended:
+        if c.by in tx.d.programs:
+            check_concurrency(tx.d, c.by)
+        tx.emit(ev.Suspended(addresses.subtree(tx.d, agent), on=False))

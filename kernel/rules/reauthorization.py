@@ -4,30 +4,37 @@ import attrs
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.ids import ROOT, USER, owner_of, parent_of
-from conjure.kernel.rules import authority, inheritance, tools
-from conjure.kernel.rules.authority import GIVE, USE, permission
+from conjure.kernel.ids import GIVE, ROOT, USE, USER, owner_of, parent_of
+from conjure.kernel.rules import (
+    addresses,
+    authority,
+    grants,
+    inheritance,
+    results,
+    tools,
+)
+from conjure.kernel.rules.authority import permission
 from conjure.kernel.rules.transaction import Transaction, rule
 from conjure.kernel.spec import PERMISSIONS, AgentSpec
-from conjure.kernel.state import Agent
+from conjure.kernel.state import Agent, State
+from conjure.support.wording import say
 
 
 @rule(cmd.Reauthorize)
 def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
     d = tx.d
-    top = authority.descendant(d, USER, c.address, "reauthorize")
+    top = addresses.descendant(d, USER, c.address, "reauthorize")
     inheritance.check_permission_keys(d, c.spec)
-    before = {agent.id: agent for agent in (top, *authority.descendants(d, top))}
+    before = {agent.id: agent for agent in (top, *addresses.descendants(d, top))}
     levels = {
-        key: (agent.id, tools.clearance(d, agent, d.tools[key].name, d.tools[key]))
+        key: (agent.id, authority.clearance(d, agent, d.tools[key].name, d.tools[key]))
         for agent in before.values()
         for key in _open_calls(d, agent)
     }
     for agent in before.values():
         parent = d.agents.get(parent_of(agent.id))
         if agent is top or parent is None:
-            now = attrs.evolve(inheritance.narrow(parent, c.spec), workspace=agent.authority.workspace)
+            now = attrs.evolve(inheritance.narrow(d, parent, c.spec), workspace=agent.authority.workspace)
         else:
             now = _within(d, agent.authority, before[parent.id].authority, parent.authority)
         if now != agent.authority:
@@ -35,45 +42,41 @@ def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
     _set_toolkits(tx, top, c.spec)
     for key, (address, was) in levels.items():
         call = d.tools[key]
-        level = tools.clearance(d, d.agents[address], call.name, call)
+        level = authority.clearance(d, d.agents[address], call.name, call)
         if call.status == "asking" and level == "deny":
             tools.deny(tx, call)
         elif call.status == "running" and PERMISSIONS.index(level) < PERMISSIONS.index(was):
-            tools.cancel(tx, [key], f"{call.name} is no longer allowed as it was.")
-    for key in sorted(_lasting_approvals(d)):
+            results.cancel(tx, [key], say("interrupted.not_allowed", tool=call.name))
+    for key in sorted(set(d.standing.values())):
         asker, name = owner_of(d.tools[key].by), d.tools[key].name
         if (top.id == ROOT or asker in before) and _is_newly_denied(d, before.get(asker, top), name):
             tx.emit(ev.ApprovalLapsed(key))
-    tools.release_cleared(tx, "the new permissions allow it")
+    tools.release_cleared(tx, say("approval.by_permissions"))
 
 
 @rule(cmd.ForgetApprovals)
 def forget_approvals(tx: Transaction, c: cmd.ForgetApprovals) -> None:
     d = tx.d
-    unused = {key for key in d.tools.ids() if d.tools[key].status == "approved"}
-    for key in sorted(unused | _lasting_approvals(d)):
+    unused = {call.id for call in d.tools.values() if call.status == "approved"}
+    for key in sorted(unused.union(d.standing.values())):
         tx.emit(ev.ApprovalLapsed(key))
 
 
-def _lasting_approvals(d: Draft) -> set[str]:
-    return {d.standing[covered] for covered in d.standing.ids()}
+def _is_newly_denied(d: State, as_it_was: Agent, tool: str) -> bool:
+    is_denied = authority.clearance(d, d.agents[as_it_was.id], tool) == "deny"
+    return is_denied and authority.clearance(d, as_it_was, tool) != "deny"
 
 
-def _is_newly_denied(d: Draft, as_it_was: Agent, tool: str) -> bool:
-    is_denied = tools.clearance(d, d.agents[as_it_was.id], tool) == "deny"
-    return is_denied and tools.clearance(d, as_it_was, tool) != "deny"
-
-
-def _open_calls(d: Draft, agent: Agent) -> list[str]:
+def _open_calls(d: State, agent: Agent) -> list[str]:
     of_programs = (key for program in agent.programs for key in d.programs[program].tools)
     return [*(agent.turn.tools if agent.turn else ()), *of_programs]
 
 
-def _within(d: Draft, own: ev.Authority, parent_had: ev.Authority, most: ev.Authority) -> ev.Authority:
+def _within(d: State, own: ev.Authority, parent_had: ev.Authority, most: ev.Authority) -> ev.Authority:
     # A slip that was inherited goes when the parent's is mended.
     keys = [*most.permissions, *(key for key in own.permissions if not authority.unmatched(d, [key]))]
     permissions = {
-        key: min(permission(own, key), permission(most, key), key=PERMISSIONS.index) for key in keys
+        key: min(permission(d, own, key), permission(d, most, key), key=PERMISSIONS.index) for key in keys
     }
     return ev.Authority(
         tuple(name for name in own.tools if name in most.tools + most.grants),
@@ -87,11 +90,11 @@ def _within(d: Draft, own: ev.Authority, parent_had: ev.Authority, most: ev.Auth
 def _set_toolkits(tx: Transaction, agent: Agent, spec: AgentSpec) -> None:
     granter = parent_of(agent.id)
     wanted = [(USE, selector) for selector in spec.toolkits or ()]
-    wanted += [(GIVE, selector) for selector in spec.grants or () if not authority.is_built_in(selector)]
+    wanted += [(GIVE, selector) for selector in spec.grants or () if selector not in tx.d.settings.members]
     for kind, selector in wanted:
-        authority.grant_toolkit(tx, granter, agent.id, selector, kind)
+        grants.grant_toolkit(tx, granter, agent.id, selector, kind)
     kept = {kind + selector for kind, selector in wanted}
     for name, granters in sorted(agent.held.items()):
         if name.startswith((USE, GIVE)) and granter in granters and name not in kept:
             tx.emit(ev.Revoked(agent.id, name, granter))
-    authority.revoke_unbacked(tx, agent)
+    grants.revoke_unbacked(tx, agent)

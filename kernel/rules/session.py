@@ -4,13 +4,24 @@ import attrs
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT
-from conjure.kernel.rules import agents, calls, pauses, programs, tools, turns, waits
-from conjure.kernel.rules.transaction import Transaction, failed, refuse, rule, stale
+from conjure.kernel.models import Fault
+from conjure.kernel.rules import (
+    addresses,
+    authority,
+    endings,
+    pauses,
+    results,
+    tools,
+    turns,
+    waits,
+)
+from conjure.kernel.rules.transaction import Transaction, failure, refuse, rule, stale
+from conjure.kernel.state import State
 from conjure.kernel.status import session_status
+from conjure.support.wording import say
 
-STOPPED = "The session stopped while it ran."
+STOPPED = say("interrupted.stopped")
 MAX_TOOL_ATTEMPTS = 3
 
 
@@ -18,18 +29,23 @@ MAX_TOOL_ATTEMPTS = 3
 def configure(tx: Transaction, c: cmd.Configure) -> None:
     for name, value in attrs.asdict(c.settings.limits).items():
         if type(value) is not int or not (0 if name == "max_depth" else 1) <= value < 2**63:
-            refuse("bad_limit", f"The limit {name} must be a whole number above zero, not {value!r}.")
+            refuse("bad_limit", name=name, value=value)
     if not tx.d.seq:
         tx.emit(ev.SessionStarted(ev.FORMAT_VERSION, ev.RULES_VERSION))
     if tx.d.settings != c.settings:
         tx.emit(ev.Configured(c.settings))
-        tools.release_cleared(tx, "the new settings allow it")
+        tools.release_cleared(tx, say("approval.by_settings"))
 
 
 @rule(cmd.Reject)
 def reject(tx: Transaction, c: cmd.Reject) -> ev.Outcome:
     tx.emit(ev.Refused(c.by, c.action, c.code, c.message))
-    return failed(c.code, c.message)
+    return ev.failed(c.code, c.message)
+
+
+@rule(cmd.Prune)
+def prune(tx: Transaction, c: cmd.Prune) -> None:
+    tx.emit(ev.Pruned())
 
 
 @rule(cmd.Halt)
@@ -42,43 +58,38 @@ def halt(tx: Transaction, c: cmd.Halt) -> None:
 def _park_outside_turns(tx: Transaction) -> None:
     """Each is blocked in a call to us, and its engine ends with this process. A resume tells it to go on."""
     d = tx.d
-    paused = [d.pauses[key] for key in d.pauses.ids()]
-    for key in d.calls.ids():
+    paused = [d.pauses[key] for key in sorted(d.pauses)]
+    for key in sorted(d.calls):
         if (call := d.calls.get(key)) and call.outside:
             _, turn = turns.turn_of(d, call.agent)
             asking = next((d.tools[tool].name for tool in turn.tools if tool in d.approvals), None)
-            turns.abort(tx, call.agent, "interrupted", STOPPED)
+            endings.abort(tx, call.agent, "interrupted", STOPPED)
             # Settling its slice lifted the pauses for money, but freed none.
             while lifted := next(
                 (p for p in paused if p.agent not in d.pauses and d.agents[p.agent].turn), None
             ):
                 pauses.pause(tx, lifted.agent, lifted.reason, lifted.message, lifted.ceiling)
-            if asking:
-                need = f"{call.agent} needs approval to use {asking}; it will ask again on resume."
-                pauses.pause(tx, call.agent, "approval", need, ROOT)
-            else:
-                pauses.pause(
-                    tx, call.agent, "halt", f"{call.agent} was waiting when the session stopped.", ROOT
-                )
+            message = say("approval.parked" if asking else "halt", agent=call.agent, tool=asking)
+            pauses.pause(tx, call.agent, "approval" if asking else "halt", message, ROOT)
 
 
 @rule(cmd.Resume)
 def resume(tx: Transaction, c: cmd.Resume) -> None:
     d = tx.d
     tx.emit(ev.Resumed(tx.now - d.now, ev.RULES_VERSION))
-    for key in d.calls.ids():
+    for key in sorted(d.calls):
         if (call := d.calls.get(key)) and call.seq < c.inherited:
-            calls.cut(tx, call, "It was begun by the session that this was forked from.", billable=False)
+            endings.write_off(tx, call, Fault("interrupted", say("interrupted.forked")))
             if call.outside:
                 _fail_interrupted(tx, call.agent)
     _recover(tx)
-    for key in d.work.ids():
+    for key in sorted(d.work):
         if d.work[key].kind == "tool":
             tx.emit(ev.ToolStarted(key, d.tools[key].attempt + 1))
-    for key in d.programs.ids():
+    for key in sorted(d.programs):
         if d.programs[key].profile.kind == "script":
             workers = [d.agents[worker] for worker in d.programs[key].workers]
-            live = (a for worker in workers if not worker.ended for a in agents.subtree(d, worker))
+            live = (a for worker in workers if not worker.ended for a in addresses.subtree(d, worker))
             if asleep := tuple(dict.fromkeys(live)):
                 tx.emit(ev.Suspended(asleep))
     pauses.lift_limits(tx)
@@ -87,33 +98,28 @@ def resume(tx: Transaction, c: cmd.Resume) -> None:
 def _recover(tx: Transaction, *, halting: bool = False) -> None:
     """Model calls and idempotent tools will run again. Anything else may have taken effect, so will not."""
     d = tx.d
-    for key in d.work.ids():
+    for key in sorted(d.work):
         work = d.work.get(key)
         if work is None:
             continue
         if work.kind == "behavior" or (work.kind == "call" and d.calls[work.subject].outside):
             _fail_interrupted(tx, key)
         elif work.kind == "call":
-            calls.cut(tx, d.calls[work.subject], STOPPED)
+            endings.write_off(tx, d.calls[work.subject], Fault("interrupted", STOPPED, billable=True))
         elif work.kind == "tool" and not _is_idempotent(d, d.tools[key].name):
-            tools.cancel(tx, [key], STOPPED)
-    for key in d.programs.ids():
+            results.cancel(tx, [key], STOPPED)
+    for key in sorted(d.programs):
         if (program := d.programs.get(key)) and program.profile.kind == "hosted":
-            programs.end(
-                tx,
-                key,
-                failed("interrupted", f"{program.profile.name} is Python, which cannot resume. {STOPPED}"),
-            )
-    for key in d.waits.ids():
+            endings.end_program(tx, key, failure("interrupted.hosted", program=program.profile.name))
+    for key in sorted(d.waits):
         if (wait := d.waits.get(key)) and wait.slot is None:  # whoever waited went with the process
             if halting and wait.mailbox in d.programs:
                 continue  # a script that waits on a pause or an approval still reads as doing so
-            waits.end(tx, key, failed("interrupted", STOPPED))
+            waits.end(tx, key, ev.failed("interrupted", STOPPED))
 
 
 def _fail_interrupted(tx: Transaction, address: str) -> None:
-    why = f"The turn of {address} was interrupted; it may have taken effect. {STOPPED}"
-    turns.fail(tx, address, "interrupted", why)
+    endings.fail_turn(tx, address, "interrupted", say("interrupted.turn", agent=address))
 
 
 @rule(cmd.LoseTool)
@@ -124,8 +130,8 @@ def lose_tool(tx: Transaction, c: cmd.LoseTool) -> None:
     if _is_idempotent(tx.d, call.name) and call.attempt < MAX_TOOL_ATTEMPTS:
         tx.emit(ev.ToolStarted(c.call, call.attempt + 1))
     else:
-        tools.cancel(tx, [c.call], c.why)
+        results.cancel(tx, [c.call], c.why)
 
 
-def _is_idempotent(d: Draft, name: str) -> bool:
-    return (schema := tools.schema_of(d, name)) is not None and schema.idempotent
+def _is_idempotent(d: State, name: str) -> bool:
+    return (schema := authority.schema_of(d, name)) is not None and schema.idempotent

@@ -6,25 +6,32 @@ import orjson
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.ids import ROOT, USER, is_collector, owner_of, parent_of
-from conjure.kernel.rules import answers, authority, calls, mail, pauses, placement, programs, tools, waits
-from conjure.kernel.rules.transaction import Transaction, failed, rule, stale
-from conjure.kernel.state import Agent, Conversation, Envelope, Turn
-from conjure.kernel.values import admit, as_text, digest
+from conjure.kernel.ids import ROOT, USER, is_collector
+from conjure.kernel.rules import (
+    answers,
+    endings,
+    mail,
+    pauses,
+    placement,
+    waits,
+)
+from conjure.kernel.rules.transaction import Transaction, rule, stale
+from conjure.kernel.state import Agent, Conversation, Envelope, State, Turn
+from conjure.support.errors import RefusedError
+from conjure.support.values import admit, as_text, digest
+from conjure.support.wording import say
 
 MAX_REPEATS = 2
 
 
-def turn_of(d: Draft, address: str, number: int | None = None) -> tuple[Agent, Turn]:
+def turn_of(d: State, address: str, number: int | None = None) -> tuple[Agent, Turn]:
     agent = d.agents.get(address)
     if agent is None or agent.turn is None or number not in (None, agent.turn.number):
         stale(f"The turn of {address}")
     return agent, agent.turn
 
 
-def between_steps(d: Draft, address: str) -> tuple[Agent, Turn]:
+def between_steps(d: State, address: str) -> tuple[Agent, Turn]:
     if (work := d.work.get(address)) is None or work.kind != "step":
         stale(f"The step of {address}")
     return turn_of(d, address)
@@ -45,27 +52,23 @@ def start_turn(tx: Transaction, c: cmd.StartTurn) -> None:
             gist in talk.gists or not any(as_text(m.body).strip() for m in messages)
         )
         if talk.epoch == d.epoch and talk.turns >= most:
-            return pauses.pause(
-                tx, c.agent, "max_turns", f"{c.agent} reached max_turns ({most}) since the user last spoke."
-            )
+            return pauses.pause(tx, c.agent, "max_turns", say("max_turns", agent=c.agent, most=most))
         if repeats and talk.repeats >= MAX_REPEATS:
             others = ", ".join(sorted({m.from_ for m in messages}))
-            return pauses.pause(
-                tx, c.agent, "loop", f"{c.agent} and {others} keep exchanging empty or repeated messages."
-            )
+            return pauses.pause(tx, c.agent, "loop", say("loop", agent=c.agent, others=others))
     caller = next((m.msg_id for m in messages if m.msg_id in d.requests), None)
     if caller is None:
-        causes = (d.messages[m.in_reply_to].cause for m in messages if m.in_reply_to)
+        causes = (mail.cause_of(d, m.in_reply_to) for m in messages)
         caller = next((cause for cause in causes if cause in agent.serving), None)
     tx.emit(ev.TurnStarted(c.agent, tuple([m.msg_id for m in messages]), caller, gist, repeats))
     return None
 
 
-def _gist(d: Draft, agent: Agent, messages: list[Envelope]) -> str | None:
+def _gist(d: State, agent: Agent, messages: list[Envelope]) -> str | None:
     """What was said, in answer to what, after which answer of its own. The same thrice over is a loop."""
     if any(m.from_ == USER or is_collector(m.from_) for m in messages):
         return None
-    asked = [d.messages[m.in_reply_to].body for m in messages if m.in_reply_to]
+    asked = [earlier.body for m in messages if (earlier := d.messages.get(m.in_reply_to or ""))]
     said = [[m.from_, as_text(m.body).strip().casefold()] for m in messages]
     return digest(orjson.dumps([said, asked, agent.answer]))
 
@@ -75,7 +78,7 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
     d = tx.d
     agent, turn = turn_of(d, c.agent, c.turn)
     if turn.call or turn.tools or agent.programs or d.mailboxes[c.agent].waits:
-        abort(tx, c.agent, "interrupted", f"The turn of {c.agent} ended first.")
+        endings.abort(tx, c.agent, "interrupted", say("interrupted.turn_over", agent=c.agent))
     due = mail.due(d, d.agents[c.agent])
     if c.request and c.request in agent.serving and c.request not in due:
         due.append(c.request)
@@ -85,13 +88,15 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
     try:
         admit(answer, d.settings.limits, name="The answer")
     except RefusedError as refusal:
-        return fail(tx, c.agent, refusal.code, f"{c.agent} failed: {refusal}")
+        return endings.fail_turn(tx, c.agent, refusal.code, say("failed", agent=c.agent, why=refusal))
     if due or (answer == "" and _heard_back(d, agent, turn)):
         answer, code, problem = answers.judge_final(agent, answer)
         if code and agent.profile.model and turn.repairs < answers.MAX_REPAIRS:
-            return tx.emit(ev.Corrected(c.agent, answers.final_correction(code, problem), repair=True))
+            return tx.emit(ev.Corrected(c.agent, say(f"correct.{code}", problem=problem), repair=True))
         if code:
-            return fail(tx, c.agent, code, f"{c.agent}'s answer {problem}")
+            return endings.fail_turn(
+                tx, c.agent, code, say(code, agent=c.agent, what="answer", problem=problem)
+            )
     answered = due or (turn.caller and turn.caller not in d.requests)
     # A model's answer to an earlier request must not stand for one to this.
     is_silent = answer == "" and not (agent.profile.model and turn.caller in turn.mail)
@@ -104,7 +109,7 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
     return None
 
 
-def _heard_back(d: Draft, agent: Agent, turn: Turn) -> bool:
+def _heard_back(d: State, agent: Agent, turn: Turn) -> bool:
     """Whether the root now has word from one that it wrote to without asking, and waits for nobody else.
 
     Its latest answer is the run's result, and that one may say no more than that it is waiting.
@@ -122,53 +127,7 @@ def _heard_back(d: Draft, agent: Agent, turn: Turn) -> bool:
 @rule(cmd.FailTurn)
 def fail_turn(tx: Transaction, c: cmd.FailTurn) -> None:
     turn_of(tx.d, c.agent, c.turn)
-    fail(tx, c.agent, c.code, c.error)
-
-
-def fail(tx: Transaction, address: str, code: str, error: str, *, by: str | None = None) -> None:
-    """Ends a turn in failure. Its askers hear at once, and so does whoever answers for the agent."""
-    d = tx.d
-    abort(tx, address, "interrupted", error)
-    tx.emit(ev.TurnEnded(address, None, code, error))
-    if address in d.pauses:
-        pauses.lift(tx, [address])
-    agent = d.agents[address]
-    askers = {d.requests[key].asker for key in agent.serving}
-    for key in agent.serving:
-        mail.fail(tx, key, code, error, unless_asked_by=by)
-    guardian = agent.profile.scope or parent_of(address)
-    parent = d.agents.get(guardian)
-    if guardian not in askers and guardian != by and not (parent and parent.profile.engine == "program"):
-        mail.post(tx, address, guardian, "failure", {"code": code, "error": error})
-    tx.later(waits.release_watchers, address, code, error)
-
-
-@rule(cmd.Interrupt)
-def interrupt(tx: Transaction, c: cmd.Interrupt) -> ev.Outcome:
-    agent = authority.descendant(tx.d, c.by, c.address, "interrupt")
-    if agent.turn:
-        fail(tx, agent.id, "interrupted", f"{agent.id} was interrupted by {owner_of(c.by)}.", by=c.by)
-    return {"ok": True, "interrupted": agent.turn is not None}
-
-
-def abort(tx: Transaction, address: str, code: str, why: str, *, everything: bool = False) -> None:
-    """Closes all that a turn has open, so that every hold is settled and every tool call has its result."""
-    abort_tools(tx, address, why, code, everything=everything)
-    if (turn := tx.d.agents[address].turn) and turn.call:
-        calls.cut(tx, tx.d.calls[turn.call], why)
-
-
-def abort_tools(
-    tx: Transaction, address: str, why: str, code: str = "interrupted", *, everything: bool = False
-) -> None:
-    d = tx.d
-    for key in d.agents[address].programs:
-        if everything or d.programs[key].profile.in_turn:
-            programs.end(tx, key, failed(code, why))
-    for key in d.mailboxes[address].waits:
-        waits.end(tx, key, failed(code, why))
-    if turn := d.agents[address].turn:
-        tools.cancel(tx, turn.tools, why)
+    endings.fail_turn(tx, c.agent, c.code, c.error)
 
 
 @rule(cmd.Correct)
@@ -184,7 +143,7 @@ def route(tx: Transaction, c: cmd.Route) -> None:
         model = placement.find_model(tx.d, c.model, None, agent.profile.engine)
         placement.check_model(tx.d, c.agent, agent.authority, model)
     except RefusedError as refusal:
-        return fail(tx, c.agent, refusal.code, f"{c.agent} failed: {refusal}")
+        return endings.fail_turn(tx, c.agent, refusal.code, say("failed", agent=c.agent, why=refusal))
     return tx.emit(ev.Routed(c.agent, model.id, c.reason))
 
 

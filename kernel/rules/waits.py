@@ -6,30 +6,19 @@ from itertools import islice
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER, is_collector, owner_of
-from conjure.kernel.rules import agents, authority, mail, pauses, tools
-from conjure.kernel.rules.transaction import Transaction, failed, pending, refuse, rule, stale
+from conjure.kernel.rules import (
+    addresses,
+    mail,
+    pauses,
+    results,
+)
+from conjure.kernel.rules.transaction import Transaction, failure, pending, refuse, rule, stale
+from conjure.kernel.state import State
 
 DEFAULT_WAIT_S = 300.0  # for mail that nobody owes; a request needs no default, as it always closes
 LONGEST_MODEL_WAIT_S = 3600
 LONGEST_WAIT_S = 366 * 24 * 3600
-
-
-@rule(cmd.Call)
-def call(tx: Transaction, c: cmd.Call) -> ev.Outcome:
-    authority.actor(tx.d, c.by)
-    if (c.to is None) == (c.spec is None):
-        refuse("bad_call", "Give either `to`, to ask an agent that exists, or `spec`, to make one.")
-    if c.to and c.by != USER and not authority.holds(tx.d, c.by, authority.resolve(tx.d, c.by, c.to)):
-        refuse(
-            "no_capability", f"{authority.unreachable(tx.d, c.by, c.to)} To start a new agent, give `spec`."
-        )
-    name = agents.create(tx, c.by, c.spec) if c.spec else c.to or ""
-    if c.spec and c.spec.initial_message is not None:  # it is read with the body, and only that is answered
-        mail.send(tx, cmd.Send(c.by, name, c.spec.initial_message))
-    request = mail.ask(tx, c.by, name, c.body, apart=c.apart, tag=c.tag, reasoning=c.reasoning)
-    return await_reply(tx, request, c.timeout_s)
 
 
 def await_reply(tx: Transaction, request: str, timeout_s: float | None) -> ev.Outcome:
@@ -41,49 +30,48 @@ def await_reply(tx: Transaction, request: str, timeout_s: float | None) -> ev.Ou
 @rule(cmd.WaitFor)
 def wait_for(tx: Transaction, c: cmd.WaitFor) -> ev.Outcome:
     d = tx.d
-    authority.actor(d, c.by)
+    addresses.actor(d, c.by)
     if c.count < 0 or (c.count == 0 and c.timeout_s is None):
-        refuse("bad_call", "count must be at least 1, or 0 with a timeout_s to sleep.")
-    source = authority.resolve(d, c.by, c.from_) if c.from_ else None
+        refuse("bad_call.count")
+    source = addresses.resolve(d, c.by, c.from_) if c.from_ else None
     if source and not source.startswith((ROOT, USER)):  # no sender could ever have this name
-        refuse("no_capability", authority.unreachable(d, c.by, source))
+        raise addresses.unreachable(d, c.by, source)
     if tx.slot in d.tools and c.timeout_s:
         _check_patience(d, c.count, c.timeout_s)
-    target = source if source and source in d.agents and authority.holds(d, c.by, source) else None
+    target = source if source and _is_agent(source) and addresses.holds(d, c.by, source) else None
     owed = (program := d.programs.get(c.by)) and (program.asking or program.profile.kind == "script")
     timeout_s = DEFAULT_WAIT_S if c.timeout_s is None and not owed else c.timeout_s
     wait = ev.WaitOpened(_next_id(d, c.by), c.by, tx.slot, None, source, c.thread_id, c.count, target)
     return _open(tx, wait, timeout_s)
 
 
-def _check_patience(d: Draft, count: int, timeout_s: float) -> None:
+def _is_agent(address: str) -> bool:
+    return address != USER and not is_collector(address)
+
+
+def _check_patience(d: State, count: int, timeout_s: float) -> None:
     """A model loses nothing by ending its turn, whereas a long wait holds up whoever asked it."""
-    instead = "End your turn instead: new mail will wake you."
     if count and d.alive == 1 and timeout_s > DEFAULT_WAIT_S:
-        refuse("bad_call", f"No other agent is alive to send mail. {instead}")
+        refuse("bad_call.alone")
     if timeout_s > LONGEST_MODEL_WAIT_S:
-        refuse("bad_call", f"timeout_s can be at most {LONGEST_MODEL_WAIT_S}. {instead}")
+        refuse("bad_call.long_wait", most=LONGEST_MODEL_WAIT_S)
 
 
-def _next_id(d: Draft, mailbox: str) -> str:
+def _next_id(d: State, mailbox: str) -> str:
     return f"{mailbox}~{d.mailboxes[mailbox].waited + 1}"
 
 
 def _open(tx: Transaction, wait: ev.WaitOpened, timeout_s: float | None) -> ev.Outcome:
     d = tx.d
     if (program := d.programs.get(wait.mailbox)) and program.expired:
-        return failed("timeout", f"{program.profile.name} passed its deadline.")
+        return failure("timeout.program", program=program.profile.name)
     if outcome := _take(tx, wait):
         return outcome
     if wait.target:
-        if d.agents[wait.target].ended:
-            refuse("ended", f"{wait.target} has ended, so nothing more will come from it.")
+        if not addresses.is_live(d, wait.target):
+            refuse("ended.wait", address=wait.target)
         if cycle := _path(d, wait.target, owner_of(wait.mailbox), set()):
-            chain = " → ".join([owner_of(wait.mailbox), *cycle])
-            refuse(
-                "wait_cycle",
-                f"That would be a wait cycle: {chain}. Answer first, or use Send, which does not wait.",
-            )
+            refuse("wait_cycle", chain=" → ".join([owner_of(wait.mailbox), *cycle]))
     tx.emit(wait)
     if wait.request and wait.target and (d.mailboxes[wait.target].waits or d.agents[wait.target].programs):
         tx.later(untangle, wait.request)
@@ -91,7 +79,7 @@ def _open(tx: Transaction, wait: ev.WaitOpened, timeout_s: float | None) -> ev.O
     return pending(wait.wait)
 
 
-def _path(d: Draft, start: str, goal: str, seen: set[str]) -> list[str] | None:
+def _path(d: State, start: str, goal: str, seen: set[str]) -> list[str] | None:
     """A chain of blocked agents from `start` to `goal`."""
     if start == goal:
         return [goal]
@@ -103,7 +91,7 @@ def _path(d: Draft, start: str, goal: str, seen: set[str]) -> list[str] | None:
     return None
 
 
-def _awaited_by(d: Draft, address: str) -> Iterator[str]:
+def _awaited_by(d: State, address: str) -> Iterator[str]:
     for key in d.mailboxes[address].waits:
         if target := d.waits[key].target:
             yield target
@@ -161,11 +149,12 @@ def _take(tx: Transaction, wait: ev.WaitOpened) -> ev.Outcome | None:
         return None
     outcome = mail.read(tx, wait.mailbox, found)
     if bad:
-        return failed(bad.body["code"], bad.body["error"], address=bad.from_, mail=outcome["mail"][:-1])
+        return ev.failed(bad.body["code"], bad.body["error"], address=bad.from_, mail=outcome["mail"][:-1])
     return {"ok": True, "reply": found[0].msg_id} if wait.request else outcome
 
 
-def wake(tx: Transaction, mailbox: str) -> None:
+@mail.ARRIVED.handler
+def _wake(tx: Transaction, mailbox: str) -> None:
     for key in tx.d.mailboxes[mailbox].waits:
         if outcome := _take(tx, tx.d.waits[key]):
             end(tx, key, outcome)
@@ -176,21 +165,21 @@ def end(tx: Transaction, key: str, outcome: ev.Outcome) -> None:
     tx.emit(ev.WaitEnded(key, outcome))
     if wait.request:
         mail.detach(tx, wait.request)  # a late reply still comes as mail, but nobody is held up for it
-    tools.deliver(tx, wait.slot, outcome)
+    results.deliver(tx, wait.slot, outcome)
 
 
 def release_watchers(tx: Transaction, address: str, code: str, error: str) -> None:
     for key in tx.d.watchers.get(address, ()):
         wait = tx.d.waits[key]
         if not wait.request:  # a request is closed by mail of its own
-            end(tx, key, _take(tx, wait) or failed(code, error, address=address))
+            end(tx, key, _take(tx, wait) or ev.failed(code, error, address=address))
 
 
 def set_timer(tx: Transaction, key: str, mailbox: str, timeout_s: float | None) -> None:
     if timeout_s is None:
         return
     if math.isnan(timeout_s) or timeout_s < 0:
-        refuse("bad_call", f"timeout_s must be zero or more, not {timeout_s}.")
+        refuse("bad_call.timeout", timeout_s=timeout_s)
     span, owner = round(min(timeout_s, LONGEST_WAIT_S) * 1e6), owner_of(mailbox)
     # Hosted programs and the user are told of a pause rather than left waiting, so their clocks run on.
     program = tx.d.programs.get(mailbox)
@@ -207,13 +196,12 @@ def expire(tx: Transaction, c: cmd.Expire) -> None:
     if program := d.programs.get(c.timer):
         tx.emit(ev.ProgramExpired(c.timer))
         for key in d.mailboxes[c.timer].waits:
-            end(tx, key, failed("timeout", f"{program.profile.name} passed its deadline."))
+            end(tx, key, failure("timeout.program", program=program.profile.name))
         return
     wait = d.waits[c.timer]
     if not wait.count:
         end(tx, c.timer, {"ok": True, "mail": []})
     elif wait.request:
-        error = f"{wait.target} did not reply in time. It is still at work; its reply will come as mail."
-        end(tx, c.timer, failed("timeout", error, address=wait.target))
+        end(tx, c.timer, failure("timeout.reply", address=wait.target) | {"address": wait.target})
     else:
-        end(tx, c.timer, failed("timeout", "The mail did not all come in time. What came is still unread."))
+        end(tx, c.timer, failure("timeout.mail"))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from conjure.kernel.lazy import exports
+from conjure.support.lazy import exports
 
 if TYPE_CHECKING:
     from conjure._blocking import (
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from conjure.interpreters.session.scripted import BehaviorRegistry, ScriptedEngine
     from conjure.interpreters.session.subscriptions import Delta
     from conjure.interpreters.tools.functions import tool
-    from conjure.kernel.errors import (
+    from conjure.kernel.ids import USER
+    from conjure.kernel.spec import AgentSpec, Limits
+    from conjure.kernel.state import Envelope
+    from conjure.support.errors import (
         AgentFailed,
         ConfigError,
         ConjureError,
@@ -29,9 +32,6 @@ if TYPE_CHECKING:
         SessionClosed,
         WaitTimeout,
     )
-    from conjure.kernel.ids import USER
-    from conjure.kernel.spec import AgentSpec, Limits
-    from conjure.kernel.state import Envelope
 else:
     __getattr__, __dir__ = exports(
         __name__,
@@ -44,7 +44,7 @@ else:
             "conjure.interpreters.session.scripted": "BehaviorRegistry ScriptedEngine",
             "conjure.interpreters.session.subscriptions": "Delta",
             "conjure.interpreters.tools.functions": "tool",
-            "conjure.kernel.errors": (
+            "conjure.support.errors": (
                 "AgentFailed ConfigError ConjureError JournalError "
                 "Paused RefusedError SessionClosed WaitTimeout"
             ),

@@ -11,8 +11,8 @@ from conjure.cli.common.sessions import resolve_session
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.secrets import load_env, user_env_file
 from conjure.interpreters.engines import catalog
-from conjure.kernel.errors import ConfigError
 from conjure.projections.text import plain
+from conjure.support.errors import ConfigError
 from tests.cli.shell import conjure, report, write_config
 
 OWN = {"provider": "openai_compatible", "base_url": "http://127.0.0.1:1/v1", "model": "small"}

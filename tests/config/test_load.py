@@ -12,9 +12,9 @@ from ruamel.yaml import YAML
 
 from conjure.interpreters.config import model, schema
 from conjure.interpreters.config.load import freeze, load_config, thaw
-from conjure.kernel.errors import ConfigError
-from conjure.kernel.model_settings import MODEL_SETTINGS
 from conjure.kernel.spec import AgentSpec, Limits
+from conjure.support.errors import ConfigError
+from conjure.support.model_settings import MODEL_SETTINGS
 
 FULL = """\
 llms:
@@ -311,7 +311,7 @@ def test_the_schema_has_every_field():
 
 def test_a_new_model_setting_needs_no_change_here():
     script = """
-from conjure.kernel.model_settings import MODEL_SETTINGS
+from conjure.support.model_settings import MODEL_SETTINGS
 MODEL_SETTINGS["seed"] = {"type": "integer", "description": "Repeats a sample."}
 MODEL_SETTINGS["stop"] = {"type": "array", "items": {"type": "string"}, "description": "Ends a reply."}
 from conjure.interpreters.config.load import load_config

@@ -5,7 +5,7 @@ import pytest
 
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.secrets import expand, load_env, save_variable, secret_values, user_env_file
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -11,9 +11,9 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.catalog import engine_models, problems
 from conjure.interpreters.engines.common import usage_since
 from conjure.interpreters.engines.mount_points import PROTECTED, held_mount_points
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import NANO, Usage
 from conjure.kernel.spec import AgentSpec
+from conjure.support.errors import ConfigError
 from tests.engines.rig import ADD, WAIT, Host, clean_env, eventually, rigged
 
 pytestmark = pytest.mark.anyio

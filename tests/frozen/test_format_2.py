@@ -55,3 +55,10 @@ def test_a_journal_with_ordered_calls_and_a_tightened_config_verifies():
     assert Runtime.replay(SESSIONS / "tightened").state.agents["root"].authority.permissions == {
         "Write": "deny"
     }
+
+
+def test_a_pruned_journal_with_content_by_reference_verifies():
+    assert verify(SESSIONS / "pruned").ok
+    mail = Runtime.replay(SESSIONS / "pruned").read_inbox("root")
+    assert [message.body for message in mail] == ["large " * 12_000] * 2
+    assert len(list((SESSIONS / "pruned" / "blobs").iterdir())) == 1

@@ -6,16 +6,17 @@ from pathlib import Path
 import orjson
 
 from conjure.effects.admission import admitted
-from conjure.effects.tools.schemas import BUILT_IN
+from conjure.effects.planner import Planner
+from conjure.effects.tools.catalog import BUILT_IN
 from conjure.effects.turns.prompts import PROMPTS
+from conjure.effects.work import CountTokens
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.session.conductor import Conductor
-from conjure.interpreters.store.disk import Memory
+from conjure.interpreters.store.memory import MemoryStore
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.store.writer import Journal
+from conjure.interpreters.store.recorder import Recorder
 from conjure.kernel import commands as cmd
+from conjure.kernel import fold
 from conjure.kernel.codec import to_json
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import NANO, ModelInfo, Rates, Reply, ToolUse, Usage
 from conjure.kernel.spec import AgentSpec, Limits, Settings
@@ -23,11 +24,12 @@ from conjure.kernel.status import session_status
 from conjure.testing import check_invariants
 
 RATES = (Rates(3 * NANO, 15 * NANO, 300_000_000, 3_750_000_000),)
+CODEX = {"outside": True, "needs_shell": True, "keeps_children": True}
 MODELS = (
     ModelInfo("default/m", "default", "m", "fake", rates=RATES, max_tokens=1000, max_retries=1),
     ModelInfo("free/m", "free", "m", "fake", rates=(Rates(0, 0, 0, 0),)),
     ModelInfo("unpriced/m", "unpriced", "m", "fake"),
-    ModelInfo("codex/m", "codex", "m", "fake", "codex", RATES, max_tokens=1000),
+    ModelInfo("codex/m", "codex", "m", "fake", "codex", RATES, max_tokens=1000, **CODEX),
 )
 NOISE = ("seq", "ts", "digest", "extends", "gist", "size", "hold", "authority", "args")
 
@@ -39,36 +41,38 @@ def written(record, left_out=()):
 
 class Table:
     def __init__(self, *, limits=None, settings=None, **root):
-        self.disk, self.d, self.now, self.lines = Memory(), Draft(), 0, []
-        self.loop = Conductor(self.d, Journal(self.disk), lambda: self.now, self)
+        self.store, self.now, self.lines, self.awaiting = MemoryStore(), 0, [], {}
+        self.reopen()
         base = {"models": MODELS, "behaviors": ("py",), "prompts": PROMPTS, "tools": BUILT_IN}
         self.do(cmd.Configure(Settings(limits or Limits(), **base | (settings or {}))))
         self.do(cmd.Spawn(USER, AgentSpec(**{"role_prompt": "py"} | root)))
         self.lines.clear()
 
-    def start(self, key, work):
+    def reopen(self):
+        self.store.close()
+        self.planner = Planner(prepares_calls=True)
+        self.recorder = Recorder(self.store, self.planner)
+        self.machine, self.d = self.recorder.machine, self.recorder.machine.view
+
+    def go_on(self):
         """Outside work waits for the test."""
-
-    def cancel(self, key):
-        """Nothing was begun."""
-
-    def publish(self, events):
-        for event in events:
-            self.lines.append(f"  {written(event, NOISE)}")
+        for key, outcome in self.recorder.ready(self.now).outcomes:
+            self.awaiting.pop(key, []).append(outcome)
+        self.lines += [f"  {written(event, NOISE)}" for event in self.recorder.flush()]
 
     def do(self, command):
         self.lines.append(written(command))
-        outcome = self.loop.commit(admitted(command, self.d.settings.limits))
-        self.loop.drain()
+        outcome = self.machine.submit(admitted(command, self.d.settings.limits), self.now)
+        self.go_on()
         check_invariants(self.d)
         return outcome
 
     def later(self, command):
         """A list that will hold the command's final outcome."""
-        outcomes = []
         self.lines.append(written(command))
-        self.loop.commit(command, outcomes.append)
-        self.loop.drain()
+        outcome = self.machine.submit(command, self.now)
+        outcomes = self.awaiting.setdefault(outcome["pending"], []) if "pending" in outcome else [outcome]
+        self.go_on()
         return outcomes
 
     def spawn(self, parent=ROOT, role_prompt="py", **spec):
@@ -80,8 +84,11 @@ class Table:
     def begin_call(self, agent):
         """Returns the call in flight, or None if the kernel would not start it."""
         if (work := self.d.work.get(agent)) and work.kind == "step":
-            self.loop.perform(agent, work)
-            self.loop.drain()
+            while isinstance(effect := self.machine.proceed(agent, work, self.now), CountTokens):
+                self.machine.submit(
+                    cmd.CountPrompt(agent, effect.command.digest, effect.command.size), self.now
+                )
+            self.go_on()
         turn = self.d.agents[agent].turn
         return self.d.calls[turn.call] if turn and turn.call else None
 
@@ -96,7 +103,7 @@ class Table:
 
     def pass_time(self, seconds):
         self.now += round(seconds * 1e6)
-        for key in self.d.timers.ids():
+        for key in sorted(self.d.timers):
             self.do(cmd.Expire(key))
 
     def inbox(self, address):
@@ -114,8 +121,8 @@ class Table:
         return session_status(self.d)[0]
 
     def check(self):
-        assert JournalReader(self.disk).fold().freeze() == self.d.freeze()
-        report = verify(self.disk)
+        assert fold(JournalReader(self.store).events()) == self.machine.state
+        report = verify(self.store)
         assert report.ok, str(report.divergence)
 
     def matches_transcript(self, name):

@@ -10,7 +10,7 @@ from conjure import AgentSpec
 from conjure.kernel import Refusal
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.rules import authority
+from conjure.kernel.rules import addresses
 from conjure.testing import SessionMachine
 
 QUICK = settings(max_examples=25, stateful_step_count=20, phases=[Phase.generate])
@@ -104,7 +104,7 @@ def test_the_kernel_agrees_with_the_model():
 
 
 def test_the_model_notices_a_broken_rule(monkeypatch):
-    monkeypatch.setattr(authority, "holds", lambda d, by, address: address in d.mailboxes)
+    monkeypatch.setattr(addresses, "holds", lambda d, by, address: address in d.mailboxes)
     with pytest.raises(AssertionError, match="root/"):
         run_state_machine_as_test(Capabilities, settings=QUICK)
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from conjure.effects.planner import Planner
 from conjure.effects.verdicts import verdict
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
@@ -68,7 +67,7 @@ def test_it_resumes_from_its_recorded_answers_at_every_point(table, name):
     args, replies, result = CASES[name]
     t = begin(table, name, args)
     for reply in replies:
-        t.loop.planner = Planner()  # the generators went with the process
+        t.reopen()  # the generators went with the process
         t.do(cmd.Resume())
         answer(t, reply)
     assert (t.results(), t.live) == ([{"ok": True, "result": result}], [ROOT])

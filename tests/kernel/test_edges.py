@@ -4,7 +4,7 @@ import pytest
 
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.json_text import final_value, object_in
+from conjure.support.json_text import final_value, object_in
 from tests.kernel.table import Table
 
 

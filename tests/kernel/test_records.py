@@ -7,8 +7,8 @@ import pytest
 
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.records import LONG_VECTOR, appended, replace, span
 from conjure.kernel.state import Mailbox, Turn
+from conjure.support.records import LONG_VECTOR, appended, replace, span
 from tests.kernel.table import Table
 
 
@@ -46,5 +46,5 @@ def test_a_long_conversation_shows_the_collector_few_items():
         table.says(ROOT, f"Answer {number}")
     items = table.d.conversations[ROOT].items
     assert len(items) == 2 * turns and len(gc.get_referents(items)) < 32
-    assert len(table.loop.planner.last_request.messages) == 2 * turns - 1
+    assert len(table.planner.last_request.messages) == 2 * turns - 1
     table.check()

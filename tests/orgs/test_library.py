@@ -12,7 +12,7 @@ from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.roles import Staff
 from conjure.interpreters.runtime.settings import build_settings
 from conjure.interpreters.store.org_records import MAX_NOTES, Records
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 from conjure.testing.server import ModelServer, call, calls
 from tests.cli.shell import conjure, report, write_config
 from tests.orgs.office import TEAM, artifacts, looked_at, run, submit, write_org

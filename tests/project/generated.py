@@ -10,9 +10,8 @@ import attrs
 
 from conjure.cli.commands.main import COMMANDS, load_command
 from conjure.effects.planner import Planner
-from conjure.effects.tools.schemas import BUILT_IN
+from conjure.effects.tools.catalog import ASK_BY_DEFAULT, BUILT_IN, TOOL_GROUPS
 from conjure.kernel.events import EVENTS
-from conjure.kernel.spec import ASK_BY_DEFAULT, TOOL_GROUPS
 from tests.cli import reference as command_line
 from tests.cli.reference import DOCS, cell
 
@@ -47,7 +46,7 @@ def listed(names, required):
 def reference():
     groups = {tool: f"`{group}`" for group, tools in TOOL_GROUPS.items() for tool in tools}
     tools = events = ""
-    for tool in BUILT_IN:
+    for tool in (tool for tool in BUILT_IN if "not_called" not in tool.traits):
         arguments = listed(tool.parameters["properties"], tool.parameters.get("required", ()))
         name = f"`{tool.name}`" + (" (asks)" if tool.name in ASK_BY_DEFAULT else "")
         tools += (
@@ -110,7 +109,7 @@ def python_names():
             yield from signature(path, value)
         for owner in getattr(value, "__mro__", ()) if name != "State" else ():
             for key, member in vars(owner).items() if owner.__module__.startswith("conjure") else ():
-                if key.startswith("_") or not is_shown(key):
+                if key.startswith("_") or key in ("host", "connection") or not is_shown(key):
                     continue
                 yield f"{path}.{key}"
                 if inspect.isfunction(member) or isinstance(member, classmethod):

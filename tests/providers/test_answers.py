@@ -7,8 +7,8 @@ import pytest
 
 from conjure import AgentFailed, AgentSpec, agent_filter, agent_fixed_point, agent_map, tool
 from conjure.kernel.events import CallFinished, Compacted, ToolStarted
-from conjure.kernel.json_text import conform
 from conjure.projections.summary import summary
+from conjure.support.json_text import conform
 from conjure.testing.server import ModelServer, call, calls, raw_frames, raw_items, say
 from tests.config.place import place
 from tests.providers.support import WIRES, ask, assert_verifies, logged, start

@@ -10,8 +10,8 @@ from conjure.interpreters.config.model import PROVIDERS, LlmConfig
 from conjure.interpreters.config.presets import PRESETS, missing_key
 from conjure.interpreters.models.catalog import api_models, known_rates
 from conjure.interpreters.models.local_server import HUB_NAME, choose_files
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import Rates, Usage, price
+from conjure.support.errors import ConfigError
 from conjure.testing.server import ModelServer
 from tests.providers.support import WIRES, client_of, closed_port
 

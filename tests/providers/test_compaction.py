@@ -109,9 +109,9 @@ def test_a_text_that_overflows_made_shorter_does_not_grow_back():
         began = t.begin_call("root")
         t.do(cmd.FailCall(began.call, began.attempt, Fault("overflow", "too long")))
     t.says("root", "ok")
-    accepted = t.loop.planner.last_request.messages
+    accepted = t.planner.last_request.messages
     t.do(cmd.Send("@user", "root", "more"))
     t.says("root", "ok")
     assert "characters left out" in accepted[0].text
-    assert t.loop.planner.last_request.messages[0] == accepted[0]
+    assert t.planner.last_request.messages[0] == accepted[0]
     t.check()

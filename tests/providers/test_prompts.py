@@ -69,7 +69,7 @@ def test_mail_on_a_later_day_brings_the_date():
         t.do(cmd.Send("@user", "root", text))
         t.says("root", "ok")
         t.pass_time(3 * 86_400)
-    request = t.loop.planner.last_request
+    request = t.planner.last_request
     assert "1970-01-01" in request.system
     assert [message.text for message in request.messages] == [
         "one",

@@ -11,7 +11,7 @@ import pytest
 
 from conjure import AgentSpec, ConfigError, Paused, RefusedError, Runtime
 from conjure.interpreters.config.load import freeze, load_config, thaw
-from conjure.kernel import model_settings
+from conjure.support import model_settings
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, call, http_error
 from tests.cli.shell import conjure, report, write_config
@@ -98,7 +98,7 @@ for llm in json.loads(sys.argv[1]):
 def test_a_new_setting_is_one_entry_in_the_table(server, tmp_path):
     """In a copy of the package, so that nothing but the entry is changed."""
     package = shutil.copytree(Path(model_settings.__file__).parents[1], tmp_path / "copy" / "conjure")
-    table = package / "kernel" / "model_settings.py"
+    table = package / "support" / "model_settings.py"
     table.write_text(table.read_text().replace("\nSETTINGS = {", "\nSETTINGS = {" + ONE_MORE))
     llms = [server.llm(provider, stop=["END"]) for provider in ("anthropic", "openai_compatible", "openai")]
     env = os.environ | {"PYTHONPATH": str(package.parent)}

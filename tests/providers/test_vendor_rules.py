@@ -11,13 +11,12 @@ import time
 import pytest
 
 from conjure import AgentFailed, AgentSpec, Paused, Runtime, agent_map, tool
-from conjure.effects.tools.schemas import BUILT_IN
+from conjure.effects.tools.catalog import BUILT_IN, TOOL_GROUPS
 from conjure.interpreters.engines.common import fault_from
-from conjure.interpreters.store.disk import sync_file
+from conjure.interpreters.store.files import sync_file
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallFailed, CallFinished, Compacted, Routed
 from conjure.kernel.models import ToolSchema
-from conjure.kernel.spec import TOOL_GROUPS
 from conjure.testing.server import (
     ModelServer,
     call,
@@ -85,7 +84,7 @@ def test_thinking_is_left_out_from_before_a_change_and_kept_after_it(server, cha
     server.respond = lambda request: say("ok").thinking("hm")
     with start(server.llm("anthropic"), **KIT) as rt:
         ask(rt), ask(rt)
-        rt.core.submit(change)
+        rt.host.submit(change)
         ask(rt), ask(rt)
     assert (server.rejected, [thoughts(one) for one in server.requests]) == ([], [[], [1], [0, 0], [0, 0, 1]])
     assert_verifies(rt)
@@ -98,7 +97,7 @@ def test_a_grant_that_comes_in_mid_call_goes_after_the_reply(server):
         child, other = (rt.spawn("root", AgentSpec(name)) for name in "ab")
         rt.send(child, "Go.")
         server.wait_for(lambda: server.requests)
-        rt.core.submit(cmd.Introduce("@user", child, other))
+        rt.host.submit(cmd.Introduce("@user", child, other))
         release.set()
         rt.ask(child, "Again.", timeout_s=60)
     assert thoughts(server.requests[-1]) == [1] and "can now write" in server.requests[-1].last_user

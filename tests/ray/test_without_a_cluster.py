@@ -51,7 +51,7 @@ def test_a_lost_tool_call_runs_again_only_if_that_is_safe(idempotent, attempts):
     table.do(cmd.ListToolkit("kit", (ToolSchema("kit__go", "", {"type": "object"}, idempotent),)))
     table.do(cmd.Send("@user", "root", "Go."))
     table.says("root", "", ("kit__go", {}))
-    (key,) = table.d.tools.ids()
+    (key,) = sorted(table.d.tools)
     for attempt in range(1, attempts + 1):
         assert (table.d.tools[key].status, table.d.tools[key].attempt) == ("running", attempt)
         table.do(cmd.LoseTool(key, "Its worker was lost."))

@@ -6,9 +6,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from conjure import AgentSpec, BehaviorRegistry, Runtime, tool
-from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.journal import Journal
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.store.writer import Journal
 from conjure.testing.server import ModelServer, call, calls, say
 from tests.cli.shell import conjure
 
@@ -125,8 +125,8 @@ def forge(source, change, target="forged"):
     shutil.copytree(source, target)
     lines = list(JournalReader(source).lines())
     change(lines)
-    disk = Folder(target)
-    disk.lock()
+    disk = FileStore(target)
+    disk.own()
     journal = Journal(disk, fsync=False)
     journal.append_lines([{**line, "seq": seq} for seq, line in enumerate(lines)])
     journal.close()

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from conjure.effects.tools.catalog import BUILT_IN
 from conjure.kernel import commands as cmd
-from conjure.kernel.decision import transact
-from conjure.kernel.draft import Draft
+from conjure.kernel.machine import Fold
 from conjure.kernel.models import Fault, ModelInfo, Rates, Reply, ToolSchema, ToolUse, Usage
-from conjure.kernel.rules import authority
+from conjure.kernel.rules import addresses, authority
 from conjure.kernel.spec import AgentSpec, Settings
 from conjure.projections.audit import audit
 from conjure.projections.describe import describe
@@ -20,14 +20,16 @@ RATES = (
     Rates(3 * 10**9, 15 * 10**9, 3 * 10**8, 4 * 10**9),
     Rates(6 * 10**9, 22 * 10**9, 6 * 10**8, 8 * 10**9, 900),
 )
-SETTINGS = Settings(models=(ModelInfo("a/m", "a", "m", "offline", rates=RATES),), toolkits=("lab",))
+SETTINGS = Settings(
+    models=(ModelInfo("a/m", "a", "m", "offline", rates=RATES),), toolkits=("lab",), tools=BUILT_IN
+)
 LAB = tuple(ToolSchema(f"lab__{n}", "", {}, n == 0, ("safe",) * (n < 2)) for n in range(3))
 SELECTORS = ["lab", "lab/safe", "lab__0", "lab__1", "lab__2"]
 TOOLS = ["Read", "Write", "Bash", "lab__0", "lab__2"]
 
 
 def progress(rng, d):
-    work = d.work[rng.choice(d.work.ids())]
+    work = d.work[rng.choice(sorted(d.work))]
     if work.kind == "turn":
         return cmd.StartTurn(work.subject)
     if work.kind == "step":
@@ -52,8 +54,8 @@ def progress(rng, d):
 
 
 def act(rng, d):
-    live = [address for address in d.agents.ids() if not d.agents[address].ended]
-    by, anyone = rng.choice(live + d.programs.ids()), rng.choice(d.mailboxes.ids())
+    live = [address for address in sorted(d.agents) if not d.agents[address].ended]
+    by, anyone = rng.choice(live + sorted(d.programs)), rng.choice(sorted(d.mailboxes))
     below = rng.choice(
         [a for a in live if a.startswith(by.partition("#")[0] + "/")] or live[1:] or ["nobody"]
     )
@@ -76,7 +78,7 @@ def act(rng, d):
         3: cmd.GrantToolkits(by, below, (rng.choice(SELECTORS),)),
         2: cmd.Revoke(by, below, granted.rpartition(":")[2]),
         2.1: cmd.Answer(
-            rng.choice(d.approvals.ids() or [""]), rng.choice(["once", "once", "session", "deny"])
+            rng.choice(sorted(d.approvals) or [""]), rng.choice(["once", "once", "session", "deny"])
         ),
         1: cmd.SetBudget(by, below, 0.05),
         0.9: cmd.StartProgram(by, "python", kind="hosted"),
@@ -89,11 +91,12 @@ def act(rng, d):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_audit_accepts_what_the_kernel_permits_and_agrees_on_who_holds_what(seed):
-    rng, d, log = random.Random(seed), Draft(), []
+    rng, kernel, log = random.Random(seed), Fold(), []
+    d = kernel.view
 
     def do(command):
-        log.extend(transact(d, command, d.now + 1)[0])
-        d.commit()
+        log.extend(events := kernel.attempt(command, d.now + 1)[0])
+        kernel.extend(events)
 
     do(cmd.Configure(SETTINGS))
     do(cmd.ListToolkit("lab", LAB))
@@ -116,7 +119,7 @@ def test_the_audit_accepts_what_the_kernel_permits_and_agrees_on_who_holds_what(
     assert sum(row["priced_usd"] for row in roster.rows()) == pytest.approx(d.accounts["root"].total / 1e9)
     for agent in (agent for agent in d.agents.values() if not agent.ended):
         for address in d.mailboxes:
-            assert (held.address_chain(agent.id, address) is not None) == authority.holds(
+            assert (held.address_chain(agent.id, address) is not None) == addresses.holds(
                 d, agent.id, address
             )
         for tool in TOOLS:

@@ -8,10 +8,10 @@ from markdown_it import MarkdownIt
 
 from conjure import AgentSpec, Runtime
 from conjure.cli.common import reading
-from conjure.interpreters.store import disk
+from conjure.interpreters.store import files
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.folding import fold
+from conjure.kernel.decision import fold
 from conjure.projections.describe import describe
 from conjure.projections.summary import summary
 from conjure.projections.tree import outline
@@ -171,16 +171,16 @@ def test_sessions_tells_live_finished_and_damaged_apart():
 
 def test_asking_whether_a_session_is_live_never_locks_a_writer_out(monkeypatch):
     with scripted() as rt:
-        assert disk.is_being_written(rt.session_dir)
+        assert files.is_being_written(rt.session_dir)
     asker = os.open(rt.session_dir / "journal.jsonl", os.O_RDONLY)
-    disk.fcntl.flock(asker, disk.fcntl.LOCK_SH)
-    assert not disk.is_being_written(rt.session_dir)
+    files.fcntl.flock(asker, files.fcntl.LOCK_SH)
+    assert not files.is_being_written(rt.session_dir)
     monkeypatch.setattr(
-        disk,
+        files,
         "time",
-        type("Clock", (), {"sleep": lambda seconds: disk.fcntl.flock(asker, disk.fcntl.LOCK_UN)}),
+        type("Clock", (), {"sleep": lambda seconds: files.fcntl.flock(asker, files.fcntl.LOCK_UN)}),
     )
-    with Runtime.resume(rt.session_dir, engine_factory=rt.core.setup.engine_factory) as resumed:
+    with Runtime.resume(rt.session_dir, engine_factory=rt.host.setup.engine_factory) as resumed:
         assert resumed.ask("root", "again", timeout_s=60) == "again"
     os.close(asker)
 
@@ -195,7 +195,7 @@ def test_the_trail_uses_labels_and_an_orgs_types(lab):
     }
     with scripted(label="Lead") as rt:
         rt.spawn("root", AgentSpec(role_prompt="echo", label="Tester"))
-        rt.core.submit(cmd.Send("root", "Tester", "test it", tag="delegation", reasoning="it may break"))
+        rt.host.submit(cmd.Send("root", "Tester", "test it", tag="delegation", reasoning="it may break"))
     row = json_lines("trail", "echo")[0]
     assert list(row.values())[1:6] == ["Lead", "Tester", "delegation", "test it", "it may break"]
     assert "Reasoning: it may break" in conjure("trail", "echo").stdout
@@ -205,8 +205,8 @@ def test_the_trail_uses_labels_and_an_orgs_types(lab):
 def hostile():
     with scripted(label=HOSTILE) as rt:
         rt.spawn("root", AgentSpec(role_prompt=f"echo {HOSTILE}", label=HOSTILE + "2"))
-        rt.core.submit(cmd.Send("root", "root/1", HOSTILE, tag=HOSTILE, reasoning=HOSTILE))
-        rt.core.submit(cmd.Send("root/1", HOSTILE, "refused"))
+        rt.host.submit(cmd.Send("root", "root/1", HOSTILE, tag=HOSTILE, reasoning=HOSTILE))
+        rt.host.submit(cmd.Send("root/1", HOSTILE, "refused"))
         rt.ask("root", HOSTILE, timeout_s=60)
         rt.wait_quiet(timeout_s=60)
 

@@ -39,7 +39,7 @@ def finishing_in(order, function):
 
     def behavior(engine, prompt, mail):
         position = order.index(int(engine.addr.rpartition("/")[2]) - 1)
-        agents = lambda: engine.token.core.d.agents  # noqa: E731
+        agents = lambda: engine.token.connection.logged_state().agents  # noqa: E731
         until(
             lambda: (
                 engine.cancelled

@@ -1,6 +1,5 @@
 """Ctrl-C, odd return values and races, on a live runtime."""
 
-import asyncio
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,21 +8,20 @@ import pydantic
 import pytest
 
 from conjure import ConjureError, Runtime, agent_map, tool
-from conjure.interpreters.session.host import Job
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, call
 from tests.runtime.support import PATIENCE, live, on_item, until, worker
 
 
 def after_next_write(rt, happen):
-    disk = rt.core.journal.disk
+    store = rt.host.store
 
-    def append(data):
-        del disk.append
-        disk.append(data)
+    def append(*lines):
+        del store.append
+        store.append(*lines)
         happen()
 
-    disk.append = append
+    store.append = append
 
 
 @pytest.fixture
@@ -38,6 +36,7 @@ def test_ctrl_c_during_a_write_leaves_a_session_that_goes_on(start, ctrl_c):
 
     def spec(item):
         after_next_write(rt, ctrl_c)
+        rt.send("root", "a write on this thread")
         return worker()
 
     with pytest.raises(KeyboardInterrupt):
@@ -55,7 +54,7 @@ def test_an_exit_during_a_write_leaves_a_whole_log(start):
     with pytest.raises(SystemExit):
         rt.send("root", "never acknowledged")
     rt.shutdown()
-    assert Runtime.replay(rt.session_dir).read_inbox("root") == []
+    assert [mail.body for mail in Runtime.replay(rt.session_dir).read_inbox("root")] == ["never acknowledged"]
 
 
 def test_a_reply_that_cannot_be_dumped_fails_its_turn(start):
@@ -89,22 +88,6 @@ def test_a_tool_that_changes_its_arguments_does_not_change_the_log(tmp_path):
             assert rt.ask("root", "go", timeout_s=PATIENCE) == "done"
     assert [(c.args, c.outcome["text"]) for c in rt.state.tools.values()] == [({"rows": [[3, 1, 2]]}, "1")]
     assert_replays(rt.session_dir)
-
-
-def test_a_task_is_cancelled_even_by_work_that_was_left_for_it_to_do(start):
-    core, job, ended = start().core, Job(), threading.Event()
-
-    async def call_in_flight():
-        with core.lock:
-            core.lock.leave(lambda: core.cancel("loser"))
-        try:
-            await asyncio.Event().wait()
-        finally:
-            ended.set()
-
-    core.jobs["loser"] = job
-    core.launch(call_in_flight, job=job)
-    assert ended.wait(PATIENCE)
 
 
 def test_an_ask_that_waits_for_an_approval_says_so(caplog):

@@ -84,21 +84,21 @@ def test_a_torn_tail_is_dropped_whole_with_a_notice(session, cut):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda lines: [*lines[:2], lines[2].replace(b"one", b"One"), *lines[3:]],
-        lambda lines: lines[:2] + lines[3:],
-        lambda lines: [*lines[:2], lines[3], lines[2], *lines[4:]],
-        lambda lines: [*lines[:2], b"\n", *lines[2:]],
-        lambda lines: [*lines[:2], b"x" * 100_000 + b"\n", *lines[2:]],
+        lambda lines: [*lines[:3], lines[3].replace(b"one", b"One"), *lines[4:]],
+        lambda lines: lines[:3] + lines[4:],
+        lambda lines: [*lines[:3], lines[4], lines[3], *lines[5:]],
+        lambda lines: [*lines[:3], b"\n", *lines[3:]],
+        lambda lines: [*lines[:3], b"x" * 100_000 + b"\n", *lines[3:]],
     ],
 )
 def test_damage_in_the_middle_names_its_line_and_is_never_cut_off(session, damage):
     path = session / "journal.jsonl"
     path.write_bytes(damaged := b"".join(damage(path.read_bytes().splitlines(keepends=True))))
     for open_it in (Runtime.replay, Runtime.resume, verify):
-        with pytest.raises(JournalError, match="line 3: "):
+        with pytest.raises(JournalError, match="line 4: "):
             open_it(session)
     assert path.read_bytes() == damaged
-    assert list(Runtime.replay(fork(session, 1)).state.agents) == ["root"]
+    assert list(Runtime.replay(fork(session, 2)).state.agents) == ["root"]
 
 
 def test_a_changed_blob_is_damage_too(session):
@@ -111,7 +111,7 @@ def test_a_changed_blob_is_damage_too(session):
 @pytest.mark.parametrize(("field", "value"), [("oneshot", "false"), ("role_prompt", None), ("ts", 1.5)])
 def test_decoding_coerces_nothing(session, field, value):
     forge(session, lambda line: line["type"] == "spawned" and line.update({field: value}))
-    with pytest.raises(JournalError, match="line 2"):
+    with pytest.raises(JournalError, match="line 3"):
         Runtime.replay(session)
 
 

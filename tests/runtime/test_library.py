@@ -281,8 +281,8 @@ def test_a_factory_that_changes_a_schema_changes_nothing_else():
 def test_a_replay_only_reads_and_a_closed_runtime_says_so(start):
     rt = start(root=echo)
     rt.ask("root", "hi")
-    replay = Runtime.replay(rt.session_dir, until=1)
-    assert (len(replay.events()), replay.read_inbox("root")) == (2, [])
+    replay = Runtime.replay(rt.session_dir, until=2)
+    assert (len(replay.events()), replay.read_inbox("root")) == (3, [])
     rt.shutdown()
     for each in (rt, replay):
         with pytest.raises(SessionClosed):

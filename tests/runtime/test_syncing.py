@@ -26,7 +26,7 @@ def test_those_who_ask_together_share_a_sync_and_a_latecomer_gets_the_next():
         await late
         assert len(trips) == 2
 
-    syncer = Syncer(sync)
+    syncer = Syncer(lambda: None, sync)
     asyncio.run(scenario())
     syncer.close()
 
@@ -40,6 +40,6 @@ def test_a_failed_sync_fails_all_who_waited_for_it():
             with pytest.raises(OSError, match="no disk"):
                 await synced
 
-    syncer = Syncer(sync)
+    syncer = Syncer(lambda: None, sync)
     asyncio.run(scenario())
     syncer.close()

@@ -11,7 +11,7 @@ import pytest
 from conjure import Runtime
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import secret_values
-from conjure.interpreters.store.folders import update_manifest
+from conjure.interpreters.store.files import FileStore
 from conjure.testing.server import call, say
 from tests.cli.shell import conjure
 from tests.safety.project import ALLOW, edit, place, project, read, write  # noqa: F401
@@ -180,6 +180,6 @@ def test_text_that_only_looks_like_a_placeholder_is_written(rt):
 
 def test_the_unnamed_placeholder_of_format_1_is_never_written(rt, project):
     rt.shutdown()
-    update_manifest(rt.session_dir, versions={"format": 1})
+    FileStore(rt.session_dir).update_manifest(versions={"format": 1})
     rt = project.resume(rt, toolkits={"py": [save]})
     assert "only stands in" in do(rt, write("app.py", 'KEY = "[secret]"'))[0]

@@ -11,9 +11,9 @@ from conjure.interpreters.config.personas import library
 from conjure.interpreters.orgs.benchmark import Task, read_tasks
 from conjure.interpreters.tools.text import decode
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConfigError, RefusedError
 from conjure.kernel.spec import Limits
-from conjure.kernel.values import admit
+from conjure.support.errors import ConfigError, RefusedError
+from conjure.support.values import admit
 from tests.kernel.conftest import table  # noqa: F401 (a fixture)
 from tests.tools.conftest import bench, box, work  # noqa: F401 (fixtures)
 

@@ -225,7 +225,7 @@ def test_an_export_holds_no_credentials_under_any_name(project, tmp_path):
 def test_the_files_view_shows_what_the_agents_can_read(project, unprotect):
     project.plant_credentials()
     config = project.config({"unprotect": unprotect})
-    runtime = Fake(workspace=project.root, core=Fake(setup=Fake(config=config)))
+    runtime = Fake(workspace=project.root, host=Fake(setup=Fake(config=config)))
     query = Fake(server=Fake(runtime=runtime, session_dir=config.store_dir), store=config.store_dir)
     entries = workspaces._listing(*workspaces._locate(query, "root"), "root")
     assert [entry["name"] for entry in entries if not entry["folder"]] == list(unprotect)

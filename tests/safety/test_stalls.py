@@ -28,13 +28,13 @@ from conjure.interpreters.models.sample_json import instance
 from conjure.interpreters.tools import text as texts
 from conjure.interpreters.tools.schemas import TOO_COMPLEX, adapt
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.json_text import Inexact, conform, exact_json
 from conjure.kernel.models import ModelInfo, ToolSchema
-from conjure.kernel.patterns import Patterns
-from conjure.kernel.spelling import nearest
-from conjure.kernel.steps import Steps
-from conjure.kernel.values import mismatch, schema_problem
+from conjure.support.errors import RefusedError
+from conjure.support.json_text import Inexact, conform, exact_json
+from conjure.support.patterns import Patterns
+from conjure.support.spelling import nearest
+from conjure.support.steps import Steps
+from conjure.support.values import mismatch, schema_problem
 from conjure.testing import assert_replays
 from conjure.testing.server import ModelServer, call
 from tests.kernel.conftest import table  # noqa: F401 (a fixture)

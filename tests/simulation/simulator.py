@@ -3,25 +3,31 @@
 import errno
 import random
 from collections import Counter
+from unittest.mock import patch
 
 from attrs import evolve
 
-from conjure.effects.tools.schemas import BUILT_IN
+from conjure.effects import work as effects
+from conjure.effects.planner import Planner
+from conjure.effects.tools.catalog import BUILT_IN
 from conjure.effects.turns.prompts import PROMPTS
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.session.conductor import Conductor
-from conjure.interpreters.store.disk import Memory
+from conjure.interpreters.store import snapshots
+from conjure.interpreters.store.memory import MemoryStore
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.store.writer import Journal
+from conjure.interpreters.store.recorder import Recorder
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.draft import _TABLES, Draft
-from conjure.kernel.errors import JournalError
-from conjure.kernel.folding import apply
+from conjure.kernel.draft import SCALARS, TABLES
+from conjure.kernel.folding import pruning
 from conjure.kernel.ids import ROOT, USER, lineage
+from conjure.kernel.machine import Fold
 from conjure.kernel.models import NANO, Fault, ModelInfo, Rates, Usage, price
 from conjure.kernel.spec import AgentSpec, Limits, Settings
 from conjure.kernel.status import session_status
+from conjure.projections.costs import costs
+from conjure.projections.tree import tree_rows
+from conjure.support.errors import JournalError
 from conjure.testing import check_invariants
 from tests.simulation import model
 from tests.simulation.vendor import Vendor
@@ -39,30 +45,50 @@ MODELS = (
         fallback="small/model",
     ),
     ModelInfo("small/model", "small", "model", "fake", rates=RATES, context_window=4000, max_retries=1),
-    ModelInfo("outside/agent", "outside", "agent", "fake", "claude_agent", RATES, max_tokens=1000),
+    ModelInfo(
+        "outside/agent", "outside", "agent", "fake", "claude_agent", RATES, max_tokens=1000, outside=True
+    ),
 )
 TOOLS = ("primitive", "combinator", "Read", "Write")
 STORMY_STEPS, CALM_STEPS = 70, 500
 
 
-class FakeDisk(Memory):
+class FakeDisk(MemoryStore):
     def __init__(self, rng):
         super().__init__()
         self.rng, self.safe, self.full = rng, 0, False
 
-    def append(self, data):
+    def append(self, expected, lines):
+        super().append(expected, lines)
         if self.full:
-            super().append(data[: self.rng.randrange(len(data))])
+            self.tear(expected, len(self.lines) - 1)
             raise OSError(errno.ENOSPC, "No space left on device")
-        super().append(data)
 
     def sync(self):
-        self.safe = len(self.data)
+        self.safe = len(self.lines)
+
+    def tear(self, least, most):
+        kept = self.rng.randint(least, most)
+        self.lines[kept:] = [line[: self.rng.randrange(1, len(line))] for line in self.lines[kept : kept + 1]]
 
     def lose_power(self):
         """Any part of what was not synced may be lost, even half a line."""
-        self.truncate(self.rng.randint(min(self.safe, len(self.data)), len(self.data)))
+        whole = sum(line.endswith(b"\n") for line in self.lines)
+        del self.lines[whole:]
+        self.tear(min(self.safe, whole), whole)
         self.full = False
+        self.close()
+
+    def harm_a_snapshot(self):
+        name = self.rng.choice(sorted(self.snapshots))
+        data, other = self.snapshots.pop(name), self.snapshots.get(max(self.snapshots, default=""), b"")
+        at = self.rng.randrange(len(data) + 1)
+        if harmed := self.rng.choice([None, data[:at], data[:at] + b"7" + data[at + 1 :], other]):
+            self.snapshots[name] = harmed
+
+
+def same_state(one, other):
+    return all(getattr(one, name) == getattr(other, name) for name in (*SCALARS, *TABLES))
 
 
 class Simulation:
@@ -71,6 +97,7 @@ class Simulation:
         self.disk, self.time, self.calm = FakeDisk(rng), 1_000_000, False
         self.acknowledged, self.writes, self.billed, self.seen = [], Counter(), Counter(), Counter()
         self.vendor, self.requests = Vendor(), {}
+        self.prunes = rng.choice([0, 0.05, 0.3])
         self.open()
         limits = Limits(
             max_depth=3,
@@ -97,20 +124,46 @@ class Simulation:
         self.user(cmd.Send(USER, ROOT, "begin"))
 
     def open(self):
-        reader = JournalReader(self.disk)
-        self.d, self.jobs, self.sent, self.streams, self.bills = reader.fold(), {}, {}, {}, {}
-        self.follower, self.replayed = reader, Draft(self.d.freeze(), whole=True)
-        self.journal = Journal(self.disk, size=reader.size, head=reader.head)
-        self.loop = Conductor(self.d, self.journal, lambda: self.time, self)
+        self.seen["opened from a snapshot"] += bool(snapshots.latest(self.disk)[0].seq)
+        self.planner = Planner(prepares_calls=True)
+        self.recorder = Recorder(self.disk, self.planner)
+        self.machine, self.d = self.recorder.machine, self.recorder.machine.view
+        self.jobs, self.sent, self.streams, self.bills = {}, {}, {}, {}
+        self.follower = JournalReader(self.disk)
+        self.replayed, self.past = self.follower.fold(Fold()), JournalReader(self.disk).fold()
+        assert same_state(self.d, self.replayed.view), "the state from a snapshot is not that of a whole fold"
 
     # The host
 
-    def start(self, key, work):
-        self.jobs[key] = work
+    def hand_over(self, *, moves=True):
+        batches, cancel, start, _ = self.recorder.ready(self.time if moves else None)
+        for key in cancel:
+            del self.jobs[key]
+            self.sent.pop(key, None)
+        self.jobs |= {effect.key: effect for effect in start}
+        for batch in batches:
+            self.check_against_the_unpruned(batch)
+            self.publish(batch.events)
 
-    def cancel(self, key):
-        del self.jobs[key]
-        self.sent.pop(key, None)
+    def check_against_the_unpruned(self, batch):
+        """Only a refusal may tell that something has left the state."""
+        if self.d.pruned:
+            events, _ = self.past.attempt(batch.command, batch.events[0].ts)
+            is_refused = any(isinstance(event, ev.Refused) for event in batch.events)
+            assert is_refused or events == batch.events, "pruning changed a decision"
+            if isinstance(batch.command, cmd.CallModel):
+                work = self.past.view.work[batch.command.agent]
+                assert Planner().command(self.past.view, work) == batch.command, "pruning changed a request"
+        self.past.extend(batch.events)
+
+    def prune(self):
+        events = self.recorder.prune(self.time)
+        self.past.add(events[-1])
+        self.seen.update({"pruned": 1, "agent retired": len(self.machine.retired)})
+
+    def sync(self):
+        self.recorder.flush()
+        self.recorder.journal.sync()
 
     def publish(self, events):
         for event in events:
@@ -126,7 +179,7 @@ class Simulation:
                     assert account.budget is None or account.total + account.held <= account.budget
 
     def check_request(self, call):
-        self.requests[call.call] = request = self.loop.planner.last_request
+        self.requests[call.call] = request = self.planner.last_request
         if call.purpose == "step" and not call.outside:
             replies = [
                 item.reply for item in self.d.conversations[call.agent].items if hasattr(item, "reply")
@@ -142,38 +195,42 @@ class Simulation:
             )
 
     def submit(self, command):
-        outcome = self.loop.commit(command)
-        self.loop.drain()
+        outcome = self.machine.submit(command, self.time)
+        self.hand_over()
         return outcome
+
+    def halt(self):
+        self.machine.submit(cmd.Halt(), self.time)
+        self.hand_over(moves=False)
+        self.recorder.flush()
 
     def user(self, command):
         outcome = self.submit(command)
-        self.journal.sync()
+        self.sync()
         if "msg_id" in outcome:
             self.acknowledged.append(self.d.messages[outcome["msg_id"]])
 
     def work_on(self, key):
         """An effect takes two goes, one to begin and one to end, so that a crash can come between them."""
-        work, d, rng = self.jobs[key], self.d, self.rng
-        if work.kind == "step":
-            self.loop.perform(key, work)
-            self.loop.drain()
-        elif work.kind == "timer":
-            self.time = max(self.time, work.mark)
-            self.submit(cmd.Expire(work.subject))
+        effect, d, rng = self.jobs[key], self.d, self.rng
+        call = effect.call if isinstance(effect, effects.MakeCall) else None
+        if isinstance(effect, effects.PrepareCall):
+            while isinstance(step := self.machine.proceed(key, effect.work, self.time), effects.CountTokens):
+                self.submit(cmd.CountPrompt(key, step.command.digest, step.command.size))
+            self.jobs[key] = step or effect
+            self.hand_over()
+        elif isinstance(effect, effects.StartTimer):
+            self.time = max(self.time, effect.deadline)
+            self.submit(cmd.Expire(effect.timer))
         elif key not in self.sent:
-            self.journal.sync()
-            self.sent[key] = (
-                self.begin_call(d.calls[work.subject])
-                if work.kind == "call"
-                else self.begin_tool(d.tools[key])
-            )
-        elif work.kind == "call" and d.calls[work.subject].outside and not self.calm and rng.random() < 0.4:
+            self.sync()
+            self.sent[key] = self.begin_call(call) if call else self.begin_tool(effect.call)
+        elif call and call.outside and not self.calm and rng.random() < 0.4:
             if not d.agents[key].turn.tools:
                 self.submit(cmd.RequestTool(key, *model.tool_use(rng, d.agents[key])))
-        elif work.kind == "call" and (call := d.calls[work.subject]).call in self.streams:
+        elif call and call.call in self.streams:
             self.stream(call, self.sent[key])
-        elif work.kind != "call" or not d.agents[key].turn.tools:
+        elif not call or not d.agents[key].turn.tools:
             self.submit(self.sent[key])
 
     def stream(self, call, ending):
@@ -181,7 +238,7 @@ class Simulation:
         total, bill = self.streams[call.call], self.bills[call.call]
         sent = total if self.calm else min(total, bill.output + self.rng.randint(1, 4 * total))
         self.submit(cmd.ReportProgress(call.call, call.attempt, Usage(output=sent)))
-        self.journal.sync()  # a real power cut may lose the last report
+        self.sync()  # a real power cut may lose the last report
         self.bills[call.call] = Usage(bill.input, sent)
         self.billed.update(dict.fromkeys(lineage(call.agent), price(RATES, Usage(output=sent - bill.output))))
         if sent == total:
@@ -190,7 +247,7 @@ class Simulation:
 
     def begin_call(self, call):
         finished = (
-            item.call for item in self.replayed.conversations[call.agent].items if hasattr(item, "call")
+            item.call for item in self.past.view.conversations[call.agent].items if hasattr(item, "call")
         )
         assert call.call not in finished, f"{call.call} ran again although its result was in the log"
         self.streams.pop(call.call, None)
@@ -234,22 +291,22 @@ class Simulation:
     def attend(self):
         d = self.d
         if not self.calm and self.rng.random() < 0.2:  # a headless run exits here, and is resumed
-            self.loop.commit(cmd.Halt())
-            self.journal.sync()
+            self.halt()
+            self.sync()
             self.restart()
         elif d.approvals:
             self.user(
                 cmd.Answer(
-                    self.rng.choice(d.approvals.ids()),
+                    self.rng.choice(sorted(d.approvals)),
                     self.rng.choice(["once", "once", "session", "agent", "deny"]),
                 )
             )
         elif d.pauses:
-            pause = d.pauses[self.rng.choice(d.pauses.ids())]
+            pause = d.pauses[self.rng.choice(sorted(d.pauses))]
             if pause.reason == "budget":
                 self.user(cmd.SetBudget(USER, pause.ceiling, 5 if self.calm else 0.1, add=True))
             else:
-                self.journal.sync()
+                self.sync()
                 self.restart()
         elif not self.calm:
             self.user(cmd.Send(USER, ROOT, f"more {self.time}"))
@@ -257,10 +314,13 @@ class Simulation:
     def restart(self):
         self.seen["crash"] += 1
         self.disk.lose_power()
+        while self.disk.snapshots and self.rng.random() < 0.4:
+            self.seen["snapshot harmed"] += 1
+            self.disk.harm_a_snapshot()
         self.time += self.rng.choice([1, 10**9])
         self.open()
         for message in self.acknowledged:
-            assert self.d.messages.get(message.msg_id) == message, (
+            assert self.past.view.messages.get(message.msg_id) == message, (
                 f"{message.msg_id} was acknowledged and lost"
             )
         self.user(cmd.Resume())
@@ -275,48 +335,55 @@ class Simulation:
         try:
             if luck < 0.03:
                 if luck < 0.01:
-                    self.loop.commit(cmd.Halt())
+                    self.halt()
                 self.restart()
             elif luck < 0.04:
                 self.disk.full = True
             elif luck < 0.07:
                 self.user(
                     rng.choice([cmd.Interrupt, cmd.Terminate])(
-                        USER, rng.choice(self.d.agents.ids()[1:] or ["nobody"])
+                        USER, rng.choice(sorted(self.past.view.agents)[1:] or ["nobody"])
                     )
                 )
             elif luck < 0.09 or status != "running":
                 self.attend()
             else:
                 assert self.jobs, "the session says that it is running, but nothing is owed"
-                timers = sorted((work.mark, key) for key, work in self.jobs.items() if work.kind == "timer")
-                ready = sorted(
-                    key for key in self.jobs if self.jobs[key].kind != "timer" and not self.is_blocked(key)
+                timers = sorted(
+                    (job.deadline, key) for key, job in self.jobs.items() if hasattr(job, "timer")
                 )
+                ready = sorted(self.jobs.keys() - {key for _, key in timers})
+                ready = [key for key in ready if not self.is_blocked(key)]
                 assert ready or timers, f"everything waits for something else: {self.jobs}"
                 self.work_on(rng.choice(ready) if ready and (luck > 0.13 or not timers) else timers[0][1])
+            if rng.random() < self.prunes:
+                self.prune()
+            elif rng.random() < 0.8:
+                self.recorder.flush()
         except JournalError as error:
             assert error.code == "disk"
             self.restart()
         self.check()
 
     def is_blocked(self, key):
-        return self.jobs[key].kind == "call" and self.d.agents[key].turn.tools
+        return isinstance(self.jobs[key], effects.MakeCall) and self.d.agents[key].turn.tools
 
     def check(self):
-        for event in self.follower.events():
-            apply(self.replayed, event)
-        live = {id(getattr(self.replayed, name)): getattr(self.d, name) for name in _TABLES}
-        for table, key in {(id(table), key): (table, key) for table, key, _ in self.replayed.undo}.values():
-            assert (table.get(key), len(table)) == (live[id(table)].get(key), len(live[id(table)])), key
-        self.replayed.commit()
+        if self.recorder.is_flushed:
+            assert same_state(self.d, self.follower.fold(self.replayed).view), (
+                "live and replayed state differ"
+            )
         check_invariants(self.d)
         for address, billed in self.billed.items():
-            account = self.d.accounts[address]
+            account = self.past.view.accounts[address]
             assert billed <= account.total + account.held, f"{address} was billed more than the log knows of"
             assert account.budget is None or billed <= account.budget, f"{address} overspent"
 
     def run(self):
+        with patch.multiple(pruning, RECENT_MAIL=2, RECENT_CHILDREN=1):  # so that short runs lose much
+            return self.run_with_little_kept()
+
+    def run_with_little_kept(self):
         self.check()
         for _ in range(STORMY_STEPS):
             self.step()
@@ -327,7 +394,14 @@ class Simulation:
             self.step()
         assert not (d.work or d.pauses or d.requests or d.waits or d.programs or d.calls), "it did not settle"
         assert all(call.status == "done" for call in d.tools.values())
-        assert self.replayed.freeze() == d.freeze()
+        self.sync()
+        self.check()
+        outline, rest = snapshots.outline(self.disk)
+        outline.extend(rest.events())
+        assert tree_rows(outline.view) == tree_rows(self.past.view), "the outline has another tree"
+        assert outline.ledger.report() == costs(JournalReader(self.disk).events()), (
+            "the outline has other costs"
+        )
         report = verify(self.disk)
         assert report.ok, str(report.divergence)
         return self.seen + self.vendor.seen

@@ -3,7 +3,10 @@ from collections import Counter
 import pytest
 
 from conjure.effects.turns import build_request
+from conjure.kernel.folding import pruning
 from conjure.kernel.rules import answers, charges, money, session
+from conjure.projections.index import Index
+from conjure.support.records import replace
 from tests.simulation.simulator import Simulation
 
 
@@ -13,12 +16,13 @@ def test_the_promises_hold_and_the_run_settles(first):
     # Or the seeds would pass by doing nothing.
     assert {"crash", "budget", "queued", "approval_answered", "program_ended", "tool_started"} <= set(seen)
     assert {"thinking", "estimate", "compacted", "corrected"} <= set(seen)
+    assert {"pruned", "opened from a snapshot", "snapshot harmed", "agent retired"} <= set(seen)
 
 
 def test_a_seed_always_gives_the_same_log():
     one, two = Simulation(7), Simulation(7)
     one.run(), two.run()
-    assert one.disk.data == two.disk.data
+    assert one.disk.lines == two.disk.lines
 
 
 @pytest.mark.parametrize(
@@ -31,6 +35,8 @@ def test_a_seed_always_gives_the_same_log():
         (build_request, "with_valid_thinking", lambda request: request, "bound to another conversation"),
         (build_request, "system_prompt", lambda d, agent: f"Step {agent.turn.step}", "does not extend"),
         (answers, "flaw_of", lambda call, reply, cut: None, "no answer"),
+        (pruning, "_without_compacted", lambda talk: replace(talk, summary=""), "pruning changed"),
+        (Index, "take", lambda self, fold: {"since": 0, "agents": [], "charges": []}, "outline"),
     ],
 )
 def test_it_notices_a_broken_promise(monkeypatch, module, name, broken, complaint):

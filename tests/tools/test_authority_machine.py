@@ -15,15 +15,15 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from conjure.effects.tools import catalog
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.runtime.amendments import Amendments
 from conjure.interpreters.runtime.changes import widenings
 from conjure.interpreters.tools.toolbox import Toolbox, ToolContext
 from conjure.kernel import USER, AgentSpec, Refusal, Settings, State, decide, fold
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
 from conjure.kernel.models import ToolSchema
-from conjure.kernel.rules.tools import clearance
+from conjure.kernel.rules.authority import clearance
 
 BUILT_IN = ["Read", "Write", "Bash"]
 LISTED = {"k__a": ("x",), "k__b": ("x", "y"), "k__c": ()}
@@ -84,7 +84,14 @@ class Authority(RuleBasedStateMachine):
         self.user = Model(set(), set(BUILT_IN), DEFAULTS, "/top", {("k", False, None)})
         self.agents = {}
         self.submit(
-            cmd.Configure(Settings(toolkits=("k",), auto_approve=auto_approve, shell_confined=confined))
+            cmd.Configure(
+                Settings(
+                    toolkits=("k",),
+                    auto_approve=auto_approve,
+                    shell_confined=confined,
+                    tools=catalog.BUILT_IN,
+                )
+            )
         )
         self.submit(cmd.ListToolkit("k", tuple(ToolSchema(n, "", {}, bundles=b) for n, b in LISTED.items())))
         self.scratch = tempfile.TemporaryDirectory()
@@ -183,7 +190,7 @@ class Authority(RuleBasedStateMachine):
     def write_a_file(self, by, path, spec):
         by = self.pick(by)
         agent, model = self.state.agents[by], self.agents[by]
-        if clearance(Draft(self.state), agent, "Write") == "deny":
+        if clearance(self.state, agent, "Write") == "deny":
             return
         context = ToolContext(by, self.top / agent.authority.workspace, top=self.top)
         toolbox, args = Toolbox(self.config, {}, store_dir=None), {"path": path, "content": config_text(spec)}
@@ -201,7 +208,7 @@ class Authority(RuleBasedStateMachine):
             self.save(spec)
         old, self.config = self.config, load_config(self.top)
         assert self.submit(cmd.Resume())
-        for command in Amendments(Draft(self.state), self.state.settings, old, self.config, False).commands():
+        for command in Amendments(self.state, self.state.settings, old, self.config, False).commands():
             assert self.submit(command)
         if spec:
             revoked = self.born(USER, old.root).held - self.agents["root"].held
@@ -233,7 +240,7 @@ class Authority(RuleBasedStateMachine):
 
     @invariant()
     def the_kernel_clears_exactly_what_the_model_does(self):
-        d = Draft(self.state)
+        d = self.state
         for address, model in self.agents.items():
             agent = d.agents[address]
             assert posixpath.normpath(f"/top/{agent.authority.workspace}") == model.folder

@@ -12,7 +12,7 @@ from conjure import USER, AgentSpec, ConfigError, Delta, RefusedError, Runtime, 
 from conjure.cli.server.daemon import find, live_sessions
 from conjure.cli.server.serving import serve, serve_replay
 from conjure.kernel import events as ev
-from conjure.kernel.folding import fold
+from conjure.kernel.decision import fold
 from conjure.testing.server import call, say
 from tests.web.sessions import PATIENCE, model_backed, scripted, until
 

@@ -10,7 +10,7 @@ import pytest
 from conjure import Runtime
 from conjure.cli.server.daemon import live_sessions
 from conjure.cli.server.serving import serve
-from conjure.interpreters.store.disk import is_being_written
+from conjure.interpreters.store.files import is_being_written
 from tests.cli.shell import conjure, write_config
 from tests.web.sessions import scripted, until
 
@@ -83,5 +83,5 @@ def test_bad_usage(store, args, said):
 def test_quit_asks_which_when_several_are_running(store):
     with scripted("a") as a, scripted("b") as b, serve(a), serve(b):
         assert "Several are running" in conjure("quit", code=2).stderr
-        assert a.core.closed is None and b.core.closed is None
+        assert a.host.closed is None and b.host.closed is None
     assert "not running" in conjure("quit", "a", code=1).stderr

@@ -14,7 +14,7 @@ from conjure.cli.server.web.app import VIEWS
 from conjure.cli.server.web.query import Query
 from conjure.cli.server.web.record import Record
 from conjure.kernel import events as ev
-from conjure.kernel.folding import fold
+from conjure.kernel.decision import fold
 from conjure.projections import history as histories
 from conjure.projections.history import History
 from conjure.projections.timeline import Timeline

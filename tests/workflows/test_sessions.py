@@ -6,9 +6,9 @@ import pytest
 from conjure import USER, Runtime, tool
 from conjure.interpreters.records.fork import fork
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.store.disk import Folder
+from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.journal import Journal
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.store.writer import Journal
 from conjure.kernel import commands as cmd
 from conjure.projections.workflow import workflow_lines
 from conjure.testing.server import call
@@ -247,8 +247,8 @@ def test_verify_runs_the_script_again(rig, tmp_path, old, new, problem):
     rig.run("first = await agent('a')\nsecond = await agent('b')\nreturn [first + second, budget.spent()]")
     forged = tmp_path / "forged"
     forged.mkdir()
-    disk = Folder(forged)
-    disk.lock()
+    disk = FileStore(forged)
+    disk.own()
     journal = Journal(disk)
     for batch in JournalReader(rig.folder).raw_batches():
         journal.append_lines(json.loads(json.dumps(batch).replace(old, new)))

@@ -23,11 +23,11 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, secret_values
 from conjure.interpreters.records.verify import verify
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import owner_of
 from conjure.kernel.state import State
 from conjure.projections.summary import EXIT_CODES
 from conjure.projections.text import count, one_line
+from conjure.support.errors import ConfigError
 
 BEAT_S = 0.35
 
@@ -57,7 +57,7 @@ def demo(
     def open_session() -> Runtime:
         name = next(n for i in range(1, sys.maxsize) if not (home / "sessions" / (n := f"demo-{i}")).exists())
         team.rt = Runtime(engine_factory=team.behaviors.factory(), store_dir=home, session_id=name)
-        team.rt.core.setup.secrets = Secrets(secret_values(Config(folder=folder), load_env()))
+        team.rt.host.setup.secrets = Secrets(secret_values(Config(folder=folder), load_env()))
         return team.rt
 
     task = {"survey": folder.name, "files": files}

@@ -16,9 +16,9 @@ from conjure.interpreters.orgs import certificates
 from conjure.interpreters.orgs import certify as certifying
 from conjure.interpreters.runtime.overrides import budget_of
 from conjure.interpreters.runtime.settings import build_settings
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.models import dollars, to_nano
 from conjure.projections.text import iso_time
+from conjure.support.errors import ConfigError
 
 _STANDARD = certifying.Standard()
 

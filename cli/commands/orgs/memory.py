@@ -10,8 +10,8 @@ from conjure.cli.common.output import note, say, say_json, say_table
 from conjure.cli.common.sessions import store_dir
 from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.store.org_records import Records, Row
-from conjure.kernel.errors import ConfigError
 from conjure.projections.text import count, iso_time
+from conjure.support.errors import ConfigError
 
 app = typer.Typer(rich_markup_mode=None)
 OrgOption = Annotated[str | None, typer.Option("--org", metavar="NAME", help="Only this org's notes.")]

@@ -10,8 +10,8 @@ from conjure.cli.common import options as o
 from conjure.cli.common.output import note, say, say_json, say_table
 from conjure.interpreters.config import personas as library
 from conjure.interpreters.config.spelling import spelt, suggest
-from conjure.kernel.errors import ConfigError
 from conjure.projections.text import count, one_line
+from conjure.support.errors import ConfigError
 
 app = typer.Typer(rich_markup_mode=None)
 

@@ -12,9 +12,9 @@ from conjure.interpreters.runtime.resuming import stored_config
 from conjure.interpreters.store.folders import fresh_name, read_manifest
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.values import as_text
+from conjure.support.errors import ConfigError
+from conjure.support.values import as_text
 
 
 def rerun(

@@ -9,11 +9,11 @@ from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
 from conjure.cli.common.output import say, say_json
 from conjure.cli.common.reading import Log, UntilOption
 from conjure.cli.common.sessions import resolve_session
-from conjure.kernel.errors import JournalError
 from conjure.kernel.events import Event
 from conjure.projections import audit as audits
 from conjure.projections import why as whys
 from conjure.projections.text import count, one_line
+from conjure.support.errors import JournalError
 
 ENTRIES_SHOWN = 20
 

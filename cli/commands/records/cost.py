@@ -10,7 +10,6 @@ from conjure.cli.common.output import say, say_json, say_table
 from conjure.cli.common.reading import Log, UntilOption
 from conjure.cli.common.sessions import resolve_session
 from conjure.kernel.models import dollars, to_nano
-from conjure.projections.costs import Ledger
 from conjure.projections.routing import RoutingLedger
 from conjure.projections.text import count, one_line
 
@@ -36,11 +35,12 @@ def cost(
 ) -> None:
     """A ~ marks a sum that holds an estimate. A model with no known price is "unpriced", never $0."""
     log = Log(resolve_session(session, store), until)
-    ledger, routing = Ledger(), RoutingLedger()
-    with log.naming_damage():
-        for event in log.events():
-            ledger.add(event)
-            routing.add(event)
+    outline, routing = log.outline(), RoutingLedger()
+    ledger = outline.ledger
+    if any(agent.profile.routing for agent in outline.view.agents.values()):
+        with (whole := Log(log.folder, until)).naming_damage():
+            for event in whole.events():
+                routing.add(event)
     routed = routing.report()
     report: dict[str, Any] = ledger.report() | ({"routing": routed} if routed["decisions"] else {})
     if as_json:

@@ -14,12 +14,12 @@ from conjure.cli.common.sessions import resolve_session
 from conjure.interpreters.config.spelling import suggest
 from conjure.kernel import events as ev
 from conjure.kernel.codec import encode_event
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import USER
 from conjure.projections import trail as trails
 from conjure.projections.describe import agents_of, describe
 from conjure.projections.inbox import find_labelled
 from conjure.projections.text import count, iso_time
+from conjure.support.errors import ConfigError
 
 DATA_LINES = 8
 AgentOption = Annotated[

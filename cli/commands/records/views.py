@@ -12,14 +12,14 @@ from conjure.cli.common.output import console, is_terminal, note, say, say_json,
 from conjure.cli.common.reading import Log, UntilOption, say_lines
 from conjure.cli.common.sessions import list_sessions, no_sessions, resolve_session, store_dir
 from conjure.cli.terminal.tree_view import render_tree
-from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.errors import JournalError
 from conjure.kernel.ids import ROOT, USER, owner_of
 from conjure.projections.inbox import find_address, inbox_rows
 from conjure.projections.summary import first_task, summary, total_cost_text
 from conjure.projections.text import body_text, count, iso_time, one_line, plain
 from conjure.projections.tree import outline, tree_rows
+from conjure.support.errors import JournalError
 
 SESSIONS_SHOWN = 20
 TREE_LINES = 60
@@ -60,7 +60,7 @@ def _session_row(folder: Path) -> dict[str, Any]:
     log = Log(folder)
     row = {"session": folder.name, "path": str(folder), "updated": updated, "live": log.live}
     try:
-        state = log.reader.fold()
+        state = log.outline().view
     except JournalError as error:
         return row | {"status": "damaged", "reason": str(error).removeprefix(f"{folder / JOURNAL}, ")}
     row |= summary(state, folder.name, live=log.live)
@@ -82,7 +82,7 @@ def tree(
 ) -> None:
     """Each cost covers the agent's subtree. On a terminal, a large tree keeps its busiest agents."""
     log = Log(resolve_session(session, store), until)
-    state = log.state()
+    state = log.outline().view
     top = top if top == ROOT else find_address(state, top)
     top = ROOT if top == USER else owner_of(top)
     earlier = until is not None and log.reader.count > state.seq

@@ -28,7 +28,7 @@ from conjure.cli.server.web.live import Live
 from conjure.cli.server.web.query import VIEWS, Query, whole_number
 from conjure.cli.server.web.record import Record
 from conjure.cli.server.web.steering import COMMANDS, carry_out, read_fields
-from conjure.kernel.errors import ConfigError, ConjureError
+from conjure.support.errors import ConfigError, ConjureError
 
 STATIC = files("conjure.cli.assets") / "static"
 MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
@@ -45,7 +45,7 @@ async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) 
     if server.runtime:
         with suppress(ConjureError):  # it has already shut down
             server.runtime.subscribe(live.publish)
-            live.reach(server.runtime.state.seq)
+            live.reach(server.runtime.live_state.seq)
     config = uvicorn.Config(
         Guard(_Site(server, live).application(), server.address.token),
         http="h11",

@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from conjure.kernel import errors
-from conjure.kernel.errors import ConjureError
+from conjure.support import errors
+from conjure.support.errors import ConjureError
 
 # Any port, because `ssh -L` may forward from another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)

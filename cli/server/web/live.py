@@ -19,7 +19,7 @@ from conjure.cli.server.web.guard import error_fields
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConjureError
+from conjure.support.errors import ConjureError
 
 DELTAS_KEPT = 10_000  # a client further behind than this gets the text when its call finishes
 LINES_AT_ONCE = 500

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from conjure.cli.common.sessions import as_argument
 from conjure.cli.server.served import Served
-from conjure.interpreters.store.disk import is_being_written
+from conjure.interpreters.store.files import is_being_written
 from conjure.interpreters.store.folders import read_manifest
-from conjure.kernel.errors import ConfigError, ConjureError
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
+from conjure.support.errors import ConfigError, ConjureError
 
 if TYPE_CHECKING:
     from conjure.cli.server.web.live import Live

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.errors import ConjureError, JournalError
 from conjure.kernel.events import Event
 from conjure.projections.history import History
+from conjure.support.errors import ConjureError, JournalError
 
 
 class Projection(Protocol):

@@ -16,12 +16,12 @@ from conjure.cli.server.address import read_address
 from conjure.cli.server.web import markup
 from conjure.cli.server.web.query import Query, view
 from conjure.cli.server.web.views import costs, summary
-from conjure.interpreters.store.disk import JOURNAL
+from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.models import NANO
 from conjure.projections import audit as audits
+from conjure.support.errors import ConjureError
 
 Json = dict[str, Any]
 

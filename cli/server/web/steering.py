@@ -8,11 +8,11 @@ from starlette.requests import Request
 
 from conjure.cli.common.launch import give_task
 from conjure.cli.server.served import Served
-from conjure.kernel.errors import ConfigError, SessionClosed
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import ROOT
 from conjure.projections.inbox import find_address
 from conjure.projections.text import body_text
+from conjure.support.errors import ConfigError, SessionClosed
 
 MAX_REQUEST_BYTES = 17 * 1024 * 1024  # room for the largest message that the kernel takes by default
 
@@ -67,7 +67,7 @@ def carry_out(server: Served, name: str, fields: dict[str, Any]) -> dict[str, An
     if name == "approve":
         runtime.approve(fields["call"], fields["verdict"], fields["reason"])
         return {}
-    config = runtime.core.setup.config
+    config = runtime.host.setup.config
     if name == "send" and fields["to"] == ROOT and config and config.org:
         # Its coordinator is a program, which takes goals, not mail.
         give_task(runtime, body_text(fields["body"]))

@@ -11,7 +11,6 @@ from conjure.cli.server.web import markup
 from conjure.cli.server.web.query import Query, view
 from conjure.effects.tools.files import describe as describe_call
 from conjure.kernel import events as ev
-from conjure.kernel.errors import ConfigError
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO
 from conjure.kernel.state import Account
@@ -25,6 +24,7 @@ from conjure.projections.text import one_line
 from conjure.projections.timeline import Bar, Timeline
 from conjure.projections.tree import agent_row, tree_rows
 from conjure.projections.workflow import Workflows
+from conjure.support.errors import ConfigError
 
 Json = dict[str, Any]
 

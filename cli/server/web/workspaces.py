@@ -18,7 +18,7 @@ from conjure.interpreters.store.places import known_places
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.text import decode
 from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.errors import ConfigError, ConjureError
+from conjure.support.errors import ConfigError, ConjureError
 
 MAX_LISTED = 1000
 MAX_PREVIEW_BYTES = 20_000_000
@@ -88,7 +88,7 @@ def _locate(q: Query, written: str) -> tuple[Workspace, Path]:
 
 def _config(q: Query) -> Config | None:
     if q.server.runtime:
-        return q.server.runtime.core.setup.config
+        return q.server.runtime.host.setup.config
     if q.store:
         with suppress(ConjureError):
             return config_for_secrets(q.server.session_dir, read_manifest(q.server.session_dir))
@@ -126,7 +126,7 @@ def _preview(q: Query, data: bytes, name: str) -> dict[str, Any]:
 
 def _secrets(q: Query) -> Secrets:
     if q.server.runtime:
-        return q.server.runtime.core.setup.secrets
+        return q.server.runtime.host.setup.secrets
     return Secrets(secret_values(_config(q) or Config(), load_env()))
 
 

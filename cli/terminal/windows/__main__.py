@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conjure.cli.server.daemon import find
 from conjure.cli.terminal.tmux import SESSION_VARIABLE, Tmux
-from conjure.kernel.errors import SessionClosed
+from conjure.support.errors import SessionClosed
 
 
 def main() -> None:

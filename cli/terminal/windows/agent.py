@@ -26,9 +26,9 @@ from conjure.cli.terminal.tmux import Tmux
 from conjure.cli.terminal.transcript import MAX_UNPRINTED
 from conjure.cli.terminal.tree_view import STATUS_STYLES
 from conjure.cli.terminal.windows.keeper import Keeper
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
 from conjure.projections.text import one_line, plain
+from conjure.support.errors import ConjureError
 
 FRAME_S = 0.1
 TEND_S = 0.5

@@ -14,9 +14,9 @@ from conjure.cli.terminal import drawing
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.tmux import Tmux
 from conjure.cli.terminal.tree_view import counted
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import ROOT
 from conjure.projections.text import count, plain
+from conjure.support.errors import ConjureError
 
 FRAME_S = 0.3
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from conjure.effects.programs.scope import Scope, Steps
 from conjure.effects.verdicts import REVIEW, verdict
-from conjure.kernel.errors import AgentFailed
 from conjure.kernel.spec import AgentSpec
-from conjure.kernel.values import as_text, clip
+from conjure.support.errors import AgentFailed
+from conjure.support.values import as_text, clip
 
 CONFIDENCE = 0.95
 AT_ONCE = 8

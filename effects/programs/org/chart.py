@@ -4,8 +4,7 @@ from typing import Any
 
 from attrs import frozen
 
-from conjure.kernel.draft import Draft
-from conjure.kernel.state import Agent
+from conjure.kernel.state import Agent, State
 
 PREFIX = "org:"  # of the program's name; the deliberation follows
 ARTIFACTS = "workspaces/root/artifacts"  # below the session's folder
@@ -46,7 +45,7 @@ class Chart:
         return order
 
 
-def org_of(d: Draft, agent: Agent) -> dict[str, Any] | None:
+def org_of(d: State, agent: Agent) -> dict[str, Any] | None:
     """The org in which this agent holds a role, if it does."""
     program = d.programs.get(agent.profile.scope or "")
     if program is None or not program.profile.name.startswith(PREFIX):

@@ -3,8 +3,8 @@
 from conjure.effects.programs.org.chart import PREFIX
 from conjure.effects.programs.org.org_context import Org, Submission, as_program, rejection
 from conjure.effects.programs.scope import Steps
-from conjure.kernel.errors import AgentFailed
-from conjure.kernel.values import clip
+from conjure.support.errors import AgentFailed
+from conjure.support.values import clip
 
 
 def hierarchy(org: Org) -> Steps[Submission]:

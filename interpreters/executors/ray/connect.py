@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from conjure.interpreters.config.model import Config
-from conjure.kernel.errors import ConfigError, missing_extra
+from conjure.support.errors import ConfigError, missing_extra
 
 KNOCK_S = 30.0
 _lock = threading.Lock()

@@ -6,31 +6,31 @@ from typing import Any, cast
 
 from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config import presets
-from conjure.interpreters.executors.behaviors import TurnToken
 from conjure.interpreters.executors.ray.calls import variables_for
 from conjure.interpreters.executors.ray.link import LOST, Link, WorkerLost
 from conjure.interpreters.executors.ray.pool import Pool, live_nodes
 from conjure.interpreters.models.endpoints import Endpoints, Provider
 from conjure.interpreters.models.remote import Lessons, Remote
 from conjure.interpreters.models.watch import OnProgress
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.blocking_calls import TurnToken
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.scripted import EngineFactory, ScriptedEngine
 from conjure.interpreters.tools.base import ToolContext, ToolOutput
 from conjure.interpreters.tools.functions import FunctionToolkit
 from conjure.interpreters.tools.toolbox import _printable, exact_arguments
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError
+from conjure.kernel.ids import toolkit_of
 from conjure.kernel.models import Fault, ModelInfo, Reply
-from conjure.kernel.rules.authority import toolkit_of
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.state import Envelope, ToolCall
+from conjure.support.errors import ConjureError
 
 
 class RayExecutor:
-    def __init__(self, core: Core) -> None:
-        setup = core.setup
+    def __init__(self, host: SessionHost) -> None:
+        setup = host.setup
         assert setup.config is not None
-        self.core, self.config, self.pool = core, setup.config, Pool(core)
+        self.host, self.config, self.pool = host, setup.config, Pool(host)
         self._homes: dict[str, Link] = {}  # an agent stays on one worker, which has its `engine.state`
         self._one_host = len({node["NodeManagerAddress"] for node in live_nodes()}) == 1
         if setup.engine_factory:
@@ -41,13 +41,13 @@ class RayExecutor:
 
     def runs(self, tool: str) -> bool:
         name = toolkit_of(tool)
-        return "__" in tool and (name in self.core.setup.functions or name in self.config.python_tools)
+        return "__" in tool and (name in self.host.setup.functions or name in self.config.python_tools)
 
     async def run_tool(self, call: ToolCall, args: Mapping[str, Any], context: ToolContext) -> cmd.Command:
         """The command that reports how it went."""
         name = toolkit_of(call.name)
-        functions, paths = self.core.setup.functions.get(name, ()), self.config.python_tools.get(name, ())
-        toolkit, key = FunctionToolkit(name, functions, paths, self.core.setup.importer), f"toolkit {name}"
+        functions, paths = self.host.setup.functions.get(name, ()), self.config.python_tools.get(name, ())
+        toolkit, key = FunctionToolkit(name, functions, paths, self.host.setup.importer), f"toolkit {name}"
         try:
             link = await self.pool.pick()
             link.keep(key, toolkit, f"The {key}")
@@ -68,14 +68,14 @@ class RayExecutor:
             return await link.run("turn", (agent, token.turn, prompt, mail))
         except WorkerLost:
             why = f"The turn of {agent} was interrupted; it may have taken effect. {LOST}"
-            with self.core.lock:
+            with self.host.reading():
                 if not token.cancelled:
-                    self.core.submit(cmd.FailTurn(agent, token.turn, "interrupted", why))
+                    self.host.submit(cmd.FailTurn(agent, token.turn, "interrupted", why))
                 token.job.cancelled = True  # there is no more to report
             return None
 
     def forget(self, agents: Iterable[str]) -> None:
-        self.core.launch(self._forget, agents)
+        self.host.loop.launch(self._forget, agents)
 
     async def _forget(self, agents: Iterable[str]) -> None:
         for agent in agents:
@@ -104,7 +104,7 @@ class _Factory:
 
 class _Endpoints(Endpoints):
     def __init__(self, pool: Pool, one_host: bool) -> None:
-        setup = pool.core.setup
+        setup = pool.host.setup
         assert setup.config is not None
         super().__init__(setup.config.llms, setup.env, setup.config.folder)
         self._pool, self._one_host = pool, one_host

@@ -8,13 +8,14 @@ from typing import Any
 
 import ray
 
-from conjure.interpreters.executors.behaviors import TurnToken
 from conjure.interpreters.executors.ray.wire import Outbox, pack, pack_error, unpack
 from conjure.interpreters.session import blocking_calls
-from conjure.interpreters.session.host import Core, Job
+from conjure.interpreters.session.blocking_calls import TurnToken
+from conjure.interpreters.session.host import SessionHost
+from conjure.interpreters.session.jobs import Job
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError
-from conjure.kernel.rules.transaction import failed
+from conjure.kernel.events import failed
+from conjure.support.errors import ConjureError
 
 LOST = "Its Ray worker was lost."
 CLOSING_S = 5.0
@@ -28,8 +29,8 @@ class WorkerLost(ConjureError):
 
 
 class Link:
-    def __init__(self, core: Core, actor: Any, node: str) -> None:
-        self.core, self.actor, self.node = core, actor, node
+    def __init__(self, host: SessionHost, actor: Any, node: str) -> None:
+        self.host, self.actor, self.node = host, actor, node
         self.jobs: dict[int, tuple[asyncio.Future[bytes | None], OnDelta | None]] = {}
         self.kept: set[str] = set()
         self._numbers, self._outbox = count(), Outbox()
@@ -37,7 +38,7 @@ class Link:
 
     async def run(self, kind: str, args: tuple[Any, ...], on_delta: OnDelta | None = None) -> Any:
         payload, number = pack(args), next(self._numbers)
-        future: asyncio.Future[bytes | None] = self.core.loop.create_future()
+        future: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self.jobs[number] = future, on_delta
         self._outbox.put((kind, number, payload))
         try:
@@ -80,7 +81,7 @@ class Link:
             if not future.done():
                 future.set_result(None)
         if self._programs:
-            self.core.launch(self._end_programs)
+            self.host.loop.launch(self._end_programs)
 
     async def aclose(self) -> None:
         with suppress(Exception):
@@ -95,7 +96,7 @@ class Link:
         while True:
             for kind, number, payload in await self.actor.collect.remote():
                 if kind not in ("result", "delta"):
-                    self.core.launch(self._serve, kind, number, payload)
+                    self.host.loop.launch(self._serve, kind, number, payload)
                 elif (job := self.jobs.get(number)) and not job[0].done():
                     if kind == "result":
                         job[0].set_result(payload)
@@ -110,12 +111,12 @@ class Link:
         self._outbox.put(("result", number, result))
 
     async def _answer(self, kind: str, request: Any) -> Any:
-        core = self.core
+        host = self.host
         if kind == "sync":
-            return await core.durable()
+            return await host.durable()
         command, holder, tool = request if kind == "act" else (request, None, "")
-        token = holder and TurnToken(core, holder[0], holder[1], Job())
-        outcome = await blocking_calls.run_async(blocking_calls.act(core, command, token, tool))
+        token = holder and TurnToken(host, holder[0], holder[1], Job())
+        outcome = await blocking_calls.run_async(host.act(command, token, tool))
         if isinstance(command, cmd.StartProgram) and command.kind == "hosted" and outcome["ok"]:
             self._programs.add(outcome["pending"])
         elif isinstance(command, cmd.EndProgram):
@@ -124,7 +125,7 @@ class Link:
 
     async def _end_programs(self) -> None:
         """Those under the lost turns have ended with them. This finds any under another agent."""
-        with self.core.lock:
+        with self.host.reading() as d:
             for key in sorted(self._programs):
-                if key in self.core.d.programs:
-                    self.core.submit(cmd.EndProgram(key, failed("interrupted", LOST)))
+                if key in d.programs:
+                    self.host.submit(cmd.EndProgram(key, failed("interrupted", LOST)))

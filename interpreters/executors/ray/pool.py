@@ -11,10 +11,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from conjure.interpreters.executors.ray.link import Link
 from conjure.interpreters.executors.ray.worker import Worker
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.host import SessionHost
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import ConjureError
 from conjure.kernel.ids import USER
+from conjure.support.errors import ConjureError
 
 MAX_WORKERS = 64  # one writer cannot keep more busy
 START_S = 300.0
@@ -43,8 +43,8 @@ def _places() -> list[str]:
 class Pool:
     """Lives on the session's event loop."""
 
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, host: SessionHost) -> None:
+        self.host = host
         self.ready: list[Link] = []
         self._links: set[Link] = set()  # with those that are starting or in doubt
         self._keepers = 0
@@ -80,7 +80,7 @@ class Pool:
             places, self._problem = [], _brief(error)
         self._keepers += len(places)
         for node in places:
-            self.core.launch(self._keep, node)
+            self.host.loop.launch(self._keep, node)
         while self._keepers and not self.ready:
             await self._change()
         try:  # or the first to wake would get all the work that is waiting
@@ -107,12 +107,12 @@ class Pool:
             await link.carry()
             self._doubt(node)
             self._drop(link)
-            self.core.submit(cmd.Note(USER, "warning", f"A Ray worker on node {node[:8]} was lost."))
+            self.host.submit(cmd.Note(USER, "warning", f"A Ray worker on node {node[:8]} was lost."))
         self._keepers -= 1
         self._announce()
 
     async def _hire(self, node: str) -> Link | None:
-        clock = self.core.loop.time
+        clock = asyncio.get_running_loop().time
         failures, deadline = 0, clock() + START_S
         while failures < START_TRIES and clock() < deadline:
             link = None
@@ -125,7 +125,7 @@ class Pool:
                     node = min((busy[place] / cpus, place) for place, cpus in places.items())[1]
                 # Not soft: Ray would put it anywhere if news of that node had not yet spread.
                 placement = NodeAffinitySchedulingStrategy(node, soft=False)
-                link = Link(self.core, _actor_class().options(scheduling_strategy=placement).remote(), node)
+                link = Link(self.host, _actor_class().options(scheduling_strategy=placement).remote(), node)
                 self._links.add(link)
                 async with asyncio.timeout_at(deadline):
                     await link.actor.hello.remote()
@@ -148,7 +148,7 @@ class Pool:
         """Its neighbours may have gone too, and would use up the retries. Each must first answer again."""
         for link in [link for link in self.ready if link.node == node]:
             self.ready.remove(link)
-            self.core.launch(self._clear, link)
+            self.host.loop.launch(self._clear, link)
 
     async def _clear(self, link: Link) -> None:
         try:

@@ -14,13 +14,15 @@ from typing import Any
 from attrs import frozen
 from ray import cloudpickle
 
-from conjure.interpreters.runtime.base import Session
+from conjure.interpreters.session.blocking_calls import Connection, Face
 from conjure.interpreters.tools.base import explain
-from conjure.kernel.errors import ConjureError
+from conjure.support.errors import ConjureError
 
 BATCH_BYTES = 16 * 1024 * 1024
 # Kind, number and payload. Each payload is pickled by itself, so that a bad one fails only its own job.
 Message = tuple[str, int, bytes]
+
+relays: list[Connection] = []  # a worker's own. Ray gives each actor a process
 
 
 @frozen
@@ -55,15 +57,13 @@ class Outbox:
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Session):  # behaviours close over their runtime, to run combinators
+        if isinstance(value, Face):  # behaviours close over their runtime, to run combinators
             return _runtime, (type(value), value.session_id, value.session_dir)
         return super().reducer_override(value)
 
 
-def _runtime(face: type[Session], name: str, folder: Path | None) -> Session:
-    from conjure.interpreters.executors.ray.worker import Worker
-
-    return Worker.current.core.runtime(face, name, folder)
+def _runtime(face: type[Face], name: str, folder: Path | None) -> Face:
+    return face.relayed(relays[-1], name, folder)
 
 
 def pack(value: Any, what: str = "A value") -> bytes:

@@ -10,32 +10,30 @@ import threading
 import traceback
 from concurrent.futures import Future
 from copy import copy
-from typing import Any, ClassVar, cast
+from typing import Any
 
-from conjure.interpreters.executors.behaviors import TurnToken, current_token
 from conjure.interpreters.executors.ray.calls import Caller
-from conjure.interpreters.executors.ray.distant import DistantCore
-from conjure.interpreters.executors.ray.wire import Message, Outbox, Raised, pack, pack_error, unpack
-from conjure.interpreters.executors.threads import GrowingPool
+from conjure.interpreters.executors.ray.relay import Relay
+from conjure.interpreters.executors.ray.wire import Message, Outbox, Raised, pack, pack_error, relays, unpack
 from conjure.interpreters.models.remote import Lessons
-from conjure.interpreters.session.host import Core, Job
+from conjure.interpreters.session.blocking_calls import TurnToken, current_token
+from conjure.interpreters.session.jobs import Job
 from conjure.interpreters.session.scripted import ScriptedEngine
+from conjure.interpreters.session.threads import GrowingPool
 from conjure.interpreters.tools.functions import FunctionToolkit
-from conjure.kernel.errors import ConjureError
+from conjure.support.errors import ConjureError
 
 TIDYING_S = 2.0
 
 
 class Worker:
-    current: ClassVar["Worker"]  # Ray gives each actor a process
-
     def __init__(self) -> None:
-        Worker.current = self
         self._outbox, self._threads = Outbox(), GrowingPool()
         self._loop = asyncio.new_event_loop()
         thread = threading.Thread(target=self._loop.run_forever, name="conjure-loop", daemon=True)
         thread.start()
-        self.core = DistantCore(self._post, thread)
+        self._relay = Relay(self._post, thread)
+        relays.append(self._relay)
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._packed: dict[str, bytes] = {}  # engines and toolkits come once, with their first job here
         self._loaded: dict[str, Any] = {}
@@ -50,7 +48,7 @@ class Worker:
     async def deliver(self, batch: list[Message]) -> None:
         for kind, number, payload in batch:
             if kind == "result":
-                self.core.answer(number, payload)
+                self._relay.answer(number, payload)
             else:
                 self._loop.call_soon_threadsafe(self._obey, kind, number, payload)
 
@@ -114,7 +112,7 @@ class Worker:
         engine: ScriptedEngine = self._kept(agent)
         if hasattr(engine, "token") and engine.token.cancelled:  # that turn may run on, and keeps its token
             engine = self._loaded[agent] = copy(engine)
-        token = TurnToken(cast(Core, self.core), agent, turn, Job())
+        token = TurnToken(self._relay, agent, turn, Job())
         engine.token, engine.addr = token, agent
         current_token.set(token)
         try:

@@ -3,7 +3,8 @@
 import asyncio
 import heapq
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -14,51 +15,59 @@ from conjure.interpreters.config.model import WorkflowConfig
 from conjure.interpreters.executors.scripts.scopes import Scopes
 from conjure.interpreters.executors.scripts.staleness import Staleness
 from conjure.interpreters.sandboxes.driver import drive
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import commands as cmd
-from conjure.kernel.draft import Draft
-from conjure.kernel.errors import ConfigError, RefusedError
-from conjure.kernel.events import Outcome
+from conjure.kernel.events import Outcome, failed
 from conjure.kernel.ids import USER, is_below, owner_of, parent_of
-from conjure.kernel.rules.transaction import failed
-from conjure.kernel.values import clip, copy_of
+from conjure.kernel.rules import addresses
+from conjure.kernel.state import Envelope, State
+from conjure.support.errors import ConfigError, RefusedError
+from conjure.support.values import clip, copy_of
+
+if TYPE_CHECKING:
+    from conjure.interpreters.executors.tool_calls import ToolCalls
 
 _NO_ROOM = ("max_agents", "max_workflow_concurrency", "max_workflow_calls")
 
 
-async def run_script(core: Core, program: str) -> None:
-    history = await asyncio.to_thread(History().feed, JournalReader(core.journal.disk).events())
+async def run_script(host: SessionHost, tools: Callable[[], "ToolCalls"], program: str) -> None:
+    host.flush()
+    history = await asyncio.to_thread(History().feed, JournalReader(host.store).events())
     script = history.scripts[program]
     try:
-        with core.lock:
-            if program not in core.d.programs:
+        with host.reading() as d:
+            if program not in d.programs:
                 return
-            host = LiveHost(core, program, history)
-        outcome = host.outcome(await drive(script, host))
+            execution = Execution(host, d, program, history, Staleness(host, tools))
+        outcome = execution.outcome(await drive(script, execution))
     except ScriptError as error:
         outcome = failed(error.code, script.explain(error))
     except (ConfigError, RefusedError) as error:
         outcome = failed(error.code, f"{script.name}: {error}")
     except OSError as error:
         outcome = failed("sandbox", f"{script.name}: its sandbox could not start: {error}")
-    with core.lock:
-        if program in core.d.programs and not (ended := core.submit(cmd.EndProgram(program, outcome)))["ok"]:
-            core.submit(cmd.EndProgram(program, failed(ended["code"], f"{script.name}: {ended['error']}")))
+    with host.reading() as d:
+        if program in d.programs and not (ended := host.submit(cmd.EndProgram(program, outcome)))["ok"]:
+            host.submit(cmd.EndProgram(program, failed(ended["code"], f"{script.name}: {ended['error']}")))
 
 
-class LiveHost:
-    def __init__(self, core: Core, program: str, history: History) -> None:
-        self._core, self._d, self._program = core, core.d, program
-        policy = core.setup.config.workflow if core.setup.config else WorkflowConfig()
-        allowed = allowance(core.d, owner_of(program), policy.tools, policy.toolkits, policy.permissions)
-        self._earlier = Earlier(history, program, of_user=core.d.programs[program].profile.slot == USER)
-        self._caller = Caller(Draft(core.d.freeze()), program, allowed)
+class Execution:
+    """It reads `d`, the live state, only inside `host.reading()`."""
+
+    def __init__(
+        self, host: SessionHost, d: State, program: str, history: History, staleness: Staleness
+    ) -> None:
+        self._host, self._d, self._program = host, d, program
+        policy = host.setup.config.workflow if host.setup.config else WorkflowConfig()
+        allowed = allowance(d, owner_of(program), policy.tools, policy.toolkits, policy.permissions)
+        self._earlier = Earlier(history, program, of_user=d.programs[program].profile.slot == USER)
+        self._caller = Caller(host.logged_state() or d, program, allowed)
         self._transcriber = Transcriber(self._caller.content)
-        self._scopes = Scopes(core, program, allowed, self._earlier)
+        self._scopes = Scopes(host, d, program, allowed, self._earlier)
         self._path = deque(self._earlier.path)
         self._asked: deque[tuple[Request, Entry]] = deque()
-        self._staleness = Staleness(core)
+        self._staleness = staleness
         self._stale: dict[str, str] = {}  # earlier agent -> a file that has changed since it saw it
         self._answered: set[str] = set()  # the agents whose results the script has had
         self._queue: deque[tuple[Request, Entry]] = deque()
@@ -81,7 +90,7 @@ class LiveHost:
         return {"ok": True, "result": result, "caveat": why, "failures": len(self._failures)}
 
     def funds(self) -> Funds:
-        with self._core.lock:
+        with self._host.reading():
             funds = dict(self._scopes.funds())
         for scope, then in self._path[0].get("reads", {}).items() if self._path else ():
             if scope in funds:
@@ -92,7 +101,7 @@ class LiveHost:
         note = self._source | self._transcriber.step(step)
         if self._path and self._path.popleft()["requests"] != note["requests"]:
             self._path.clear()
-        with self._core.lock:
+        with self._host.reading():
             self._scopes.must(cmd.Note(self._program, STEP, note))
         for request, entry in zip(step.requests, note["requests"], strict=True):
             if request.op == "workflow":
@@ -104,10 +113,10 @@ class LiveHost:
     async def _reuse_or_queue(self, request: Request, entry: Entry) -> None:
         reply = self._earlier.results.get(key := entry["key"])
         agent = reply.from_ if reply else self._earlier.agents.get(key)
-        is_checked = agent is not None and not self._core.setup.dry_run
+        is_checked = agent is not None and not self._host.setup.dry_run
         if agent and is_checked and (file := await self._staleness.changed_file(agent, self._answered)):
             if file not in self._stale.values():
-                self._core.submit(
+                self._host.submit(
                     cmd.Note(USER, "warning", f"{file} has changed, so calls that saw it run again.")
                 )
             self._stale[agent], reply = file, None
@@ -120,17 +129,17 @@ class LiveHost:
         while self._asked:
             await self._reuse_or_queue(*self._asked.popleft())
         while True:
-            with self._core.lock:
+            with self._host.reading():
                 self._start_queued()
                 if self._ready:
                     break
-                mail = self._core.request(cmd.WaitFor(self._program))
+                _, mail = self._host.request(cmd.WaitFor(self._program))
             outcome = await asyncio.wrap_future(mail)
             if not outcome["ok"]:
                 raise RefusedError(outcome["error"], code=outcome["code"])
-            with self._core.lock:
-                for key in outcome["mail"]:
-                    self._hear(key)
+            with self._host.reading():
+                for message in outcome["messages"]:
+                    self._hear(message)
         if self._path and (self._path[0]["answer"] not in self._ready or "failure" in self._path[0]):
             self._path.clear()
         request = self._path[0]["answer"] if self._path else None
@@ -144,14 +153,13 @@ class LiveHost:
         self._ready[request] = value, {"answer": request, **source}
         heapq.heappush(self._order, (rank, request))
 
-    def _hear(self, key: str) -> None:
-        message = self._d.messages[key]
+    def _hear(self, message: Envelope) -> None:
         agent = message.from_
         if agent not in self._serving or message.kind not in ("reply", "failure", "paused"):
             return
         if message.kind == "reply":
             return self._offer(self._serving.pop(agent), self._d.seq, message.body, agent=agent)
-        if not self._d.agents[agent].ended:  # paused by a limit below the script's, which nobody will lift
+        if addresses.is_live(self._d, agent):  # paused by a limit below the script's, which nobody will lift
             self._scopes.must(cmd.Terminate(self._program, agent))
         self._failures.append(cause := message.body["error"])
         return self._offer(self._serving.pop(agent), self._d.seq, None, agent=agent, failure=cause)
@@ -174,7 +182,7 @@ class LiveHost:
 
     def _start(self, request: Request, entry: Entry) -> str:
         spec = self._caller.spec(request)
-        if not self._d.settings.models and self._core.setup.engine_factory is None:
+        if not self._d.settings.models and self._host.setup.engine_factory is None:
             from conjure.interpreters.config.detect import NO_MODEL
 
             raise ScriptError(NO_MODEL, request.line)

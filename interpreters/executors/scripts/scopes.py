@@ -7,15 +7,17 @@ from attrs import define
 from conjure.effects.programs.workflow import SCOPE, Entry, inner_scope
 from conjure.effects.programs.workflow_calls import Earlier
 from conjure.effects.programs.workflow_requests import TOP, Funds
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.host import SessionHost
 from conjure.kernel import commands as cmd
-from conjure.kernel.errors import RefusedError
 from conjure.kernel.events import Outcome
-from conjure.kernel.ids import is_below, lineage, owner_of, parent_of
+from conjure.kernel.ids import USE, is_below, lineage, owner_of, parent_of
 from conjure.kernel.models import NANO, to_nano
 from conjure.kernel.rules import authority, inheritance
-from conjure.kernel.rules.agents import MAX_LABEL, live_twin, reads_as_address
+from conjure.kernel.rules.addresses import reads_as_address
+from conjure.kernel.rules.agents import MAX_LABEL, live_twin
 from conjure.kernel.spec import AgentSpec
+from conjure.kernel.state import State
+from conjure.support.errors import RefusedError
 
 
 @define
@@ -28,16 +30,18 @@ class Scope:
 
 
 class Scopes:
-    """Call it while holding the core's lock."""
+    """Call it inside `host.reading()`, which gave `d`."""
 
-    def __init__(self, core: Core, program: str, allowed: dict[str, Any], earlier: Earlier) -> None:
-        self._core, self._d, self._program, self._allowed = core, core.d, program, allowed
-        self._owner = core.d.agents[owner_of(program)]
+    def __init__(
+        self, host: SessionHost, d: State, program: str, allowed: dict[str, Any], earlier: Earlier
+    ) -> None:
+        self._host, self._d, self._program, self._allowed = host, d, program, allowed
+        self._owner = d.agents[owner_of(program)]
         self._past = earlier.ceilings
         # A root that was made for this script is its ceiling. Any other owner has more, which is fenced off.
         self._own_root = self._owner.profile.engine == "program"
         fenced = not self._own_root or not self._has_just_the_allowance(self._owner.id)
-        config = core.setup.config
+        config = host.setup.config
         budget = config.workflow.budget if config and not self._own_root else None
         self._scopes = {TOP: Scope("", "workflow", _nano(budget), None, None if fenced else self._owner.id)}
 
@@ -80,7 +84,7 @@ class Scopes:
         before = self._d.alive
         for agent in agents:
             if not self._d.agents[agent].ended and not any(is_below(other, agent) for other in busy):
-                self._core.submit(cmd.Terminate(self._program, agent))
+                self._host.submit(cmd.Terminate(self._program, agent))
         return self._d.alive < before
 
     def spawn(self, spec: AgentSpec, parent: str) -> str:
@@ -88,7 +92,7 @@ class Scopes:
         return str(self.must(cmd.Spawn(self._program, spec, under))["address"])
 
     def must(self, command: cmd.Command) -> Outcome:
-        if not (outcome := self._core.submit(command))["ok"]:
+        if not (outcome := self._host.submit(command))["ok"]:
             raise RefusedError(outcome["error"], code=outcome["code"])
         return outcome
 
@@ -97,7 +101,7 @@ class Scopes:
         if label is None:
             return None
         if reads_as_address(label) or live_twin(self._d, self._program, label):
-            return f"[{len(self._d.programs[self._program].workers) + 1}] {label}"[:MAX_LABEL]
+            return f"[{self._d.programs[self._program].spawned + 1}] {label}"[:MAX_LABEL]
         return label
 
     def _claim(self, scope: Scope, parent: str) -> str | None:
@@ -135,10 +139,11 @@ class Scopes:
 
     def _has_just_the_allowance(self, address: str) -> bool:
         agent = self._d.agents[address]
-        same_toolkits = authority.selectors(agent, authority.USE) == self._allowed["toolkits"]
+        same_toolkits = authority.selectors(agent, USE) == self._allowed["toolkits"]
         try:
             return (
-                same_toolkits and inheritance.narrow(agent, AgentSpec("", **self._allowed)) == agent.authority
+                same_toolkits
+                and inheritance.narrow(self._d, agent, AgentSpec("", **self._allowed)) == agent.authority
             )
         except RefusedError:
             return False

@@ -7,21 +7,25 @@ import asyncio
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
 from conjure.effects.arguments import accepted_arguments
-from conjure.interpreters.session.host import Core
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.tools.base import ToolContext, ToolOutput
 from conjure.kernel import events as ev
 from conjure.kernel.ids import lineage, owner_of
-from conjure.kernel.values import as_text
+from conjure.kernel.machine import Fold
 from conjure.projections.describe import agent_in
+from conjure.support.values import as_text
+
+if TYPE_CHECKING:
+    from conjure.interpreters.executors.tool_calls import ToolCalls
 
 SEARCHES = ("Glob", "Grep")
 MISSING = "does not exist"
@@ -43,8 +47,9 @@ class Look:
 
 
 class Staleness:
-    def __init__(self, core: Core) -> None:
-        self._core, self._reader = core, JournalReader(core.journal.disk)
+    def __init__(self, host: SessionHost, tools: Callable[[], "ToolCalls"]) -> None:
+        self._host, self._tools, self._reader = host, tools, JournalReader(host.store)
+        self._past = Fold(keeps_past=True)
         self._looks: dict[str, list[Look]] = defaultdict(list)  # by worker, with those of its subtree
         self._writing: list[tuple[int, int, str]] = []  # when the session may have changed files, and who
         self._began: dict[str, int] = {}
@@ -53,20 +58,20 @@ class Staleness:
 
     async def changed_file(self, worker: str, preceding: Container[str]) -> str | None:
         """One that makes this worker's answer out of date. The script has had the results of `preceding`."""
-        core = self._core
-        if self._seq < core.d.seq:
+        host = self._host
+        if self._seq < host.seq:
+            host.flush()
             await asyncio.to_thread(self._catch_up)
         for look in self._looks[worker]:
-            with core.lock:
-                context = core.workers.tools.context(core.d.agents[look.agent])
+            context = self._tools().context(self._past.view, self._past.view.agents[look.agent])
             for name in await self._differing(look, context):
                 if not self._is_by_a_later_step(context.workspace / name, look, preceding):
-                    return os.path.relpath(context.workspace / name, core.setup.workspace)
+                    return os.path.relpath(context.workspace / name, host.setup.workspace)
         return None
 
     def _catch_up(self) -> None:
         began, known = self._began, len(self._writing)
-        for event in self._reader.events():
+        for event in self._reader.feed(self._past):
             match event:
                 case ev.ToolStarted() | ev.CallStarted(outside=True):
                     began[event.call] = event.ts
@@ -84,9 +89,8 @@ class Staleness:
             self._outputs.clear()
 
     def _finished(self, event: ev.ToolFinished) -> None:
-        with self._core.lock:
-            call = self._core.d.tools[event.call]
-            args = accepted_arguments(self._core.d, call)
+        call = self._past.view.tools[event.call]
+        args = accepted_arguments(self._past.view, call)
         text, digest = (
             None if call.foreign else event.outcome.get("text", event.outcome.get("error")),
             event.file.digest if event.file else None,
@@ -119,11 +123,9 @@ class Staleness:
     async def _repeat(self, look: Look, context: ToolContext) -> ToolOutput:
         key = as_text([str(context.workspace), look.name, look.args])
         if key not in self._outputs:
-            output = await self._core.workers.tools.toolbox.run(
-                look.name, look.args, evolve(context, seen={})
-            )
+            output = await self._tools().toolbox.run(look.name, look.args, evolve(context, seen={}))
             self._outputs[key] = evolve(
-                output, text="" if output.file else self._core.setup.clean(output.text)
+                output, text="" if output.file else self._host.setup.clean(output.text)
             )
         return self._outputs[key]
 

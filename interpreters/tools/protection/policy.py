@@ -17,7 +17,7 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import expand, load_env, user_env_file
 from conjure.interpreters.tools.protection.names import PRIVATE, STORE, Rule
 from conjure.interpreters.tools.protection.rules import Rules
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 PROGRAMS = ("bwrap", "git", "bash", "node", "codex", "claude", "toolbase")  # conjure finds these on PATH
 SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")

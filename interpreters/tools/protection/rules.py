@@ -10,7 +10,7 @@ from attrs import Factory, frozen
 from pathspec import GitIgnoreSpec
 
 from conjure.interpreters.tools.protection.names import Rule, fold, rule_by_name
-from conjure.kernel.errors import ConfigError
+from conjure.support.errors import ConfigError
 
 
 @frozen

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from conjure.kernel.lazy import exports
+from conjure.support.lazy import exports
 
 if TYPE_CHECKING:
     from conjure.testing.invariants import check_invariants

@@ -2,21 +2,20 @@
 
 from collections import Counter
 
-from conjure.kernel.draft import Draft
 from conjure.kernel.ids import USER, is_below, lineage, parent_of
 from conjure.kernel.rules.authority import permission
 from conjure.kernel.spec import PERMISSIONS
 from conjure.kernel.state import State
 
 
-def check_invariants(s: State | Draft) -> None:
+def check_invariants(s: State) -> None:
     """Raises AssertionError if the tree, its authority, its waits or its money do not add up."""
     _check_tree(s)
     _check_waits(s)
     _check_money(s)
 
 
-def _check_tree(s: State | Draft) -> None:
+def _check_tree(s: State) -> None:
     live = [s.agents[address] for address in s.agents if not s.agents[address].ended]
     assert s.alive == len(live), "the count of live agents is wrong"
     for agent in live:
@@ -37,7 +36,7 @@ def _check_tree(s: State | Draft) -> None:
             f"{agent.id} has more tools than its parent"
         )
         for tool in (*own.tools, *own.permissions, *most.permissions):
-            levels = [PERMISSIONS.index(permission(authority, tool)) for authority in (own, most)]
+            levels = [PERMISSIONS.index(permission(s, authority, tool)) for authority in (own, most)]
             assert levels[0] <= levels[1], f"{agent.id} is freer with {tool} than its parent"
         inside = most.workspace == "." or f"{own.workspace}/".startswith(f"{most.workspace}/")
         assert inside and not own.workspace.startswith(("/", "../")), (
@@ -46,7 +45,7 @@ def _check_tree(s: State | Draft) -> None:
         assert own.models[: len(most.models)] == most.models, f"{agent.id} shed a models policy"
 
 
-def _check_waits(s: State | Draft) -> None:
+def _check_waits(s: State) -> None:
     for key in s.requests:
         assert not s.agents[s.requests[key].agent].ended, (
             f"the request {key} is open to an agent that has ended"
@@ -66,7 +65,7 @@ def _check_waits(s: State | Draft) -> None:
             ), f"{address} is queued behind no hold"
 
 
-def _check_money(s: State | Draft) -> None:
+def _check_money(s: State) -> None:
     totals: Counter[str] = Counter()
     holds: Counter[str] = Counter()
     for address in s.accounts:
@@ -75,6 +74,7 @@ def _check_money(s: State | Draft) -> None:
         holds.update(dict.fromkeys(lineage(s.calls[key].agent), s.calls[key].hold))
     for address in s.accounts:
         account = s.accounts[address]
-        assert (account.total, account.held) == (totals[address], holds[address]), (
+        gone = account.total - totals[address]  # what agents spent that have left the state
+        assert account.held == holds[address] and (gone >= 0 if s.pruned else gone == 0), (
             f"{address}'s money does not add up"
         )

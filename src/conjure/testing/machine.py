@@ -2,6 +2,8 @@
 
 import orjson
 
+from conjure.effects.tools.catalog import BUILT_IN
+
 from conjure.testing.strategies import commands  # isort: skip (it says what to install if Hypothesis is missing)
 
 from hypothesis import strategies as st
@@ -11,9 +13,7 @@ from conjure.effects.admission import admitted
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.codec import decode_event, encode_event
-from conjure.kernel.decision import Refusal, decide
-from conjure.kernel.draft import Draft
-from conjure.kernel.folding import fold
+from conjure.kernel.decision import Refusal, decide, fold
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.rules import authority
 from conjure.kernel.spec import AgentSpec, Settings
@@ -24,7 +24,7 @@ from conjure.testing.invariants import check_invariants
 class SessionMachine(RuleBasedStateMachine):
     """Agents try every command in any order. Override `build` for your tree, and add invariants."""
 
-    session_settings = Settings()
+    session_settings = Settings(tools=BUILT_IN)
     root_spec = AgentSpec("root", engine="scripted")
 
     def __init__(self) -> None:
@@ -63,8 +63,8 @@ class SessionMachine(RuleBasedStateMachine):
     def can_use(self, agent: str, tool: str) -> bool:
         held = self.state.agents[agent]
         return (
-            authority.can_use(Draft(self.state), held, tool)
-            and authority.permission(held.authority, tool) != "deny"
+            authority.can_use(self.state, held, tool)
+            and authority.permission(self.state, held.authority, tool) != "deny"
         )
 
     @precondition(lambda self: self.actors())

@@ -2,16 +2,15 @@
 
 from conjure.effects.turns.build_request import Transcript
 from conjure.effects.turns.request import ModelRequest, UserMessage
-from conjure.kernel.draft import Draft
 from conjure.kernel.events import CallStarted
-from conjure.kernel.state import Correction, MailItem, ModelReply
+from conjure.kernel.state import Correction, MailItem, ModelReply, State
 
 RECAP_CHARS = 100_000
 _RETRY = "[A fault or a stop cut your last turn short. Check what took effect, then go on. You were sent:]"
 _RECAP = "[Your earlier mail and answers. Your tool calls are left out, but they took effect.]"
 
 
-def outside_prompt(d: Draft, call: CallStarted, request: ModelRequest, *, remembers: bool) -> str:
+def outside_prompt(d: State, call: CallStarted, request: ModelRequest, *, remembers: bool) -> str:
     transcript, items = Transcript(d, call.agent, request.model), d.conversations[call.agent].items
     answers = (item for item in items[call.first : call.upto] if isinstance(item, ModelReply))
     earlier = [*items[: call.first], *answers]

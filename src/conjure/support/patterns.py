@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
-from conjure.kernel.steps import Steps, TooCostly
+from conjure.support.steps import Steps, TooCostly
 
 # Private, and so untyped, but the only way to read a pattern just as `re` does.
 _parser: Any = import_module("re._parser")

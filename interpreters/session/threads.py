@@ -7,7 +7,8 @@ is slow. So this pool is small while jobs move, and grows when none has begun fo
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import Context
 
 STALL_S = 0.004
@@ -24,11 +25,12 @@ class GrowingPool:
         self._threads = self._idle = self._begun = 0
         self._watching = self._closed = self._more_coming = False
 
-    def submit(self, job: Callable[[], None], *, more_coming: bool = False) -> None:
+    def submit(self, job: Callable[[], None]) -> None:
         """Jobs of a burst start together, and so share one sync: at `flush`, or within BURST_S.
 
         One job's own follow-up is held back too, as its thread will usually be free for it in a moment.
         """
+        more_coming = getattr(_here, "bursts", False)
         with self._changed:
             if more_coming or getattr(_here, "pool", None) is self:
                 self._held.append(job)
@@ -38,6 +40,15 @@ class GrowingPool:
                 self._rouse()
             if self._held or len(self._jobs) > 1 or not self._idle:
                 self._keep_watch()
+
+    @contextmanager
+    def burst(self, is_one: bool) -> Iterator[None]:
+        """What this thread submits meanwhile is one of a run of jobs."""
+        _here.bursts = is_one
+        try:
+            yield
+        finally:
+            _here.bursts = False
 
     def flush(self) -> None:
         with self._changed:

@@ -7,9 +7,8 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.spec import Limits
-from conjure.kernel.values import TOO_COSTLY, admit, clip, mismatch, repair
+from conjure.support.errors import RefusedError
+from conjure.support.values import TOO_COSTLY, UsualBounds, admit, clip, mismatch, repair
 
 _OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|\Z)|\[\s*(?:[\[\]{"\d-]|true|false|null)|```\w*\s""")
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
@@ -52,7 +51,7 @@ def exact_json(text: str) -> Any:
     """Raises ValueError if it is not JSON, and Inexact if a part would be rounded, dropped or replaced."""
     try:
         return admit(
-            json.loads(text, parse_float=exact_float, object_pairs_hook=_members), Limits(), _whole, "it"
+            json.loads(text, parse_float=exact_float, object_pairs_hook=_members), UsualBounds(), _whole, "it"
         )
     except RefusedError as refusal:
         raise Inexact(str(refusal).rstrip(".")) from None

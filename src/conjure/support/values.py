@@ -5,20 +5,33 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 import orjson
 
-from conjure.kernel.errors import RefusedError
-from conjure.kernel.spec import Limits
-from conjure.kernel.steps import TOO_DEEP, TooCostly
+from conjure.support.errors import RefusedError
+from conjure.support.steps import TOO_DEEP, TooCostly
 
 DIGEST_CHARS = 16
 TOO_COSTLY = "the schema is too costly to check"
 _PLAIN = frozenset((str, int, float, bool, dict, list))
 _CONTAINERS = (dict, list, tuple)
 _DEEPEST = 200  # what the log's encoder can nest, less room for the line around a body
+
+
+class Bounds(Protocol):
+    @property
+    def max_body_bytes(self) -> int: ...
+
+    @property
+    def max_body_depth(self) -> int: ...
+
+
+@attrs.frozen
+class UsualBounds:
+    max_body_bytes: int = 16 * 1024 * 1024
+    max_body_depth: int = 100
 
 
 def repair(text: str) -> str:
@@ -49,7 +62,7 @@ def _dumped(model: Any) -> Any:
 
 
 class _Copier:
-    def __init__(self, limits: Limits, clean: Callable[[str], str], records: bool) -> None:
+    def __init__(self, limits: Bounds, clean: Callable[[str], str], records: bool) -> None:
         self.limits, self.clean, self.records = limits, clean, records
         self.room = limits.max_body_bytes + 1  # each value pays for a comma after it, which the last lacks
 
@@ -119,7 +132,7 @@ class _Copier:
 
 def admit(
     value: Any,
-    limits: Limits,
+    limits: Bounds,
     clean: Callable[[str], str] = repair,
     name: str = "body",
     *,
@@ -154,7 +167,7 @@ def clip(text: str, size: int) -> str:
 
 def schema_problem(schema: Any) -> str | None:
     """Why this is not a JSON Schema, if it is not."""
-    from conjure.kernel.schema_check import first_fault  # jsonschema is slow to import
+    from conjure.support.schema_check import first_fault  # jsonschema is slow to import
 
     if not isinstance(schema, dict):
         return "it must be an object"
@@ -169,7 +182,7 @@ def schema_problem(schema: Any) -> str | None:
 
 def departures(value: Any, schema: dict[str, Any]) -> list[Any]:
     """jsonschema's errors for a value. Raises TooCostly if it cannot tell whether there are any."""
-    from conjure.kernel.schema_check import errors_in
+    from conjure.support.schema_check import errors_in
 
     return errors_in(value, schema)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from attrs import Factory, frozen
 
-from conjure.kernel.spelling import did_you_mean
-from conjure.kernel.values import clip, mismatch
+from conjure.support.spelling import did_you_mean
+from conjure.support.values import clip, mismatch
 
 
 @frozen

@@ -15,8 +15,8 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 from referencing.jsonschema import lookup_recursive_ref, specification_with
 
-from conjure.kernel.patterns import Patterns
-from conjure.kernel.steps import TOO_DEEP, Steps, TooCostly
+from conjure.support.patterns import Patterns
+from conjure.support.steps import TOO_DEEP, Steps, TooCostly
 
 BASE_STEPS = 1_000_000
 STEPS_PER_BYTE = 5

@@ -1,0 +1,1 @@
+"""The combinators, each written once. Python and models' tools drive the same generators."""

@@ -1,0 +1,71 @@
+"""A store in memory."""
+
+import errno
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from conjure.support.errors import JournalError
+
+
+class MemoryStore:
+    name = "the log in memory"
+
+    def __init__(self) -> None:
+        self.lines: list[bytes] = []
+        self.blobs: dict[str, bytes] = {}
+        self.snapshots: dict[str, bytes] = {}
+        self._manifest: dict[str, Any] = {}
+        self._is_owned = False
+
+    def own(self) -> None:
+        if self._is_owned:
+            raise JournalError("The session is open in another runtime.", code="locked")
+        self._is_owned = True
+
+    def read(self, after: int = 0) -> Generator[bytes, None, None]:
+        yield from self.lines[after:]
+
+    def truncate(self, count: int) -> None:
+        del self.lines[count:]
+
+    def append(self, expected: int, lines: Sequence[bytes]) -> None:
+        if len(self.lines) != expected:
+            raise JournalError(f"{self.name} does not end at line {expected}.", code="conflict")
+        self.lines += lines
+
+    def sync(self) -> None:
+        """Memory has nowhere safer to put it."""
+
+    def blob(self, key: str) -> bytes:
+        return _found(self.blobs, key)
+
+    def put_blob(self, key: str, data: bytes) -> None:
+        self.blobs[key] = data
+
+    def snapshot_names(self) -> list[str]:
+        return list(self.snapshots)
+
+    def snapshot(self, name: str) -> bytes:
+        return _found(self.snapshots, name)
+
+    def put_snapshot(self, name: str, data: bytes | None) -> None:
+        self.snapshots.pop(name, None)
+        if data is not None:
+            self.snapshots[name] = data
+
+    def manifest(self) -> dict[str, Any]:
+        return dict(self._manifest)
+
+    def update_manifest(self, **entries: Any) -> None:
+        self._manifest = {
+            key: value for key, value in (self._manifest | entries).items() if value is not None
+        }
+
+    def close(self) -> None:
+        self._is_owned = False
+
+
+def _found(held: dict[str, bytes], name: str) -> bytes:
+    if name not in held:
+        raise FileNotFoundError(errno.ENOENT, "It is missing", name)
+    return held[name]

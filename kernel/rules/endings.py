@@ -1,0 +1,124 @@
+"""Whatever ends leaves nothing open: holds are settled, tool calls get their results, and askers hear."""
+
+from conjure.kernel import commands as cmd
+from conjure.kernel import events as ev
+from conjure.kernel.ids import USER, is_within, owner_of, parent_of
+from conjure.kernel.models import Fault, Usage
+from conjure.kernel.rules import addresses, charges, mail, money, pauses, results, waits
+from conjure.kernel.rules.transaction import Transaction, rule
+from conjure.kernel.spec import PASSIVE
+from conjure.support.wording import say
+
+
+def write_off(
+    tx: Transaction, call: ev.CallStarted, fault: Fault, usage: Usage | None = None, cost: int | None = None
+) -> None:
+    """Ends a model call that gave no reply."""
+    bill = charges.bill(tx.d, call, usage, cost) if fault.billable or usage or cost else (0, False, False)
+    tx.emit(ev.CallFailed(call.call, call.agent, fault, *bill, usage))
+    money.release(tx, call)
+
+
+def abort_tools(
+    tx: Transaction, address: str, why: str, code: str = "interrupted", *, everything: bool = False
+) -> None:
+    d = tx.d
+    for key in d.agents[address].programs:
+        if everything or d.programs[key].profile.in_turn:
+            end_program(tx, key, ev.failed(code, why))
+    for key in d.mailboxes[address].waits:
+        waits.end(tx, key, ev.failed(code, why))
+    if turn := d.agents[address].turn:
+        results.cancel(tx, turn.tools, why)
+
+
+def abort(tx: Transaction, address: str, code: str, why: str, *, everything: bool = False) -> None:
+    """Closes all that a turn has open."""
+    abort_tools(tx, address, why, code, everything=everything)
+    if (turn := tx.d.agents[address].turn) and turn.call:
+        write_off(tx, tx.d.calls[turn.call], Fault("interrupted", why, billable=True))
+
+
+def fail_turn(tx: Transaction, address: str, code: str, error: str, *, by: str | None = None) -> None:
+    """Its askers hear at once, and so does whoever answers for the agent."""
+    d = tx.d
+    abort(tx, address, "interrupted", error)
+    tx.emit(ev.TurnEnded(address, None, code, error))
+    if address in d.pauses:
+        pauses.lift(tx, [address])
+    agent = d.agents[address]
+    askers = {d.requests[key].asker for key in agent.serving}
+    for key in agent.serving:
+        mail.fail(tx, key, code, error, unless_asked_by=by)
+    guardian = agent.profile.scope or parent_of(address)
+    parent = d.agents.get(guardian)
+    if guardian not in askers and guardian != by and not (parent and parent.profile.engine == PASSIVE):
+        mail.post(tx, address, guardian, "failure", {"code": code, "error": error})
+    tx.later(waits.release_watchers, address, code, error)
+
+
+@rule(cmd.Interrupt)
+def interrupt(tx: Transaction, c: cmd.Interrupt) -> ev.Outcome:
+    agent = addresses.descendant(tx.d, c.by, c.address, "interrupt")
+    if agent.turn:
+        fail_turn(tx, agent.id, "interrupted", say("interrupted", agent=agent.id, by=owner_of(c.by)), by=c.by)
+    return {"ok": True, "interrupted": agent.turn is not None}
+
+
+def end_program(tx: Transaction, key: str, outcome: ev.Outcome) -> None:
+    d, program = tx.d, tx.d.programs[key]
+    code, error = outcome.get("code"), outcome.get("error")
+    why = error or say("ended.program", program=program.profile.name)
+    for wait in d.mailboxes[key].waits:
+        tx.emit(ev.WaitEnded(wait, ev.failed(code or "ended", why)))
+    results.cancel(tx, program.tools, why)
+    for worker in program.workers if program.live else ():
+        end_agent(tx, worker, key)
+    tx.emit(ev.ProgramEnded(key, code, error, outcome.get("failures")))
+    if program.profile.slot != USER:
+        results.deliver(tx, program.profile.slot, outcome)
+    elif outcome["ok"]:
+        mail.post(tx, owner_of(key), USER, "reply", outcome.get("result"), reasoning=outcome.get("caveat"))
+    else:
+        mail.post(tx, owner_of(key), USER, "failure", {k: v for k, v in outcome.items() if k != "ok"})
+
+
+@rule(cmd.Terminate)
+def terminate(tx: Transaction, c: cmd.Terminate) -> ev.Outcome:
+    address = addresses.below(tx.d, c.by, c.address, "terminate")
+    return {"ok": True, "terminated": list(end_agent(tx, address, c.by))}
+
+
+@mail.ONESHOT_REPLIED.handler
+def _retire(tx: Transaction, address: str) -> None:
+    end_agent(tx, address, address)
+
+
+def end_agent(tx: Transaction, top: str, by: str) -> tuple[str, ...]:
+    """Ends an agent with its subtree. Whoever awaits one of them hears at once, unless it asked for this."""
+    d = tx.d
+    if not addresses.is_live(d, top):
+        return ()
+    for address in addresses.subtree(d, d.agents[top]):
+        agent = d.agents[address]
+        if agent.turn or agent.programs or d.mailboxes[address].waits:
+            abort(tx, address, "ended", say("ended.terminated", agent=address), everything=True)
+    doomed = addresses.subtree(d, d.agents[top])  # closing programs has already ended their workers
+    for address in doomed:
+        if (requests := mail.requests_to(d, address)) or address in d.watchers:
+            _tell_of_end(tx, address, requests, top, by)
+    if d.pauses:
+        pauses.lift(tx, [address for address in doomed if address in d.pauses])
+    tx.emit(ev.Terminated(doomed, by))
+    return doomed
+
+
+def _tell_of_end(tx: Transaction, address: str, requests: list[str], top: str, by: str) -> None:
+    error = say("terminated", agent=address, by=owner_of(by))
+    for request in requests:
+        if is_within(owner_of(tx.d.requests[request].asker), top):
+            tx.emit(ev.RequestDropped(request))
+        else:
+            mail.fail(tx, request, "terminated", error, unless_asked_by=by)
+    if address in tx.d.watchers:
+        tx.later(waits.release_watchers, address, "terminated", error)

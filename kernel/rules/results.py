@@ -1,0 +1,25 @@
+"""Each tool call gets exactly one result, and so does each step of a pure program."""
+
+from collections.abc import Iterable
+
+from conjure.kernel import events as ev
+from conjure.kernel.models import FileVersion
+from conjure.kernel.rules.transaction import Transaction, failure
+
+
+def deliver(tx: Transaction, slot: str | None, outcome: ev.Outcome, file: FileVersion | None = None) -> None:
+    """Gives an outcome to the tool call or pure program that awaits it."""
+    d = tx.d
+    if slot and (call := d.tools.get(slot)):
+        if call.status == "done":
+            return
+        tx.emit(ev.ToolFinished(slot, outcome, file))
+        slot = call.by
+    if slot and (program := d.programs.get(slot)) and program.profile.kind == "pure":
+        tx.emit(ev.Stepped(slot, outcome))
+
+
+def cancel(tx: Transaction, calls: Iterable[str], why: str) -> None:
+    for key in calls:
+        has_begun = tx.d.tools[key].status == "running"
+        deliver(tx, key, failure("interrupted.tool" if has_begun else "not_started", why=why))
