@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
+from types import NoneType, UnionType
 from typing import Any
 
 import attrs
 from cattrs import Converter
+from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn
 
 from conjure.kernel.commands import COMMANDS, Command
@@ -23,11 +25,17 @@ def _exactly(*kinds: type) -> Callable[[Any, Any], Any]:
     return check
 
 
+def _is_json(kind: Any) -> bool:
+    """Values of this type need no converting."""
+    plain = (Any, str, int, bool, NoneType)
+    return kind is Any or (isinstance(kind, UnionType) and all(arg in plain for arg in kind.__args__))
+
+
 def new_converter() -> Converter:
     made = Converter(omit_if_default=True, detailed_validation=False)
     for kinds in ((str,), (bool,), (int,), (float, int)):
         made.register_structure_hook(kinds[0], _exactly(*kinds))
-    made.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)  # JSON already
+    made.register_unstructure_hook_func(_is_json, identity)
     made.register_structure_hook_func(
         lambda kind: kind is Command, lambda data, _: from_json(data, COMMANDS[data["do"]])
     )

@@ -168,7 +168,8 @@ class Machine(Fold):
     def wants_pruning(self) -> bool:
         """Whether a `Prune` is worth its cost, which grows with what stays."""
         d = self._draft
-        return d.seq - d.pruned >= PRUNE_AFTER + 16 * d.alive + 2 * self._kept
+        spare = d.seq - d.pruned - PRUNE_AFTER - 16 * d.alive - 4 * self._kept
+        return spare >= 0 and spare >= 16 * sum(d.mailboxes[key].unread_count for key in d.programs)
 
     def _carry_out(self, key: str, work: Work, command: Command, now: int) -> None:
         outcome = self.submit(command, now)

@@ -3,6 +3,9 @@
 # `signal` wraps these same functions in enums, at nine times the cost, and they run for every command.
 from _signal import SIGINT, default_int_handler, getsignal, signal  # type: ignore[import-not-found]
 from threading import RLock, get_ident, main_thread
+from time import sleep
+
+POLLS, POLL_S = 40, 0.0005
 
 
 class SessionLock:
@@ -23,6 +26,16 @@ class SessionLock:
             elif getsignal(SIGINT) is default_int_handler:
                 signal(SIGINT, self._press)
                 self._depth = 1
+        if not self._lock.acquire(blocking=False):
+            self._wait()
+
+    def _wait(self) -> None:
+        """A thread that blocks gets the lock before it gets the GIL. The other then blocks in its turn, and
+        they change places at every command from then on, which triples its cost. So it polls at first."""
+        for _ in range(POLLS):
+            sleep(POLL_S)
+            if self._lock.acquire(blocking=False):
+                return
         self._lock.acquire()
 
     def __exit__(self, *exception: object) -> None:

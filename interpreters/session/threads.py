@@ -13,6 +13,7 @@ from contextvars import Context
 
 STALL_S = 0.004
 BURST_S = 0.04  # a thread that waits for the GIL costs the busy one a wake-up at every write
+BUSY_STALLS = 10  # in a busy process, a thread may only be waiting for the GIL
 LINGER_S = 1.0
 _here = threading.local()
 
@@ -104,7 +105,7 @@ class GrowingPool:
             del job
 
     def _watch(self) -> None:
-        in_burst = False
+        in_burst, stalls = False, 0
         while True:
             begun, wall, cpu = self._begun, time.monotonic(), time.process_time()
             time.sleep(BURST_S if in_burst else STALL_S)
@@ -114,7 +115,9 @@ class GrowingPool:
                     return
                 # Threads that mostly sleep call for more at once; a busy process gains nothing from many.
                 resting = time.process_time() - cpu < (time.monotonic() - wall) / 4
-                if self._jobs and self._begun - begun <= (self._threads if resting else 0):
+                is_stalled = self._jobs and self._begun - begun <= (self._threads if resting else 0)
+                stalls = stalls + 1 if is_stalled else 0
+                if stalls and (resting or not stalls % BUSY_STALLS):
                     self._reinforce(min(len(self._jobs), max(self._threads if resting else 1, 1)))
                 overdue, in_burst = in_burst, bool(self._held) and not resting
                 if overdue or not in_burst:

@@ -4,9 +4,9 @@ Each names the log's hash at its point and the code that made it. One that is mi
 code is passed over, and the log is folded in its place.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, get_args
@@ -19,6 +19,7 @@ from conjure import kernel, projections
 from conjure.interpreters.store.protocol import Store
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.codec import Json, new_converter
+from conjure.kernel.events import Authority
 from conjure.kernel.machine import Fold
 from conjure.kernel.state import Item, State
 from conjure.projections.index import Index, Outline
@@ -103,6 +104,12 @@ def _code_version() -> bytes:
 @cache
 def _converter() -> Converter:
     made = new_converter()
+    # Most agents have their parent's authority, and after a resume they should still share one.
+    write, read = made.get_unstructure_hook(Authority), made.get_structure_hook(Authority)
+    as_text = _for_the_latest(lambda authority: orjson.dumps(write(authority)).decode())
+    from_text = lru_cache(64)(lambda text, kind: read(orjson.loads(text), kind))
+    made.register_unstructure_hook(Authority, as_text)
+    made.register_structure_hook_func(lambda kind: kind is Authority, from_text)
     made.register_unstructure_hook_func(
         lambda kind: kind == Item, lambda i: [type(i).__name__, made.unstructure(i)]
     )
@@ -116,6 +123,18 @@ def _converter() -> Converter:
         lambda kind: made.get_unstructure_hook(dict[get_args(kind)]),  # type: ignore[misc]
     )
     return made
+
+
+def _for_the_latest(function: Callable[[Any], str]) -> Callable[[Any], str]:
+    """A cache of one, for values that have no hash."""
+    latest: list[tuple[Any, str]] = [(None, "")]
+
+    def cached(value: Any) -> str:
+        if (found := latest[0])[0] is not value:
+            found = latest[0] = value, function(value)
+        return found[1]
+
+    return cached
 
 
 def _register(made: Converter, persistent: type, plain: Any, make: Any) -> None:

@@ -22,6 +22,8 @@ ONESHOT_REPLIED = Signal()
 
 def unread(d: State, mailbox: str) -> Iterator[Envelope]:
     box = d.mailboxes[mailbox]
+    if not box.has_unread:
+        return
     inbox, taken = box.inbox, box.taken or ()
     for index in range(box.cursor, len(inbox)):
         if inbox[index] not in taken:

@@ -17,6 +17,7 @@ DIGEST_CHARS = 16
 TOO_COSTLY = "the schema is too costly to check"
 _PLAIN = frozenset((str, int, float, bool, dict, list))
 _CONTAINERS = (dict, list, tuple)
+_SHORT = 2048  # characters
 _DEEPEST = 200  # what the log's encoder can nest, less room for the line around a body
 
 
@@ -130,6 +131,22 @@ class _Copier:
             raise
 
 
+def _small_copy(value: dict[Any, Any], limits: Bounds, clean: Callable[[str], str]) -> dict[str, Any] | None:
+    """Most bodies are a few short fields, which are far within the limits and need no counting."""
+    if len(value) > 16 or limits.max_body_bytes >> 10 < _SHORT:
+        return None
+    copy = {}
+    for key, member in value.items():
+        if type(key) is not str or len(key) >= _SHORT:
+            return None
+        if type(member) is str and len(member) < _SHORT:
+            member = clean(member)
+        elif not (member is None or (type(member) is int and -(2**63) <= member < 2**63)):
+            return None
+        copy[clean(key)] = member
+    return copy
+
+
 def admit(
     value: Any,
     limits: Bounds,
@@ -141,6 +158,10 @@ def admit(
     """A private copy of a JSON value with its text cleaned, or a refusal with the fault's path."""
     if value is None or type(value) is bool or (type(value) is int and -(2**63) <= value < 2**63):
         return value
+    if type(value) is str and len(value) < _SHORT <= limits.max_body_bytes >> 10:
+        return clean(value)
+    if type(value) is dict and (small := _small_copy(value, limits, clean)) is not None:
+        return small
     try:
         return _Copier(limits, clean, records).copy(value, ())
     except _Unfit as unfit:
