@@ -14,27 +14,29 @@ import typer
 
 from conjure.cli.common.output import note, say, say_table
 from conjure.interpreters.config.detect import llms_from_keys
+from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.load import DEFAULT_NAMES, default_path
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.config.spelling import spelt, suggest
-from conjure.interpreters.engines.catalog import DEFAULT_MODELS, problems
+from conjure.interpreters.engines.catalog import problems
+from conjure.interpreters.engines.declaration import CliDeclaration, declaration
 from conjure.support.errors import ConfigError
 
 # Each is a config without `llms`, whose first line is a comment that describes it.
 TEMPLATES = Path(__file__).parents[1] / "assets" / "templates"
-_AGENT_CLIS = {"claude_agent": "Claude Code", "codex": "Codex"}
+_CLIS = {name: cli for name in OUTSIDE_ENGINES if issubclass(cli := declaration(name), CliDeclaration)}
 _OFFLINE = """\
 # No key was found, so this is a stand-in and not a model. Once you have saved a key with
 # `conjure config set ANTHROPIC_API_KEY` (or OPENAI_API_KEY), delete these lines to use it.
 llms:
   default: {provider: offline}
 """
-_CLAUDE_LOGIN = f"""\
-# Claude Code is logged in here. If Anthropic's terms let you use that login for this
-# (https://code.claude.com/docs/en/agent-sdk/overview), run with:
-#   --model claude_agent/{DEFAULT_MODELS["claude_agent"][0]}
+_OFFER = """\
+# {cli.title} is logged in here. If {vendor}'s terms let you use that login for this
+# ({cli.login_terms}), run with:
+#   --model {name}/{cli.models[0]}
 """
 
 
@@ -63,10 +65,13 @@ def init(
     if path.exists() and not force:
         raise ConfigError(f"{path} exists. Add --force to replace it, or name another file.")
     title, _, body = templates[name].partition("\n")
-    # Codex always has a shell, so its agent must hold Bash, which we give to no role of an org.
-    models = _models_section(load_env(), [cli for cli in _AGENT_CLIS if cli != "codex" or "root:" in body])
-    if "default: codex/" in models:
-        body = re.sub(r"(?m)^(  tools: \[(?!.*filesystem).*)\]", r"\1, Bash]    # Codex needs Bash", body)
+    # An agent on an engine that always has a shell must hold Bash, which we give to no role of an org.
+    usable = [name for name, cli in _CLIS.items() if not cli.needs_shell or "root:" in body]
+    models = _models_section(load_env(), usable)
+    for engine, cli in _CLIS.items():
+        if cli.needs_shell and f"default: {engine}/" in models:
+            with_bash = rf"\1, Bash]    # {cli.title} needs Bash"
+            body = re.sub(r"(?m)^(  tools: \[(?!.*filesystem).*)\]", with_bash, body)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         note(f"The file that was there is now {_set_aside(path)}.")
@@ -86,25 +91,29 @@ def _models_section(env: Mapping[str, str], clis: list[str]) -> str:
     llms = llms_from_keys(env)
     # With no key in the way, each CLI is asked about its own login.
     keyless = {name: value for name, value in env.items() if not name.endswith("_API_KEY")}
-    engines = [engine for engine in clis if not problems(Config(engines={engine: {}}), keyless)]
-    # Whether another program may use a claude.ai login is a matter of the vendor's terms, so it is opt-in.
-    offered = engines.pop(0) if "claude_agent" in engines and not env.get("ANTHROPIC_API_KEY") else None
-    if offered:
-        note("Found Claude Code, logged in. To run agents on that login, see the comment in the config.")
+    engines, offers = [], ""
+    for name in (name for name in clis if not problems(Config(engines={name: {}}), keyless)):
+        cli = _CLIS[name]
+        # Whether another program may use such a login is a matter of the vendor's terms, so it is opt-in.
+        if cli.login_terms and not env.get(cli.key_variable):
+            note(f"Found {cli.title}, logged in. To run agents on that login, see the comment in the config.")
+            offers += _OFFER.format(name=name, cli=cli, vendor=cli.provider.capitalize())
+        else:
+            engines.append(name)
     lines = ["llms:"] if llms else []
     for name, llm in llms.items():
         note(f"Found {PRESETS[llm.provider].key_env}.")
         lines += [f"  {name}:", f"    provider: {llm.provider}", f"    model: {llm.model}"]
     lines += ["engines:"] if engines else []
     for engine in engines:
-        note(f"Found {_AGENT_CLIS[engine]}, logged in.")
-        lines += [f"  {engine}: {{}}    # {_AGENT_CLIS[engine]}, on your own login"]
+        note(f"Found {_CLIS[engine].title}, logged in.")
+        lines += [f"  {engine}: {{}}    # {_CLIS[engine].title}, on your own login"]
     if engines and not llms:
-        lines += ["models:", f"  default: {engines[0]}/{DEFAULT_MODELS[engines[0]][0]}"]
+        lines += ["models:", f"  default: {engines[0]}/{_CLIS[engines[0]].models[0]}"]
     if lines:
-        return "\n".join([*lines, _CLAUDE_LOGIN if offered else ""])
+        return "\n".join([*lines, offers])
     note("Found no key, so the config uses a stand-in that is not a model. For a real one:")
     note("  conjure config set ANTHROPIC_API_KEY    (or OPENAI_API_KEY), then delete llms from the config")
     extra = "" if find_spec("xllamacpp") else ", after pip install '.[local]'"
     note(f"  or change offline to local, which runs an open model on this machine{extra}")
-    return _OFFLINE + (_CLAUDE_LOGIN if offered else "")
+    return _OFFLINE + offers

@@ -13,7 +13,7 @@ from conjure.interpreters.config.detect import NO_MODEL, llms_from_keys
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.roles import Staff
 from conjure.interpreters.config.secrets import load_env
-from conjure.interpreters.engines.options import find_program, options_of
+from conjure.interpreters.engines.declaration import configured
 from conjure.interpreters.models import local
 from conjure.interpreters.orgs.launch import start_org
 from conjure.interpreters.runtime import overrides
@@ -113,8 +113,8 @@ def _check_installed(model: ModelInfo, config: Config, env: Mapping[str, str]) -
     """A run that cannot make its first call should leave no session behind."""
     if model.provider == "local":
         local.check_extra()
-    elif model.engine in ("claude_agent", "codex"):
-        find_program(model.engine, options_of(config, model.engine), config, env)
+    elif model.outside:
+        configured(model.engine, config, env).check_installed()
 
 
 def start(config: Config, flags: Flags) -> Runtime:

@@ -10,10 +10,11 @@ from conjure.support.errors import ConfigError
 
 Schema = Mapping[str, Any]
 
+_WRONG_FORM = "this has the wrong form. {description} Write it like {example}"
 # By pydantic's type of error. A text of the wrong form is not repeated, as it is often a misplaced key.
 _MESSAGES = {
     "value_error": "{error}",
-    "string_pattern_mismatch": "this has the wrong form. {description} Write it like {example}",
+    "string_pattern_mismatch": _WRONG_FORM,
     "string_too_short": "this cannot be empty.",
     "too_short": "this list cannot be empty.",
     "list_type": "this takes a list: [a, b], or one item per line after '- '.",
@@ -31,7 +32,16 @@ _MESSAGES = {
 class Document:
     """One file's values in canonical form, with the line of each for the checks that come later."""
 
-    def __init__(self, file: str, node: Node, kind: Any, *, skip_unknown: bool = False) -> None:
+    def __init__(
+        self,
+        file: str,
+        node: Node,
+        kind: Any,
+        *,
+        skip_unknown: bool = False,
+        lines: Mapping[Where, int | None] | None = None,
+    ) -> None:
+        """`lines` are for values that were read from the file earlier."""
         from pydantic_core import ValidationError
 
         from conjure.interpreters.config.schema import json_schema, validator
@@ -43,7 +53,7 @@ class Document:
         except ValidationError as failure:
             mistakes = failure.errors()
         self._nodes = dict(node.walk())
-        self.lines = {where: found.line for where, found in self._nodes.items()}
+        self.lines = {where: (lines or {}).get(where, found.line) for where, found in self._nodes.items()}
         if mistakes:
             self._schema = json_schema(kind)
             # Of a union's options, the last explains best.
@@ -86,7 +96,8 @@ class Document:
             "example": schema.get("examples", [schema.get("pattern")])[0],
             "first_key": next(iter(schema.get("required", schema.get("properties", ()))), "name"),
         }
-        return self.error(where, _MESSAGES[kind].format_map(facts) if kind in _MESSAGES else mistake["msg"])
+        message = _WRONG_FORM if kind == "dict_type" and "examples" in schema else _MESSAGES.get(kind)
+        return self.error(where, message.format_map(facts) if message else mistake["msg"])
 
     def _unknown(self, where: Where) -> str:
         key, known = str(where[-1]), self._find(where[:-1])[1]["properties"]

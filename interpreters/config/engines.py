@@ -1,3 +1,3 @@
-"""The engines that take a whole turn by themselves."""
+"""The engines that take a whole turn by themselves. Each is declared in interpreters/engines/NAME.py."""
 
 OUTSIDE_ENGINES = ("claude_agent", "codex", "managed")

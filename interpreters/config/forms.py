@@ -21,7 +21,7 @@ class Inline(Form):
     """The keys of `written` stand directly in the section that holds this field."""
 
 
-def _section(types: Mapping[str, Any]) -> type:
+def section(types: Mapping[str, Any]) -> type:
     return make_class("Keys", {key: field(default=None, type=kind) for key, kind in types.items()})
 
 
@@ -43,6 +43,7 @@ Seconds = Annotated[float, Form(minimum=0.001, maximum=10**7)]
 Usd = Annotated[float, Form(minimum=0, maximum=10**6, format="usd")]
 Budget = Annotated[float | None, Form(Annotated[str, Form(enum=["none"])] | Usd)]
 Filled = Annotated[str, Form(minLength=1)]
+Quoted = Annotated[str, Form(format="quoted")]  # for a value that is checked after YAML made 1.10 into 1.1
 Url = Annotated[str, Form(pattern=r"^(https?://[^\s/]\S*|\$\{.+)$", examples=["http://127.0.0.1:8000/v1"])]
 Variable = Annotated[str, Form(pattern=r"^[A-Za-z_]\w{0,39}$", examples=["MY_KEY"])]
 Region = Annotated[str, Form(pattern=r"^[a-z0-9-]+$", examples=["us-east-1"])]
@@ -52,9 +53,9 @@ Names = Annotated[tuple[str, ...], Form(format="names")]
 Texts = Mapping[str, str]
 
 NAMED = Form(propertyNames={"pattern": r"^(?!.*__)[\w.-]+$"})
-SETTINGS = _section({name: _setting(schema) for name, schema in MODEL_SETTINGS.items()})
-LIMITS = _section({limit.name: _limit(limit.name, limit.default) for limit in fields(Limits)})
-_OPTIONS = _section(dict.fromkeys(OUTSIDE_ENGINES, Annotated[dict[str, Any], "This engine's options."]))
+SETTINGS = section({name: _setting(schema) for name, schema in MODEL_SETTINGS.items()})
+LIMITS = section({limit.name: _limit(limit.name, limit.default) for limit in fields(Limits)})
+_OPTIONS = section(dict.fromkeys(OUTSIDE_ENGINES, Annotated[dict[str, Any], "This engine's options."]))
 _ENGINES = ("api", "auto", *OUTSIDE_ENGINES, "orchestral")
 _Level = Annotated[str, Form(enum=PERMISSIONS[::-1])]
 

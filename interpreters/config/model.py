@@ -218,11 +218,15 @@ class Config:
 
     def error(self, where: Where, message: str) -> ConfigError:
         """An error that points at a key, as in `config.error(("root", "model"), "...")`."""
-        return located(self.path.name if self.path else "config", self.lines, where, message)
+        return located(self.file, self.lines, where, message)
 
     def resolve(self, path: str) -> Path:
         """A path from the file, made absolute."""
         return (self.folder / Path(path).expanduser()).resolve()
+
+    @property
+    def file(self) -> str:
+        return self.path.name if self.path else "config"
 
     @property
     def store_dir(self) -> Path:

@@ -21,6 +21,12 @@ def text(node: Node) -> str:
     return node.text
 
 
+def quoted_text(node: Node) -> str:
+    if isinstance(node.value, int | float):
+        raise ValueError("this takes text. Put it in quotes.")
+    return text(node)
+
+
 def word(node: Node) -> str:
     return text(node).strip()
 

@@ -107,9 +107,9 @@ class Staff:
             engine, model = placement.place(self._d, None, wanted)
         except RefusedError as refusal:
             raise self.config.error(where, str(refusal)) from None
-        if engine == "codex" and "Bash" not in tools and "filesystem" not in tools:
+        if model and model.needs_shell and "Bash" not in tools and "filesystem" not in tools:
             tools.append("Bash")
-            warning = f"{name} runs on Codex, which always has a shell, so it holds Bash."
+            warning = f"{name} runs on {engine.capitalize()}, which always has a shell, so it holds Bash."
             if self._permissions(role).get("Bash", "ask") == "ask":
                 warning += " Each of its turns waits for approval, unless it has permissions: {Bash: allow}."
             self.warnings.append(warning)

@@ -95,6 +95,8 @@ def _steps(kind: Any, keywords: Mapping[str, Any]) -> tuple[Callable[[Node], Any
         number = core.int_schema if kind is int else core.float_schema
         bounded = number(ge=rule("minimum"), le=rule("maximum"))
         return reading.usd if rule("format") == "usd" else reading.number, bounded
+    if rule("format") == "quoted":
+        return reading.quoted_text, _text(keywords)
     if kind is str:
         return reading.word if rule("pattern") or rule("minLength") else reading.text, _text(keywords)
     return Node.plain, core.any_schema()

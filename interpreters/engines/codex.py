@@ -1,198 +1,24 @@
-"""Codex as an engine: one `codex exec --json` for each turn, on a thread that it resumes."""
+"""Codex, through `codex exec`."""
 
-import asyncio
-import json
-import tempfile
-from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
-from pathlib import Path
-from typing import Any
-
-from attrs import astuple, evolve
-
-from conjure.interpreters.config.model import Config
-from conjure.interpreters.engines.bridge import Bridge
-from conjure.interpreters.engines.cli_process import GRACE_S, CliProcess, cli_process
-from conjure.interpreters.engines.codex_command import TOKEN_VARIABLE, Access, command_for, takes_schema
-from conjure.interpreters.engines.codex_sandbox import confine, interrupt, outer_sandbox
-from conjure.interpreters.engines.common import digest, fault_from, lost_conversation, usage_since
-from conjure.interpreters.engines.contract import OutsideTurn, TurnHost, TurnResult
-from conjure.interpreters.engines.mount_points import held_mount_points
-from conjure.interpreters.engines.options import base_url, find_program, options_of, program_env
-from conjure.interpreters.tools.limits import watching
-from conjure.interpreters.tools.protection.guard import Guard
-from conjure.interpreters.tools.workspace import Workspace
-from conjure.kernel.models import Fault, Reply, Usage
-
-_TOOL_ITEMS = ("command_execution", "file_change")
+from conjure.interpreters.engines.declaration import CliDeclaration
 
 
-class Codex:
-    def __init__(self, config: Config, env: Mapping[str, str], scratch: Path) -> None:
-        options = options_of(config, "codex")
-        self._program = find_program("codex", options, config, env)
-        self._options = evolve(options, base_url=base_url(options, env))
-        self._env = program_env("codex", options, env)
-        self._config, self._scratch = config, scratch
-        self._bridge: Bridge | None = None
+class Declared(CliDeclaration):
+    runner = f"{__package__}.codex_turn:Codex"
+    models = ("gpt-6.2-sol", "gpt-6.3-astra", "gpt-6-luna")
+    note = "Codex, with a shell in its own sandbox; needs Bash"
+    provider = "openai"
+    key_variable = "CODEX_API_KEY"
+    needs_shell = True
+    keeps_children = True
+    sums_prompts = True
+    title = "Codex"
+    program = "codex"
+    install = "npm install -g @openai/codex"
+    login = "codex login"
+    login_status = ("login", "status")
+    own_variables = ("CODEX_HOME",)
 
-    async def end(self, memo: dict[str, Any]) -> None:
-        """The thread stays in Codex's own history."""
-
-    async def aclose(self) -> None:
-        if self._bridge:
-            await self._bridge.aclose()
-
-    async def run_turn(self, turn: OutsideTurn, host: TurnHost) -> TurnResult:
-        bubblewrap = await asyncio.to_thread(outer_sandbox, self._config, self._env)
-        access = await _ask_for_access(turn, host)
-        async with AsyncExitStack() as stack:
-            env, bridge_url, schema_file = dict(self._env), None, None
-            if turn.tools:
-                self._bridge = self._bridge or Bridge()
-                bridge_url = self._bridge.url
-                env[TOKEN_VARIABLE] = await stack.enter_async_context(self._bridge.admit(turn.tools, host))
-                direct = env.get("NO_PROXY") or env.get("no_proxy")  # the token must not go to a proxy
-                env["NO_PROXY"] = env["no_proxy"] = ",".join(filter(None, (direct, "127.0.0.1")))
-            if takes_schema(turn.output_schema):
-                schema_file = Path(
-                    stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)), "schema"
-                )
-                schema_file.write_text(json.dumps(turn.output_schema))
-            if access.write:
-                await stack.enter_async_context(held_mount_points(turn.workspace))
-            confined, sandbox = bubblewrap is not None, self._config.sandbox
-            args, prompt = command_for(
-                turn, access, self._options, env, bridge_url, schema_file, confined=confined
-            )
-            argv, workspace = [self._program, *args], Workspace(turn.workspace, turn.protection, turn.top)
-            guard = Guard(workspace.rules, workspace.root)
-            stack.callback(_report, guard, host)  # after its last sweep
-            await stack.enter_async_context(guard)
-            if bubblewrap:
-                inputs = [schema_file] if schema_file else []
-                argv = await asyncio.to_thread(
-                    confine, argv, bubblewrap, workspace, guard, env, sandbox.tmp_mb, inputs
-                )
-            cli = await stack.enter_async_context(cli_process(argv, env, turn.workspace))
-            watch = await stack.enter_async_context(watching(cli.process, sandbox))
-            result = await _Run(turn, host, cli, guard, confined).finish(prompt)
-        if watch.excess:
-            return evolve(
-                result, outcome=Fault("rejected", f"Codex was killed: {watch.excess}.", billable=True)
-            )
-        return result
-
-
-def _report(guard: Guard, host: TurnHost) -> None:
-    if report := guard.report():
-        host.observe("Bash", {"command": "(conjure's check of protected files)"}, report, True)
-
-
-async def _ask_for_access(turn: OutsideTurn, host: TurnHost) -> Access:
-    """`codex exec` cannot stop to ask, so what needs approval is asked for once, for the whole turn."""
-
-    async def granted(*names: str, **args: str) -> bool:
-        if not all(name in turn.native for name in names):
-            return False
-        asking = next((name for name in names if turn.native[name] == "ask"), None)
-        if asking is None:
-            return True
-        permit = await host.permit(asking, dict(args))
-        if permit.allowed:
-            host.finish_tool(permit.call, "Allowed for this turn.", False)
-        return permit.allowed
-
-    shell = await granted("Bash", command="(any command that Codex runs in its sandbox during this turn)")
-    write = await granted("Write", "Edit", path="(any file in the workspace, during this turn of Codex)")
-    return Access(shell, write, network=write and turn.native.get("Network") == "allow")
-
-
-class _Run:
-    """Follows the output of one `codex exec`."""
-
-    def __init__(
-        self, turn: OutsideTurn, host: TurnHost, cli: CliProcess, guard: Guard, confined: bool
-    ) -> None:
-        self._turn, self._host, self._cli = turn, host, cli
-        self._guard, self._confined = guard, confined
-        self._memo = dict(turn.memo)
-        self._unfinished: dict[str, dict[str, Any]] = {}
-        self._text = ""
-        self._began = self._worked = False
-
-    async def finish(self, prompt: str) -> TurnResult:
-        try:
-            await self._cli.write(prompt)
-            self._cli.close_input()
-            return await self._follow()
-        except asyncio.CancelledError:
-            if self._began and self._cli.process.returncode is None:
-                with suppress(TimeoutError):
-                    interrupt(self._cli.process.pid, confined=self._confined)  # so that it saves the thread
-                    async with asyncio.timeout(GRACE_S):
-                        async for _ in self._cli.messages():
-                            pass
-            raise
-        finally:
-            for item in self._unfinished.values():
-                self._observe({**item, "aggregated_output": "Interrupted; it may have taken effect."})
-
-    async def _follow(self) -> TurnResult:
-        async for event in self._cli.messages():
-            self._host.delta("")
-            self._worked |= event.get("item", {}).get("type", "error") != "error"
-            match event:  # an `error` event or item may be a mere warning
-                case {"type": "thread.started", "thread_id": thread}:
-                    if self._memo.setdefault("thread", thread) != thread:
-                        return lost_conversation("Codex")  # given a malformed id, it silently starts anew
-                    self._began = True
-                    if "thread" not in self._turn.memo:
-                        self._host.save(dict(self._memo))
-                case {"type": "item.started", "item": item} if item.get("type") in _TOOL_ITEMS:
-                    self._unfinished[item["id"]] = item
-                case {"type": "item.completed", "item": item} if item.get("type") in _TOOL_ITEMS:
-                    self._unfinished.pop(item["id"], None)
-                    self._observe(item)
-                    await asyncio.to_thread(self._guard.sweep)  # a turn can last an hour
-                    _report(self._guard, self._host)
-                case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
-                    self._host.delta(f"\n{text}" if self._text else text)
-                    self._text = text
-                case {"type": "turn.completed"}:
-                    await self._cli.last_words()
-                    return self._completed(event.get("usage") or {})
-                case {"type": "turn.failed", "error": {"message": message}}:
-                    await self._cli.last_words()
-                    fault = fault_from("Codex", message, billable=True)
-                    refused = fault.kind != "transient" and not self._worked
-                    return TurnResult(evolve(fault, billable=not refused), memo=self._memo)
-        words = await self._cli.last_words()
-        if "thread" in self._turn.memo and not self._began and "no rollout found" in words:
-            return lost_conversation("Codex")
-        return TurnResult(fault_from("Codex", words, billable=self._began), memo=self._memo)
-
-    def _completed(self, counts: dict[str, int]) -> TurnResult:
-        read, written = counts.get("cached_input_tokens", 0), counts.get("cache_write_input_tokens", 0)
-        fresh = max(0, counts.get("input_tokens", 0) - read - written)
-        total = Usage(fresh, counts.get("output_tokens", 0), read, written)
-        share = usage_since(self._memo, total)
-        self._memo["role"] = digest(self._turn.system)
-        usage = share if share != Usage() else None  # a server that reports nothing is not free
-        return TurnResult(
-            Reply(self._text, usage=usage), usage, memo={**self._memo, "tokens": [*astuple(total)]}
-        )
-
-    def _observe(self, item: dict[str, Any]) -> None:
-        failed = item.get("status") != "completed"
-        if item["type"] == "command_execution":
-            # Bubblewrap's own errors spell the workspace as it is while the sandbox is being built.
-            output = (item.get("aggregated_output") or "").replace("/newroot/", "/")
-            if code := item.get("exit_code"):
-                output += f"\n[exit code {code}]"
-            self._host.observe("Bash", {"command": item.get("command", "")}, output, failed)
-        for change in item.get("changes", ()):
-            name = "Write" if change["kind"] == "add" else "Edit"
-            self._host.observe(
-                name, {"path": change["path"]}, f"{change['kind']}: {item.get('status')}", failed
-            )
+    def needs_login(self) -> bool:
+        """The login is for OpenAI's endpoint only."""
+        return super().needs_login() and not self.options.base_url

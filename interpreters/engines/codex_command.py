@@ -10,9 +10,10 @@ from typing import Any
 from attrs import frozen
 
 from conjure.interpreters.engines.bridge import LONGEST_CALL_S, SERVER_NAME
+from conjure.interpreters.engines.codex import Declared
 from conjure.interpreters.engines.common import digest, prompt_with_role
 from conjure.interpreters.engines.contract import OutsideTurn
-from conjure.interpreters.engines.options import KEY_VARIABLE, Options
+from conjure.interpreters.engines.options import Options
 from conjure.interpreters.models.tool_schemas import is_strict
 from conjure.interpreters.tools.protection.mounts import GIT_ENV
 
@@ -76,7 +77,7 @@ def command_for(
             "wire_api": "responses",
             "request_max_retries": options.max_retries,
             "stream_max_retries": options.max_retries,
-            **({"env_key": KEY_VARIABLE["codex"]} if KEY_VARIABLE["codex"] in env else {}),
+            **({"env_key": Declared.key_variable} if Declared.key_variable in env else {}),
         }
         settings |= {f"model_providers.conjure.{key}": value for key, value in provider.items()}
     if bridge_url:

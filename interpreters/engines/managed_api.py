@@ -8,7 +8,7 @@ from typing import Any
 import anthropic
 import httpx2
 
-from conjure.interpreters.engines.options import Options
+from conjure.interpreters.engines.managed import ManagedOptions
 
 Event = dict[str, Any]
 STORED_NAME = "conjure"
@@ -25,7 +25,7 @@ async def back_off(attempt: int) -> None:
 
 
 class ManagedApi:
-    def __init__(self, key: str, url: str | None, options: Options) -> None:
+    def __init__(self, key: str, url: str | None, options: ManagedOptions) -> None:
         self.max_retries = options.max_retries
         self._client = anthropic.AsyncAnthropic(api_key=key, base_url=url, max_retries=self.max_retries)
         self._safe: Any = self._client.beta  # for requests that may be repeated

@@ -1,7 +1,7 @@
 """The one door to the outside engines. It starts each on first use, and turns every failure into a result."""
 
 import asyncio
-import importlib
+import pkgutil
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,20 +9,20 @@ from typing import Any, TypeVar
 
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.contract import Engine, OutsideTurn, Permit, TurnHost, TurnResult
-from conjure.interpreters.engines.options import find_program, options_of
+from conjure.interpreters.engines.declaration import Declaration, configured
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.models import Fault
 from conjure.support.errors import ConfigError
 
 T = TypeVar("T")
-_CLASSES = {"claude_agent": "ClaudeAgent", "codex": "Codex", "managed": "Managed"}
 CLEAN_UP_S = 30.0
 
 
 class OutsideEngines:
     def __init__(self, config: Config, env: Mapping[str, str], scratch: Path) -> None:
         self._config, self._env, self._scratch = config, env, scratch
+        self._declared: dict[str, Declaration] = {}
         self._engines: dict[str, Engine] = {}
         self._turns: dict[asyncio.Task[TurnResult], str] = {}
 
@@ -61,7 +61,7 @@ class OutsideEngines:
         try:
             engine = await self._engine(name)
             Workspace(turn.workspace, turn.protection, turn.top)  # creates it, or refuses one out of bounds
-            watch.patience_s = options_of(self._config, name).timeout_s
+            watch.patience_s = self._declared[name].options.timeout_s
             async with watch.deadline:
                 watch.renew()
                 return await engine.run_turn(turn, watch)
@@ -80,14 +80,13 @@ class OutsideEngines:
 
     async def _engine(self, name: str) -> Engine:
         if name not in self._engines:
-            options = options_of(self._config, name)
-            if name != "managed":
-                find_program(name, options, self._config, self._env)
+            declared = self._declared[name] = configured(name, self._config, self._env)
+            declared.check_installed()
             # On a thread: an SDK takes seconds to import, and other agents are running.
-            module = await asyncio.to_thread(importlib.import_module, f"{__package__}.{name}")
+            runner = await asyncio.to_thread(pkgutil.resolve_name, declared.runner)
             if name not in self._engines:
                 self._scratch.mkdir(parents=True, exist_ok=True)
-                self._engines[name] = getattr(module, _CLASSES[name])(self._config, self._env, self._scratch)
+                self._engines[name] = runner(declared, self._scratch)
         return self._engines[name]
 
 

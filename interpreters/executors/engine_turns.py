@@ -13,6 +13,7 @@ from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.common import digest
 from conjure.interpreters.engines.contract import OutsideTurn, Permit
+from conjure.interpreters.engines.declaration import declaration
 from conjure.interpreters.engines.pool import OutsideEngines
 from conjure.interpreters.executors.replies import DeltaStream, report
 from conjure.interpreters.session.host import SessionHost
@@ -89,8 +90,9 @@ class EngineTurns:
         )
 
     def _owner(self, model: ModelInfo) -> str:
-        """A fork must not go on with its source's conversation, nor a managed session with a new model."""
-        return digest([self.host.setup.name, model.id if model.engine == "managed" else model.engine])
+        """A fork must not go on with its source's conversation, nor one tied to its model with another."""
+        tied = model.outside and declaration(model.engine).tied_to_model
+        return digest([self.host.setup.name, model.id if tied else model.engine])
 
     def _own(self, memo: dict[str, Any], model: ModelInfo) -> dict[str, Any]:
         memo = dict(memo)

@@ -10,7 +10,7 @@ from conjure.cli.commands.main import COMMANDS
 from conjure.cli.common.sessions import resolve_session
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.secrets import load_env, user_env_file
-from conjure.interpreters.engines import catalog
+from conjure.interpreters.engines import claude_agent, codex
 from conjure.projections.text import plain
 from conjure.support.errors import ConfigError
 from tests.cli.shell import conjure, report, write_config
@@ -22,14 +22,11 @@ PRICED = OWN | {"model": "large", "pricing": {"input": 3, "output": 15}, "contex
 @pytest.fixture
 def no_claude(monkeypatch):
     """The SDK, where it is installed, bundles the real CLI, which only the real tests may start."""
-    find = catalog.find_program
+    monkeypatch.setattr(claude_agent.Declared, "check_installed", not_installed)
 
-    def find_codex_only(engine, *rest):
-        if engine == "claude_agent":
-            raise ConfigError("not installed")
-        return find(engine, *rest)
 
-    monkeypatch.setattr(catalog, "find_program", find_codex_only)
+def not_installed(engine):
+    raise ConfigError("not installed")
 
 
 def test_help_lists_every_command_and_imports_none():
@@ -109,16 +106,12 @@ def test_init_offers_a_claude_login_and_does_not_choose_it(monkeypatch):
     program.parent.mkdir()
     program.write_text("#!/bin/sh\necho '{\"loggedIn\": true}'\n")
     program.chmod(0o755)
-    monkeypatch.setattr(catalog, "find_program", lambda engine, *rest: find_claude_only(engine, program))
+    monkeypatch.setattr(codex.Declared, "check_installed", not_installed)
+    monkeypatch.setattr(claude_agent.Declared, "check_installed", lambda engine: None)
+    monkeypatch.setattr(claude_agent.Declared, "find_program", lambda engine: str(program))
     assert "Found Claude Code" in conjure("init").stderr
     assert "#   --model claude_agent/" in Path("conjure.yaml").read_text()
     assert report("check")["model"].startswith("default/not-a-model")
-
-
-def find_claude_only(engine, program):
-    if engine != "claude_agent":
-        raise ConfigError("not installed")
-    return str(program)
 
 
 def test_check_lists_everything_that_is_missing():
@@ -145,7 +138,9 @@ def test_check_asks_the_kernel_about_the_root_and_imports_python_tools(monkeypat
 
 def test_an_engine_s_option_is_named_with_its_line():
     Path("conjure.yaml").write_text("engines:\n  codex:\n    timeout_s: 5\n    modles: [a]\n")
-    assert "line 4: engines.codex.modles" in conjure("check", code=2).stderr
+    assert "line 4: engines.codex: unknown key 'modles'" in conjure("check", code=2).stderr
+    Path("conjure.yaml").write_text("engines:\n  codex:\n    env:\n      VERSION: 1.10\n")
+    assert "line 4: engines.codex.env.VERSION: this takes text" in conjure("check", code=2).stderr
 
 
 def test_check_without_a_file_says_how_to_get_one():

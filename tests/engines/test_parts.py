@@ -43,11 +43,18 @@ def test_only_named_engines_are_in_the_catalog():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"modles": []}, "engines.codex.modles: there is no such option. Did you mean 'models'"),
-        ({"environment_id": "env_1"}, "environment_id: there is no such option"),
-        ({"models": "one"}, "engines.codex.models: this must be a list"),
-        ({"max_retries": True}, "max_retries: this must be a whole number"),
-        ({"pricing": {"input": 1, "output": 2}}, "pricing: this must be USD per million tokens"),
+        ({"modles": []}, "engines.codex: unknown key 'modles'. Did you mean 'models'"),
+        ({"environment_id": "env_1"}, "engines.codex: unknown key 'environment_id'"),
+        ({"models": "one"}, "engines.codex.models: this takes a list"),
+        ({"API-Key-Env": "MY_KEY"}, "API-Key-Env: write this as 'api_key_env'"),
+        ({"api_key_env": " MY_KEY"}, "api_key_env: this has the wrong form"),
+        ({"models": []}, "engines.codex.models: this list cannot be empty"),
+        ({"max_retries": True}, "max_retries: 'true' is not a number"),
+        ({"max_retries": 101}, "max_retries: '101' is out of range. Give a number from 0 to 100"),
+        ({"timeout_s": 0}, "timeout_s: '0' is out of range"),
+        ({"base_url": "localhost"}, "base_url: this has the wrong form.* like http://"),
+        ({"pricing": {"input": 1, "output": 2}}, "pricing.*USD per million tokens.*{my-model: {input: 3,"),
+        ({"pricing": {"own": {"input": 1}}}, "pricing.own: add 'output'"),
         ({"pricing": {"typo": {"input": 1, "output": 2}}}, "names 'typo'"),
     ],
 )
