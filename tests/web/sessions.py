@@ -2,12 +2,16 @@
 
 import base64
 import json
+import threading
 import time
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from unittest.mock import patch
 
 from conjure import AgentSpec, BehaviorRegistry, Runtime
 from conjure.cli.server.serving import serve
+from conjure.cli.server.web.record import Record
 from conjure.testing.server import ModelServer, call, calls
 
 PATIENCE = 60
@@ -56,6 +60,23 @@ def model_backed(respond, name="one", **root):
         rt = Runtime.from_config(config, store_dir=".conjure/store", session_id=name, durability="os")
         with rt, serve(rt) as server:
             yield rt, server
+
+
+@contextmanager
+def history_held_up() -> Iterator[threading.Event]:
+    """Servers cannot read a history until this ends. The event is set once one has tried."""
+    begun, released, catch_up = threading.Event(), threading.Event(), Record.catch_up
+
+    def slowly(record: Record) -> None:
+        begun.set()
+        released.wait()
+        catch_up(record)
+
+    with patch.object(Record, "catch_up", slowly):
+        try:
+            yield begun
+        finally:
+            released.set()
 
 
 def team(request):

@@ -14,7 +14,7 @@ from conjure.cli.server.serving import serve
 from conjure.testing.server import call, say
 from tests.cli.shell import conjure, write_config
 from tests.real import program
-from tests.web.sessions import PATIENCE, PNG, UNRULY, model_backed, scripted, team
+from tests.web.sessions import PATIENCE, PNG, UNRULY, history_held_up, model_backed, scripted, team, until
 
 pytestmark = pytest.mark.real
 
@@ -201,6 +201,28 @@ def test_a_thousand_agents_make_a_small_page(visit, expect):
             page.get_by_label("Search the graph").fill("")
             page.locator(".fold").click()
             expect(page.locator(".fold")).to_contain_text("+999")
+
+
+def test_a_long_session_is_shown_and_steered_while_its_history_loads(browser, expect):
+    with scripted() as rt, serve(rt) as server, browser.new_context() as context:
+        while not rt.live_state.pruned:
+            rt.ask("root", "Again.", timeout_s=PATIENCE)
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        with history_held_up():
+            page.goto(server.url)
+            expect(page.locator("main")).to_contain_text("Loading the conversation")
+            expect(page.locator(".spend")).to_contain_text("no ceiling")
+            rt.spawn("root", AgentSpec("echo"))
+            expect(page.get_by_role("treeitem")).to_have_count(2)
+            write(page, "Meanwhile.")
+            until(lambda: rt.live_state.agents["root"].answer == "Meanwhile.")
+            page.get_by_role("link", name="Timeline", exact=True).click()
+            expect(page.locator("main")).to_contain_text("needs the session's history")
+        expect(page.locator(".lane.chosen")).to_be_visible()
+        open_view(page, expect, "Chat")
+        expect(page.locator(".message.yours").last).to_contain_text("Meanwhile.")
+        assert faults == []
 
 
 def test_a_workflow_shows_its_phases_and_findings(visit, expect, place):

@@ -64,6 +64,7 @@ def test_every_view_answers_at_every_event_even_within_a_batch(recorded):
 
 AT_ANY_EVENT = (
     "overview",
+    "track",
     "tree",
     "activity",
     "chat",

@@ -56,18 +56,20 @@ export function activityPanel() {
   );
   const missed = button("", () => go({ at: null }), { class: "missed", hidden: true });
   const feed = h("div", "scroll feed");
-  const element = h("aside", "activity", missed, approvals, h("h2", "heading", "Activity"), feed);
+  const loading = h("p", "muted pad", "Loading…");
+  const element = h("aside", "activity", missed, approvals, h("h2", "heading", "Activity"), loading, feed);
 
   async function update() {
     const { approvals: pending, approvals_now, steerable } = session.overview;
     const steer = canSteer();
+    loading.hidden = !session.loading;
     approvals.hidden = pending.length === 0;
     waiting.textContent = number(pending.length);
     missed.hidden = steer || !steerable || approvals_now === 0;
     missed.textContent = `${count(approvals_now, "approval")} waiting now. Go live`;
     const shown = pending.filter((approval) => approval.html).map((approval) => ({ ...approval, steer }));
     list(cards, shown, approvalCard);
-    list(feed, (await read("activity")).reverse(), line);
+    if (!session.loading) list(feed, (await read("activity")).reverse(), line);
   }
   return { element, update };
 }

@@ -146,7 +146,11 @@ function pane(address) {
     const detail = [agent.label && address, agent.model ?? agent.engine, cost(agent.cost)].filter(Boolean);
     const name = [h("h2", {}, agent.name), pill(agent.status), h("span", "muted", detail.join(" · "))];
     return [
-      button(name, () => about(agent), { class: "who", title: "Its prompt, tools and budget" }),
+      button(name, () => about(agent), {
+        class: "who",
+        title: "Its prompt, tools and budget",
+        disabled: !agent.tools,
+      }),
       steer && busy && button("Interrupt", () => command("interrupt", { address }), { class: "quiet" }),
       steer && button("Terminate", () => confirmEnd(address), { class: "quiet danger" }),
       close,
@@ -166,13 +170,16 @@ function pane(address) {
 
   async function update() {
     const known = session.agents.has(address);
-    const chat = known ? await read("chat", { agent: address, last, html: 1 }) : { entries: [], agent: null };
+    const { loading } = session;
+    const bare = { entries: [], agent: session.agents.get(address) }; // enough to steer by
+    const chat = known && !loading ? await read("chat", { agent: address, last, html: 1 }) : bare;
     const ended = known ? chat.agent.ended : session.agents.size > 0;
     const steer = canSteer() && known && !ended;
     show(head, { agent: chat.agent, steer, alone: selection().length === 1, all: selection() }, heading);
     earlier.hidden = !chat.earlier;
     if (!session.agents.size && canSteer())
       show(entries, "new", () => empty("Nothing has started", "Write the goal below."));
+    else if (loading) show(entries, "loading", () => empty("Loading the conversation…"));
     else if (!known)
       show(entries, "unborn", () => empty("No such agent at this point", "Move the scrubber on."));
     else if (!chat.entries.length) show(entries, "silent", () => empty("Nothing said yet", chat.agent.role));
@@ -208,6 +215,7 @@ export function chatView() {
   }
   return {
     element,
+    quick: true,
     async update() {
       list(element, selection(), (address) => paneOf(address).element);
       await Promise.all(selection().map((address) => paneOf(address).update()));

@@ -71,5 +71,5 @@ export function filesView() {
     rest.textContent = listing.why ?? (listing.more ? `and ${number(listing.more)} more` : "");
     show(shown, chosen ? await get("file", { path: chosen }) : null, preview);
   }
-  return { element, update };
+  return { element, update, quick: true };
 }

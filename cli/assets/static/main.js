@@ -14,6 +14,7 @@ import { runView } from "./run.js";
 import { scrubber } from "./scrubber.js";
 import { position, route, session } from "./session.js";
 import { timelineView } from "./timeline.js";
+import { empty } from "./widgets.js";
 import { workflowView } from "./workflow.js";
 
 /** @type {Record<string, () => View>} */
@@ -30,7 +31,12 @@ const VIEWS = {
 const bar = scrubber();
 const parts = [header(Object.keys(VIEWS)), agentPanel(), activityPanel(), bar];
 const banner = h("div", { class: "banners", role: "status" });
-const stage = h("main");
+/** @type {View} */
+const pending = {
+  element: h("div", "page", empty("Loading…", "This view needs the session's history.")),
+  update: async () => {},
+};
+const stage = h("main", {}, pending.element);
 const [top, left, right] = parts.map((part) => part.element);
 document.body.append(top, left, h("div", "middle", banner, stage), right, bar.element);
 
@@ -38,11 +44,14 @@ document.body.append(top, left, h("div", "middle", banner, stage), right, bar.el
 const opened = new Map();
 let trouble = "";
 let linkState = "up";
+/** @type {"unasked" | "asked" | "read"} */
+let historyIs = "unasked";
 
 function currentView() {
   const name = Object.hasOwn(VIEWS, route().view) ? route().view : "chat";
-  const view = opened.get(name) ?? VIEWS[name]();
-  opened.set(name, view);
+  const wanted = opened.get(name) ?? VIEWS[name]();
+  opened.set(name, wanted);
+  const view = session.loading && !wanted.quick ? pending : wanted;
   if (stage.firstChild !== view.element) fill(stage, view.element);
   return view;
 }
@@ -53,21 +62,36 @@ function showBanner() {
   const ended =
     linkState === "ended" && "This session is no longer being served. The page shows how it last was.";
   const stopped = ["paused", "failed"].includes(status) && reason;
-  const lines = [lost || ended || trouble, notice, stopped].filter(Boolean);
+  const early =
+    session.loading && position() !== null && "Loading the history. Until then, this is the latest event.";
+  const lines = [lost || ended || trouble || early, notice, stopped].filter(Boolean);
   show(banner, lines, () => lines.map((line) => h("p", "banner", line)));
 }
 
+/** Waits for the server to read the history, outside the rounds, so that they go on meanwhile. */
+async function awaitHistory() {
+  historyIs = "asked";
+  // A failure comes again in the next round, which shows it.
+  await get("track").catch(() => {});
+  historyIs = "read";
+  request({ all: true, atOnce: true });
+}
+
 async function redraw() {
-  const overview = await get("overview", { at: position() });
-  if (overview.at !== session.overview.at) {
-    /** @type {AgentRow[]} */
-    const rows = await get("tree", { at: overview.at, brief: 1 });
-    session.agents = new Map(rows.map((row) => [row.address, row]));
-  }
+  const loading = historyIs !== "read";
+  /** @type {Overview} */
+  const overview = await get("overview", {
+    at: loading ? null : position(),
+    seen: session.overview.at ?? -1,
+  });
+  if (!loading) session.track = await get("track", { at: overview.at });
+  if (overview.tree) session.agents = new Map(overview.tree.map((row) => [row.address, row]));
+  session.loading = loading;
   session.overview = overview;
   const { view } = route();
   await Promise.all([...parts, currentView()].map((part) => part.update()));
-  Object.assign(document.body.dataset, { at: overview.at, view });
+  if (!loading) Object.assign(document.body.dataset, { at: overview.at, view });
+  else if (historyIs === "unasked") awaitHistory();
 }
 
 // One round runs at a time, and a live session gets a rest after each, so a busy page cannot slow its agents.

@@ -14,7 +14,8 @@ const AUDIT_UNASKED = 20_000; // events; a longer log is audited again only when
  * @param {number} width
  */
 function plot(curve, width) {
-  const { budget, spent, time } = session.overview;
+  const { budget, spent } = session.overview;
+  const { time } = session.track;
   if (!curve.length) return h("p", "muted", "Nothing has been charged so far.");
   const near = budget !== null && budget <= 4 * spent; // a distant ceiling would flatten the curve
   const most = Math.max(spent, near ? budget : 0);
@@ -68,7 +69,7 @@ function totals(run) {
     ["Agents", number(session.agents.size)],
     ["Model calls", number(total.calls)],
     ["Tokens", number(total.tokens.total)],
-    ["Active time", duration(session.overview.time.active)],
+    ["Active time", duration(session.track.time.active)],
   ];
   const cached = total.cache_hit_rate
     ? `${Math.round(100 * total.cache_hit_rate)}% of input came from a cache`

@@ -111,7 +111,8 @@ export function scrubber() {
   }
 
   async function update() {
-    const { at, last, ts, event, growing, landmarks } = session.overview;
+    const { at, last, ts, event, growing } = session.overview;
+    const landmarks = session.loading ? [] : session.track.landmarks;
     const following = position() === null;
     slider.max = String(last);
     slider.valueAsNumber = position() ?? last;

@@ -6,6 +6,9 @@ import { get } from "./api.js";
 export const session = {
   overview: /** @type {Overview} */ ({}),
   agents: /** @type {Map<string, AgentRow>} */ (new Map()),
+  track: /** @type {Track} */ ({}),
+  /** Until the server has read the history, only what is quick is asked for, and as of now. */
+  loading: true,
   connected: true,
 };
 

@@ -58,7 +58,7 @@ export function timelineView() {
   const toolbar = h("div", "toolbar", h("div", "row wrap grow", legend), tools);
   const element = h("div", "timeline", toolbar, axis, scroller, hint);
 
-  const length = () => Math.max(1000, session.overview.length.active + session.overview.since);
+  const length = () => Math.max(1000, session.track.length.active + session.overview.since);
   const range = () => zoomed ?? { start: 0, end: length() };
   const width = () => Math.max(100, scroller.clientWidth - LABELS - 2 * MARGIN);
   /** @param {MouseEvent} event */
@@ -224,7 +224,7 @@ export function timelineView() {
       data.idles.map(({ time, length }) =>
         rule("idle", time, data.idles.length < 8 ? `idle ${duration(length)}` : ""),
       ),
-      rule("now", session.overview.time.active + since),
+      rule("now", session.track.time.active + since),
     );
   }
   return { element, update };

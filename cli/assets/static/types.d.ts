@@ -24,8 +24,6 @@ interface Overview {
   event: string;
   /** Microseconds since the latest event, while work is going on. */
   since: number;
-  time: Times;
-  length: Times;
   cost: string;
   spent: number;
   held: number;
@@ -33,6 +31,12 @@ interface Overview {
   approvals: Approval[];
   approvals_now: number;
   pauses: { agent: string; reason: string; message: string }[];
+  tree: AgentRow[] | null;
+}
+
+interface Track {
+  time: Times;
+  length: Times;
   landmarks: { seq: number; kind: string }[];
 }
 
@@ -51,11 +55,14 @@ interface AgentRow {
   activity: string;
   cost: string;
   children: number;
+  ended: boolean;
 }
 
 interface View {
   element: HTMLElement;
   update(): Promise<void>;
+  /** It can be drawn while the server is still reading the history. */
+  quick?: boolean;
   /** Called when only unfinished text has grown. */
   stream?(): Promise<void>;
 }

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from importlib.resources import files
 from types import FunctionType
@@ -25,8 +25,8 @@ from conjure.cli.server.web import (
 )
 from conjure.cli.server.web.guard import Guard, error_fields, json_response
 from conjure.cli.server.web.live import Live
-from conjure.cli.server.web.query import VIEWS, Query, whole_number
-from conjure.cli.server.web.record import Record
+from conjure.cli.server.web.query import QUICK, VIEWS, Query, whole_number
+from conjure.cli.server.web.record import Present, Record
 from conjure.cli.server.web.steering import COMMANDS, carry_out, read_fields
 from conjure.support.errors import ConfigError, ConjureError
 
@@ -42,12 +42,13 @@ def run(server: Served, listener: socket.socket, alarm: socket.socket) -> None:
 
 async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) -> None:
     live, loop = Live(server.session_dir), asyncio.get_running_loop()
+    record = Record(server.session_dir)
     if server.runtime:
         with suppress(ConjureError):  # it has already shut down
             server.runtime.subscribe(live.publish)
             live.reach(server.runtime.live_state.seq)
     config = uvicorn.Config(
-        Guard(_Site(server, live).application(), server.address.token),
+        Guard(_Site(server, live, record).application(), server.address.token),
         http="h11",
         ws="none",
         lifespan="off",
@@ -64,6 +65,7 @@ async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) 
     def stop() -> None:
         loop.remove_reader(alarm)
         live.end()
+        record.is_closed = True
         http.should_exit = True
 
     loop.add_reader(alarm, stop)
@@ -71,9 +73,11 @@ async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) 
 
 
 class _Site:
-    def __init__(self, server: Served, live: Live) -> None:
-        self._server, self._live = server, live
-        self._record = Record(server.session_dir)
+    def __init__(self, server: Served, live: Live, record: Record) -> None:
+        self._server, self._live, self._record = server, live, record
+        self._present: Present | None = None
+        # Requests wait on the loop. In threads they could use up the pool, which steering needs too.
+        self._present_lock, self._record_lock = asyncio.Lock(), asyncio.Lock()
 
     def application(self) -> Starlette:
         routes = [
@@ -107,16 +111,30 @@ class _Site:
     async def _ticks(self, request: Request) -> Response:
         return _pushed(self._live.ticks())
 
-    def _view(self, request: Request) -> Response:
-        name = request.path_params["name"]
+    async def _view(self, request: Request) -> Response:
+        name, params = request.path_params["name"], request.query_params
         if name not in VIEWS:
             raise HTTPException(404, f"There is no such view. The views are {', '.join(sorted(VIEWS))}.")
-        with self._record.lock:
-            self._record.catch_up()
-            answer = VIEWS[name](Query(self._server, self._record, self._live, request.query_params))
-        if isinstance(answer, FunctionType):  # slow work on files, which should not hold up the other views
-            answer = answer()
-        return answer if isinstance(answer, Response) else json_response(answer)
+        if name in QUICK and not self._record.damage:  # damage ends the log, whatever a later snapshot says
+            async with self._present_lock:
+                answer = await run_in_threadpool(self._from_present, name, params)
+            if answer is not None:
+                return await run_in_threadpool(_response, answer)
+        async with self._record_lock:
+            answer = await run_in_threadpool(self._from_history, name, params)
+        return await run_in_threadpool(_response, answer)
+
+    def _from_present(self, name: str, params: Mapping[str, str]) -> Any:
+        """None if only the history can answer."""
+        self._present = self._present or Present(self._server.session_dir)
+        if not self._present.catch_up():
+            return None
+        query = Query(self._server, self._record, self._live, params, self._present)
+        return VIEWS[name](query) if query.count == query.latest.seq else None
+
+    def _from_history(self, name: str, params: Mapping[str, str]) -> Any:
+        self._record.catch_up()
+        return VIEWS[name](Query(self._server, self._record, self._live, params))
 
     async def _command(self, request: Request) -> Response:
         name = request.path_params["name"]
@@ -124,6 +142,12 @@ class _Site:
             raise HTTPException(404, f"There is no such command. The commands are {', '.join(COMMANDS)}.")
         fields = await read_fields(request, name)
         return json_response(await run_in_threadpool(carry_out, self._server, name, fields))
+
+
+def _response(answer: Any) -> Response:
+    if isinstance(answer, FunctionType):  # slow work on files, which should not hold up the other views
+        answer = answer()
+    return answer if isinstance(answer, Response) else json_response(answer)
 
 
 def _pushed(frames: AsyncIterator[bytes]) -> Response:

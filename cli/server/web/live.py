@@ -95,10 +95,11 @@ class Live:
 
     async def stream(self, after: int, *, deltas: bool, follow: bool) -> AsyncIterator[bytes]:
         """Every event but the first `after`, with each delta in its place among them."""
-        lines, read, quiet = _tail(self._dir), 0, 0
         with self._lock:
             taken = self._piece_count
             pieces = deque(self._piece(agent, w.call, w.text, 0) for agent, w in self._writing.items())
+        reader = await asyncio.to_thread(_reader_near, self._dir, after)
+        lines, read, quiet = _tail(reader), reader.count, 0
         while True:
             bell, last_round = self._bell, self._over or not follow
             with self._lock:
@@ -139,9 +140,18 @@ class Live:
         bell.set()
 
 
-def _tail(session_dir: Path) -> Iterator[dict[str, Any] | None]:
+def _reader_near(session_dir: Path, after: int) -> JournalReader:
+    """One that has passed over the first `after` lines if it can, and otherwise over none."""
+    with suppress(ConjureError, OSError):  # reading from the start will report it
+        first = JournalReader(session_dir)
+        # Whether a line is in format 1 shows only in those before it.
+        if after > 0 and next(first.lines(), None) and first.rules != 1:
+            return JournalReader.after(first.store, after)
+    return JournalReader(session_dir)
+
+
+def _tail(reader: JournalReader) -> Iterator[dict[str, Any] | None]:
     """The journal's lines, with None each time its end is reached."""
-    reader = JournalReader(session_dir)
     while True:
         for line in reader.lines():
             yield {key: value for key, value in line.items() if key not in ("cmd", "more")}

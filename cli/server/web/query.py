@@ -17,19 +17,34 @@ from conjure.support.errors import ConfigError, ConjureError
 
 if TYPE_CHECKING:
     from conjure.cli.server.web.live import Live
-    from conjure.cli.server.web.record import Record
+    from conjure.cli.server.web.record import Present, Record
 
 
 class Query:
-    def __init__(self, server: Served, record: "Record", live: "Live", params: Mapping[str, str]) -> None:
+    """With `present` it is about the latest event, and must not touch the half-read history."""
+
+    def __init__(
+        self,
+        server: Served,
+        record: "Record",
+        live: "Live",
+        params: Mapping[str, str],
+        present: "Present | None" = None,
+    ) -> None:
         self.server, self.record, self.live, self.params = server, record, live, params
-        self.history = record.history
+        self.history, self.present = record.history, present
+
+    @cached_property
+    def latest(self) -> State:
+        if self.present:
+            return self.present.outline.view
+        self.record.require_events()
+        return self.history.state_at()
 
     @cached_property
     def count(self) -> int:
         """How many events are in view. `at` is the number of the last, as on the command line."""
-        self.record.require_events()
-        last = len(self.history) - 1
+        last = self.latest.seq - 1
         return self.number("at", last, high=last) + 1
 
     @cached_property
@@ -57,7 +72,7 @@ class Query:
 
     @cached_property
     def state(self) -> State:
-        return self.history.state_at(self.count)
+        return self.latest if self.present else self.history.state_at(self.count)
 
     def text(self, name: str, default: str | None = None) -> str:
         value = self.params.get(name, default)
@@ -85,9 +100,16 @@ def whole_number(params: Mapping[str, str], name: str, default: int) -> int:
 
 V = TypeVar("V", bound=Callable[[Query], Any])
 VIEWS: dict[str, Callable[[Query], Any]] = {}
+QUICK: set[str] = set()
 
 
 def view(function: V) -> V:
     """Serves what `function` returns as JSON, at /api/NAME."""
     VIEWS[function.__name__] = function
     return function
+
+
+def quick_view(function: V) -> V:
+    """A view that needs no more than the outline, as of now. It does not wait for the history."""
+    QUICK.add(function.__name__)
+    return view(function)

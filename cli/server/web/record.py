@@ -1,14 +1,15 @@
 """A session's log as the views read it: followed on disk, and open at any point."""
 
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from conjure.interpreters.store import snapshots
+from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.reader import JournalReader
-from conjure.kernel.events import Event
+from conjure.kernel.events import Event, Pruned
 from conjure.projections.history import History
-from conjure.support.errors import ConjureError, JournalError
+from conjure.support.errors import ConjureError, JournalError, SessionClosed
 
 
 class Projection(Protocol):
@@ -19,12 +20,33 @@ T = TypeVar("T")
 P = TypeVar("P", bound=Projection)
 
 
+class Present:
+    """A session as of now, read from its latest snapshot on. One thread at a time may use it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.outline, self._reader = snapshots.outline(FileStore(folder))
+        state = self.outline.view
+        self.event: Event = Pruned(seq=state.seq - 1, ts=state.now)  # a snapshot follows a pruning
+        # Without a snapshot the whole log must be read, and the history may as well be the one to do it.
+        self._is_usable = state.seq > 0
+
+    def catch_up(self) -> bool:
+        """Whether it can answer. Damage is left for the history to find and to name."""
+        if self._is_usable:
+            try:
+                for event in self._reader.feed(self.outline):
+                    self.event = event
+            except ConjureError:
+                self._is_usable = False
+        return self._is_usable
+
+
 class Record:
-    """Hold `lock` while using it."""
+    """The whole history. One thread at a time may use it, but any may `remember`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.lock = threading.Lock()
+        self.is_closed = False  # the server is stopping, and should not wait for a long read
         self.history = History()
         self.damage: str | None = None  # what precedes the damage can still be shown
         self._reader = JournalReader(folder)
@@ -36,8 +58,13 @@ class Record:
         if self.damage:
             return
         try:
-            self.history.extend(self._reader.events())
+            for lines in self._reader.raw_batches():
+                self.history.extend(map(self._reader.decode, lines))
+                if self.is_closed:
+                    raise SessionClosed("The server stopped before it had read the whole log.")
         except (ConjureError, OSError) as error:
+            if self.is_closed:
+                raise
             self.damage = str(error)
         except (LookupError, AssertionError, AttributeError, TypeError):
             self.damage = f"Line {len(self.history) + 1} of the log does not follow from those before it."
@@ -48,10 +75,10 @@ class Record:
 
     def remember(self, name: str, key: object, compute: Callable[[], T]) -> T:
         """The last answer under each name is kept, since a page asks the same thing again at every change."""
-        if name not in self._answers or self._answers[name][0] != key:
-            self._answers[name] = key, compute()
-        answer: T = self._answers[name][1]
-        return answer
+        kept: tuple[object, T] | None = self._answers.get(name)
+        if kept is None or kept[0] != key:
+            kept = self._answers[name] = key, compute()
+        return kept[1]
 
     def projection(self, kind: Callable[[], P], at: int | None = None) -> P:
         """One that has been given the first `at` events. It is kept, so going forward costs only the rest."""

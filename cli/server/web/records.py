@@ -14,7 +14,7 @@ from starlette.responses import Response, StreamingResponse
 from conjure.cli.common.sessions import list_sessions
 from conjure.cli.server.address import read_address
 from conjure.cli.server.web import markup
-from conjure.cli.server.web.query import Query, view
+from conjure.cli.server.web.query import Query, quick_view, view
 from conjure.cli.server.web.views import costs, summary
 from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
@@ -57,7 +57,7 @@ def run(q: Query) -> Json:
     }
 
 
-@view
+@quick_view
 def manifest(q: Query) -> Json:
     try:
         found = read_manifest(q.server.session_dir)
@@ -70,7 +70,7 @@ def manifest(q: Query) -> Json:
     }
 
 
-@view
+@quick_view
 def sessions(q: Query) -> Json:
     others = [path for path in list_sessions(q.store) if path.name != q.server.name] if q.store else []
 
@@ -107,7 +107,7 @@ def audit(q: Query) -> Callable[[], Json]:
     return check
 
 
-@view
+@quick_view
 def export(q: Query) -> Callable[[], Response]:
     def pack() -> Response:
         from conjure.interpreters.archive.export import export_session

@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from conjure.cli.common.launch import give_task
+from conjure.cli.common.reading import Log
 from conjure.cli.server.served import Served
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import ROOT
@@ -72,7 +73,10 @@ def carry_out(server: Served, name: str, fields: dict[str, Any]) -> dict[str, An
         # Its coordinator is a program, which takes goals, not mail.
         give_task(runtime, body_text(fields["body"]))
         return {"msg_id": None}
-    address = find_address(runtime.state, fields["to" if name == "send" else "address"])
+    typed, state = fields["to" if name == "send" else "address"], runtime.live_state
+    if state.pruned and typed not in state.mailboxes:  # a label is sought among the ended agents too
+        state = Log(server.session_dir).outline().view
+    address = find_address(state, typed)
     if name == "send":
         return {"msg_id": runtime.send(address, fields["body"])}
     if name == "budget":

@@ -8,12 +8,12 @@ from typing import Any
 from attrs import asdict
 
 from conjure.cli.server.web import markup
-from conjure.cli.server.web.query import Query, view
+from conjure.cli.server.web.query import Query, quick_view, view
 from conjure.effects.tools.files import describe as describe_call
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO
-from conjure.kernel.state import Account
+from conjure.kernel.state import Account, State
 from conjure.projections import summary as summaries
 from conjure.projections.chat import Chats, Entry, approvals, gist, result_of
 from conjure.projections.costs import Ledger
@@ -33,15 +33,16 @@ _BRIEF = ("address", "parent", "depth", "name", "status", "activity", "cost", "c
 _CALL_LANGUAGES = {"Bash": "bash", "Write": "diff", "Edit": "diff"}
 
 
-@view
+@quick_view
 def summary(q: Query) -> Json:
     # At an earlier event the session was still being written, whatever has happened since.
-    return summaries.summary(q.state, q.server.name, live=q.growing or q.count < len(q.history))
+    return summaries.summary(q.state, q.server.name, live=q.growing or q.count < q.latest.seq)
 
 
-@view
+@quick_view
 def overview(q: Query) -> Json:
-    state, history, totals = q.state, q.history, summary(q)
+    """With `seen`, the event whose tree the page has, it brings the tree of its own event if that differs."""
+    state, totals = q.state, summary(q)
     account = state.accounts.get(ROOT) or Account()
     waiting = [asdict(approval) for approval in approvals(state)]
     for approval in waiting[:APPROVALS_RENDERED]:
@@ -51,12 +52,9 @@ def overview(q: Query) -> Json:
         )
     for approval in waiting:
         approval["unconfined"] = approval["tool"] == "Bash" and not state.settings.shell_confined
-    moving = totals["status"] == "running" and q.count == len(history)
+    moving = totals["status"] == "running" and q.count == q.latest.seq
     pauses = sorted(state.pauses.values(), key=lambda pause: pause.seq)
-
-    def times(at: int) -> Json:
-        return {"elapsed": history.time_at(at), "active": history.time_at(at, skip_idle=True)}
-
+    is_seen = q.number("seen", q.count - 1, low=-1) == q.count - 1
     return {
         **{key: totals[key] for key in ("session", "status", "reason", "agents")},
         "reference": q.reference,
@@ -65,20 +63,32 @@ def overview(q: Query) -> Json:
         "growing": q.growing,
         "notice": q.record.damage,
         "at": q.count - 1,
-        "last": len(history) - 1,
+        "last": q.latest.seq - 1,
         "ts": state.now,
-        "event": caption(state, history.events[q.count - 1]),
+        "event": caption(state, q.present.event if q.present else q.history.events[q.count - 1]),
         "since": max(0, time.time_ns() // 1000 - state.now) if moving else 0,
-        "time": times(q.count),
-        "length": times(len(history)),
         "cost": summaries.total_cost_text(state),
         "spent": account.total / NANO,
         "held": account.held / NANO,
         "budget": None if account.budget is None else account.budget / NANO,
         "approvals": waiting,
-        "approvals_now": len(history.state_at().approvals),
+        "approvals_now": len(q.latest.approvals),
         "pauses": [{"agent": p.agent, "reason": p.reason, "message": p.message} for p in pauses[:100]],
-        "landmarks": q.record.projection(Feed).landmarks(len(history)),
+        "tree": None if is_seen else _brief_tree(state),
+    }
+
+
+@view
+def track(q: Query) -> Json:
+    """The time up to `at` and in all, and the scrubber's marks. Each depends on every event before it."""
+
+    def times(at: int) -> Json:
+        return {"elapsed": q.history.time_at(at), "active": q.history.time_at(at, skip_idle=True)}
+
+    return {
+        "time": times(q.count),
+        "length": times(len(q.history)),
+        "landmarks": q.record.projection(Feed).landmarks(len(q.history)),
     }
 
 
@@ -92,12 +102,9 @@ def later(q: Query) -> Json:
     return {"at": count - 1, "left": left, "done": count == len(q.history)}
 
 
-@view
+@quick_view
 def tree(q: Query) -> list[Json]:
-    rows = tree_rows(q.state)
-    if not q.flag("brief"):
-        return rows
-    return [{**{key: row[key] for key in _BRIEF}, "model": row["model"] or row["engine"]} for row in rows]
+    return _brief_tree(q.state) if q.flag("brief") else tree_rows(q.state)
 
 
 @view
@@ -111,9 +118,9 @@ def inbox(q: Query) -> list[Json]:
     return inbox_rows(q.state, address, q.number("last", 1000)) if address in q.state.mailboxes else []
 
 
-@view
+@quick_view
 def costs(q: Query) -> Json:
-    return q.record.projection(Ledger, q.count).report()
+    return (q.present.outline.ledger if q.present else q.record.projection(Ledger, q.count)).report()
 
 
 @view
@@ -205,6 +212,14 @@ def workflow(q: Query) -> list[Json]:
         failures = [call for call in run.pop("calls") if call["status"] == "failed"]
         run |= {"failures": tail(failures), "findings": tail(run["findings"]), "log": tail(run["log"])}
     return runs
+
+
+def _brief_tree(state: State) -> list[Json]:
+    return [
+        {key: row[key] for key in _BRIEF}
+        | {"model": row["model"] or row["engine"], "ended": state.agents[row["address"]].ended}
+        for row in tree_rows(state)
+    ]
 
 
 def _named(q: Query, bar: Bar) -> Json:

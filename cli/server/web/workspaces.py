@@ -8,7 +8,7 @@ from typing import Any
 from starlette.responses import Response
 
 from conjure.cli.server.web import markup
-from conjure.cli.server.web.query import Query, view
+from conjure.cli.server.web.query import Query, quick_view
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, secret_values
@@ -26,7 +26,7 @@ MAX_PREVIEW_BYTES = 20_000_000
 _IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 
 
-@view
+@quick_view
 def files(q: Query) -> dict[str, Any]:
     roots = _roots(q)
     path = q.text("path", "")
@@ -44,7 +44,7 @@ def files(q: Query) -> dict[str, Any]:
     return {"path": path, "entries": entries[:MAX_LISTED], "more": len(entries[MAX_LISTED:]), "why": why}
 
 
-@view
+@quick_view
 def file(q: Query) -> dict[str, Any]:
     try:
         workspace, path = _locate(q, q.text("path"))
@@ -58,7 +58,7 @@ def file(q: Query) -> dict[str, Any]:
     return {"path": q.text("path"), "size": status.st_size, "modified": status.st_mtime_ns // 1000, **content}
 
 
-@view
+@quick_view
 def image(q: Query) -> Response:
     workspace, path = _locate(q, q.text("path"))
     data = workspace.read(path, MAX_PREVIEW_BYTES)
