@@ -150,13 +150,13 @@ def opening(meter, size):
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             address = urlsplit(server.stdout.readline().strip())
-            summary, tree = view(address, "summary"), view(address, "tree?brief=1")
+            overview = view(address, "overview?seen=-1")  # all that the page asks for before it paints
             meter.figures["web"] = sum(server.cpu_times()[:4])
             meter.figures["cpu"] += meter.figures["web"]
             meter.figures["wall"] += time.perf_counter() - began
         finally:
             server.terminate()
-    check((summary["status"], any(row["address"] == last for row in tree)), ("done", True))
+    check((overview["status"], any(row["address"] == last for row in overview["tree"])), ("done", True))
 
 
 def view(address, name):
