@@ -133,6 +133,7 @@ class Draft:
         self, state: st.State, table: Callable[[Any, Undo], Any] = Table, *, keeps_past: bool = False
     ) -> None:
         self.keeps_past = keeps_past
+        self.retired: list[tuple[st.Agent, st.Account | None, st.Mailbox]] = []
         self.undo: Undo = []
         self._restore(_read_scalars(state))
         for name in TABLES:

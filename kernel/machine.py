@@ -18,7 +18,7 @@ from conjure.kernel.folding import apply
 from conjure.kernel.rules.transaction import Transaction
 from conjure.kernel.state import Account, Agent, Mailbox, State, Work
 
-PRUNE_AFTER = 4096  # events
+PRUNE_AFTER = 16_384  # events
 
 
 @frozen
@@ -55,16 +55,20 @@ class Fold:
     def __init__(self, state: State | None = None, *, keeps_past: bool = False) -> None:
         self._draft = Draft(state or State(), keeps_past=keeps_past)
         self.view = self._draft.read_only()  # always current, and free to read
-        self.retired: list[tuple[Agent, Account | None, Mailbox]] = []  # those that the last pruning took
 
     @property
     def state(self) -> State:
         """A value that never changes, and shares no body with the run."""
         return self._draft.freeze()
 
+    @property
+    def retired(self) -> list[tuple[Agent, Account | None, Mailbox]]:
+        """The agents that the latest pruning took."""
+        return self._draft.retired
+
     def add(self, event: ev.Event) -> None:
         apply(self._draft, event)
-        self._commit(event)
+        self._draft.undo.clear()
 
     def extend(self, events: Iterable[ev.Event]) -> Self:
         for event in events:
@@ -79,17 +83,6 @@ class Fold:
         finally:
             self._draft.rollback(savepoint)
         return tuple(tx.events), outcome
-
-    def _commit(self, last: ev.Event) -> None:
-        d = self._draft
-        if type(last) is ev.Pruned:
-            gone = {(id(table), key): was for table, key, was in d.undo if key not in table}
-            self.retired = [
-                (was, gone.get((id(d.accounts), key)), gone[id(d.mailboxes), key])
-                for (table, key), was in gone.items()
-                if table == id(d.agents)
-            ]
-        d.undo.clear()
 
 
 class Machine(Fold):
@@ -119,7 +112,7 @@ class Machine(Fold):
             if self._changed is not None:
                 work = d.work
                 self._changed.extend([key for table, key, _ in d.undo if table is work])
-            self._commit(events[-1])
+            d.undo.clear()
             if self._awaited:
                 self._note_outcomes(events)
             if d.pruned == d.seq:

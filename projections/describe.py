@@ -97,6 +97,8 @@ def _session(e: ev.Event, width: int) -> str | None:
             )
         case ev.Resumed():
             return f"The session resumed after {e.downtime / 1e6:,.1f} s"
+        case ev.Pruned():
+            return "What was finished left the live state"
         case ev.Refused():
             return f"{e.by} was refused {e.action} ({e.code}): {one_line(e.message, width)}"
         case ev.Noted():

@@ -19,7 +19,7 @@ from typing import Any
 import orjson
 from attrs import Factory, define
 
-from conjure.effects.programs.workflow_requests import TOP, BoundError, Request, Script, Step
+from conjure.effects.programs.workflow_requests import TOP, BoundError, Script, ScriptRequest, ScriptStep
 from conjure.kernel.events import Event, Noted, ProgramEnded, ProgramStarted, Sent
 from conjure.kernel.ids import is_collector
 
@@ -44,13 +44,13 @@ def script_from_args(args: dict[str, Any]) -> Script:
 class Transcriber:
     """Writes one execution's steps as notes. `content` gives what decides an agent call's result."""
 
-    def __init__(self, content: Callable[[Request], Any]) -> None:
+    def __init__(self, content: Callable[[ScriptRequest], Any]) -> None:
         self._content = content
         self._seen: Counter[str] = Counter()
         self._phases: dict[str, str | None] = {TOP: None}
         self._scope_keys = {TOP: ""}
 
-    def step(self, step: Step) -> dict[str, Any]:
+    def step(self, step: ScriptStep) -> dict[str, Any]:
         note: dict[str, Any] = {"requests": [self._entry(request) for request in step.requests]}
         if step.reads:
             note["reads"] = {scope: dict(step.reads[scope]) for scope in sorted(step.reads)}
@@ -65,7 +65,7 @@ class Transcriber:
             note["result"] = digest(step.result)
         return note
 
-    def _entry(self, request: Request) -> Entry:
+    def _entry(self, request: ScriptRequest) -> Entry:
         scope, data = request.scope, request.data
         if request.op == "phase":
             self._phases[scope] = data["title"]

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import frozen
 
 from conjure.effects.programs.workflow import Execution, History
-from conjure.effects.programs.workflow_requests import Request
+from conjure.effects.programs.workflow_requests import ScriptRequest
 from conjure.kernel.events import Sent
 from conjure.kernel.ids import owner_of, toolkit_of
 from conjure.kernel.rules import authority, placement
@@ -47,7 +47,7 @@ class Caller:
     program: str
     allowed: dict[str, Any]
 
-    def spec(self, request: Request) -> AgentSpec:
+    def spec(self, request: ScriptRequest) -> AgentSpec:
         data, allowed = request.data, self.allowed
         names = _without_groups(self.d, data.get("tools", [*allowed["tools"], *allowed["toolkits"]]))
         known = {toolkit_of(selector) for selector in self.d.settings.toolkits}
@@ -62,7 +62,7 @@ class Caller:
             oneshot=True,
         )
 
-    def content(self, request: Request) -> Any:
+    def content(self, request: ScriptRequest) -> Any:
         """What decides a call's result. A label or a phase does not."""
         spec = self.spec(request)
         return [spec.initial_message, spec.model, spec.output_schema, spec.tools, spec.toolkits]

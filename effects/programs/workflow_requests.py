@@ -64,7 +64,7 @@ class Script:
 
 
 @frozen
-class Request:
+class ScriptRequest:
     """One call of the script API. `agent` and `workflow` have an id, and wait for an answer to it."""
 
     op: str
@@ -75,7 +75,7 @@ class Request:
 
 
 @frozen
-class Answer:
+class ScriptAnswer:
     """The value that a waiting request gets. The one that starts a script has no id."""
 
     id: int | None = None
@@ -83,10 +83,10 @@ class Answer:
 
 
 @frozen
-class Step:
+class ScriptStep:
     """What a script did with one answer. `reads` holds the funds that it looked at."""
 
-    requests: tuple[Request, ...] = ()
+    requests: tuple[ScriptRequest, ...] = ()
     reads: Funds = Factory(dict)
     done: bool = False
     result: Any = None

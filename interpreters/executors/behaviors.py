@@ -27,7 +27,9 @@ class Behaviors:
     def start(self, effect: RunBehavior, job: Job) -> None:
         agent, written = effect.agent, self.host.seq
         token = TurnToken(self.host, agent.id, agent.turns, job)
-        self.host.threads.submit(lambda: self._run(agent, effect.mail, token, written))
+        self.host.threads.submit(
+            lambda: self._run(agent, effect.mail, token, written), more_coming=self.host.in_burst
+        )
 
     def forget(self, address: str) -> None:
         self.engines.pop(address, None)

@@ -10,7 +10,13 @@ from attrs import Factory, define
 
 from conjure.effects.programs.workflow import BEGIN, Execution, History, Transcriber, digest, inner_scope
 from conjure.effects.programs.workflow_calls import Caller
-from conjure.effects.programs.workflow_requests import Answer, Funds, Request, ScriptError, Step
+from conjure.effects.programs.workflow_requests import (
+    Funds,
+    ScriptAnswer,
+    ScriptError,
+    ScriptRequest,
+    ScriptStep,
+)
 from conjure.interpreters.sandboxes.driver import drive
 from conjure.kernel.events import Event, Noted, ProgramEnded, Sent
 from conjure.kernel.ids import USER
@@ -109,7 +115,7 @@ class _RecordedHost:
         funds: Funds = self._steps[self._index].get("reads", {})
         return funds
 
-    def record(self, answer: Answer, step: Step) -> None:
+    def record(self, answer: ScriptAnswer, step: ScriptStep) -> None:
         note = self._steps[self._index]
         recorded, derived = {key: note[key] for key in _DERIVED if key in note}, self._transcriber.step(step)
         if derived != recorded:
@@ -119,21 +125,21 @@ class _RecordedHost:
                 self._check_agent(request, self._agents[request.id])
         self._index += 1
 
-    async def next_answer(self) -> Answer:
+    async def next_answer(self) -> ScriptAnswer:
         if self._index == len(self._steps):
             raise _Exhausted
         note = self._steps[self._index]
         entry = self._execution.entries[note["answer"]]
         if entry["op"] == "workflow":
-            return Answer(entry["id"], inner_scope(entry))
+            return ScriptAnswer(entry["id"], inner_scope(entry))
         if self._keys.get(note["agent"]) != entry["key"]:
             raise self._diverged(
                 "was given another call's result", self._keys.get(note["agent"]), entry["key"]
             )
         reply = None if "failure" in note else self._replies.get(note["agent"])
-        return Answer(entry["id"], reply and reply.body)
+        return ScriptAnswer(entry["id"], reply and reply.body)
 
-    def _check_agent(self, request: Request, address: str) -> None:
+    def _check_agent(self, request: ScriptRequest, address: str) -> None:
         d, spec = self._end, self._caller.spec(request)
         recorded = [d.messages[d.mailboxes[address].inbox[0]].body, d.agents[address].profile.output_schema]
         if recorded != (derived := [spec.initial_message, spec.output_schema]):

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from conjure.effects.programs.workflow_requests import Answer, Funds, Script, ScriptError, Step
+from conjure.effects.programs.workflow_requests import Funds, Script, ScriptAnswer, ScriptError, ScriptStep
 from conjure.interpreters.sandboxes.opening import open_sandbox
 from conjure.interpreters.sandboxes.sandbox import Bounds
 
@@ -13,16 +13,16 @@ class Host(Protocol):
     def funds(self) -> Funds:
         """What the script sees, in the coming step, if it reads a budget."""
 
-    def record(self, answer: Answer, step: Step) -> None:
+    def record(self, answer: ScriptAnswer, step: ScriptStep) -> None:
         """Takes note of a step and takes on its requests."""
 
-    async def next_answer(self) -> Answer:
+    async def next_answer(self) -> ScriptAnswer:
         """Waits until some request that has had no answer has one."""
 
 
 async def drive(script: Script, host: Host, bounds: Bounds | None = None) -> Any:
     """The script's result. Raises ScriptError."""
-    answer, waiting, entries = Answer(), 0, 0
+    answer, waiting, entries = ScriptAnswer(), 0, 0
     async with open_sandbox(script, bounds) as sandbox:
         while True:
             step = await sandbox.step(answer, host.funds())

@@ -11,13 +11,13 @@ from typing import Any
 
 from conjure.effects.programs.workflow_requests import (
     MAX_LOG_CHARS,
-    Answer,
     BoundError,
     Funds,
-    Request,
     Script,
+    ScriptAnswer,
     ScriptError,
-    Step,
+    ScriptRequest,
+    ScriptStep,
     json_value,
     parse,
 )
@@ -41,8 +41,8 @@ class JavaScriptSandbox:
         self._ids = itertools.count()
         self._scopes: set[str] = set()
 
-    async def step(self, answer: Answer, funds: Funds) -> Step:
-        requests: list[Request] = []
+    async def step(self, answer: ScriptAnswer, funds: Funds) -> ScriptStep:
+        requests: list[ScriptRequest] = []
         reads: Funds = {}
         try:
             if answer.id is None:
@@ -60,14 +60,14 @@ class JavaScriptSandbox:
                     raise self._bounds.out_of_memory(line)
                 raise ScriptError(json_value(said["error"][:MAX_LOG_CHARS], "the error"), line)
             result = json_value(json.loads(said.get("result", "null")), "the result")
-            return Step(tuple(requests), reads, bool(said.get("done")), result)
+            return ScriptStep(tuple(requests), reads, bool(said.get("done")), result)
         except ScriptError as error:
-            return Step(tuple(requests), reads, True, error=error)
+            return ScriptStep(tuple(requests), reads, True, error=error)
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
             broken = ScriptError("it sent what is not the script API. Did it change a built-in object?")
-            return Step(tuple(requests), reads, True, error=broken)
+            return ScriptStep(tuple(requests), reads, True, error=broken)
 
-    def _request(self, sent: dict[str, Any]) -> Request:
+    def _request(self, sent: dict[str, Any]) -> ScriptRequest:
         """The prelude shares a realm with the script, so nothing that it sends is taken on trust."""
         op, scope, line = sent["op"], sent["scope"], sent["line"] and int(sent["line"])
         if scope not in self._scopes:
@@ -78,7 +78,7 @@ class JavaScriptSandbox:
             data = parse(op, scope, sent["args"], sent["options"])
         except ScriptError as error:
             raise ScriptError(error.problem, line) from None
-        return Request(op, scope, data, next(self._ids) if op in ("agent", "workflow") else None, line)
+        return ScriptRequest(op, scope, data, next(self._ids) if op in ("agent", "workflow") else None, line)
 
     async def check(self) -> list[ScriptError]:
         await self._start()

@@ -22,13 +22,13 @@ import pydantic_monty as monty
 
 from conjure.effects.programs.workflow_requests import (
     MAX_LOG_CHARS,
-    Answer,
     BoundError,
     Funds,
-    Request,
     Script,
+    ScriptAnswer,
     ScriptError,
-    Step,
+    ScriptRequest,
+    ScriptStep,
     json_value,
     parse,
 )
@@ -63,13 +63,13 @@ class PythonSandbox:
         self._call_ids: list[int] = []  # Monty's id for each request that waits, by our id
         self._funds: Funds = {}
         self._reads: dict[str, Any] = {}
-        self._requests: list[Request] = []
+        self._requests: list[ScriptRequest] = []
         self._printed = ""
         self._calls = self._chars = 0
-        self._given: list[tuple[Answer, Funds]] = []
+        self._given: list[tuple[ScriptAnswer, Funds]] = []
         self._lost = False
 
-    async def step(self, answer: Answer, funds: Funds) -> Step:
+    async def step(self, answer: ScriptAnswer, funds: Funds) -> ScriptStep:
         step = await self._on_thread(partial(self._step, answer, funds))
         if self._lost:
             # Ctrl-C at a terminal reaches the worker too, and must not pass for the script's failure.
@@ -136,7 +136,7 @@ class PythonSandbox:
 
         return find_problems(self._script.source, attempt)
 
-    def _step(self, answer: Answer, funds: Funds) -> Step:
+    def _step(self, answer: ScriptAnswer, funds: Funds) -> ScriptStep:
         self._funds, self._reads, self._requests = funds, {}, []
         self._calls = self._chars = 0
         result = error = None
@@ -152,7 +152,7 @@ class PythonSandbox:
         except ScriptError as failure:
             error = failure
         self._flush_prints()
-        return Step(tuple(self._requests), self._reads, not self._waiting or bool(error), result, error)
+        return ScriptStep(tuple(self._requests), self._reads, not self._waiting or bool(error), result, error)
 
     def _start(self) -> monty.SyncSnapshot:
         session, self._call_ids = self._open(), []
@@ -161,7 +161,7 @@ class PythonSandbox:
         inputs = {"args": self._script.args}
         return session.feed_start(self._script.source, inputs=inputs, print_callback=self._print)
 
-    def _deliver(self, request: int, answer: Answer) -> monty.SyncSnapshot:
+    def _deliver(self, request: int, answer: ScriptAnswer) -> monty.SyncSnapshot:
         assert self._waiting is not None
         if self._call_ids[request] not in self._waiting.pending_call_ids:
             return self._waiting  # the script dropped that call
@@ -200,7 +200,7 @@ class PythonSandbox:
         self._chars += len(str(data))
         waits = op in ("agent", "workflow")
         request = len(self._call_ids) if waits else None
-        self._requests.append(Request(op, scope, data, request, self._line(call.position)))
+        self._requests.append(ScriptRequest(op, scope, data, request, self._line(call.position)))
         if not waits:
             return {"return_value": None}
         self._call_ids.append(call.call_id)
@@ -217,7 +217,7 @@ class PythonSandbox:
     def _flush_prints(self) -> None:
         """One entry for all that was printed since the last request: Monty's own chunks depend on timing."""
         if self._printed.strip():
-            self._requests.append(Request("log", "", {"text": self._printed.rstrip("\n")}))
+            self._requests.append(ScriptRequest("log", "", {"text": self._printed.rstrip("\n")}))
         self._printed = ""
 
     def _line(self, position: monty.SourceRange) -> int | None:

@@ -4,7 +4,13 @@ from typing import Protocol
 
 from attrs import frozen
 
-from conjure.effects.programs.workflow_requests import Answer, BoundError, Funds, ScriptError, Step
+from conjure.effects.programs.workflow_requests import (
+    BoundError,
+    Funds,
+    ScriptAnswer,
+    ScriptError,
+    ScriptStep,
+)
 
 MAX_SCRIPT_CHARS = 1_000_000
 # The clock stands still here, so a prompt made from it has the same key in every execution.
@@ -38,7 +44,7 @@ class Bounds:
 
 
 class Sandbox(Protocol):
-    async def step(self, answer: Answer, funds: Funds) -> Step:
+    async def step(self, answer: ScriptAnswer, funds: Funds) -> ScriptStep:
         """Gives the script one answer, and runs it until it ends or can only wait."""
 
     async def check(self) -> list[ScriptError]:

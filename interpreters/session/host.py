@@ -33,7 +33,7 @@ from conjure.kernel.state import State
 from conjure.kernel.status import SessionStatus, session_status
 from conjure.support.errors import ConjureError, JournalError, RefusedError, SessionClosed
 
-FLUSH_S = 0.01  # the longest that a batch waits to be written, if nothing needs it sooner
+FLUSH_S = 0.025  # the longest that a batch waits to be written, if nothing needs it sooner
 PRUNE_AT_SHUTDOWN = 256  # events since the last pruning
 
 
@@ -64,6 +64,7 @@ class SessionHost:
         self._output_types = OutputTypes()
         self._syncer = Syncer(self.flush, self.sync)
         self._is_moving = self._will_flush = False
+        self.in_burst = False  # the command in hand is one of a run of them, from a program in Python
         self._shut = threading.Lock()
         self._executor = executor(self)
 
@@ -118,8 +119,13 @@ class SessionHost:
             self.threads.flush()
             outcome: Outcome = future.result() if future.done() else (yield Until(self, future))
         else:
-            with self.threads.burst(is_collector(str(getattr(command, "by", "")))):
-                outcome = self.submit(whole)
+            admitted = self.admit(whole)
+            with self._lock:
+                self.in_burst = is_collector(str(getattr(command, "by", "")))
+                try:
+                    outcome = self.decide(admitted)
+                finally:
+                    self.in_burst = False
         return self._output_types.typed(outcome, parse)
 
     def _decide(self, command: cmd.Command, future: Future[Outcome] | None) -> Outcome:
@@ -265,7 +271,10 @@ class SessionHost:
     def _keep_flushing(self) -> None:
         seen = -1
         while self._will_flush:
+            due = self._view.seq
             time.sleep(FLUSH_S)
+            if self._journal.count >= due and self._view.seq > due:
+                continue  # others are writing for their own reasons
             with self._lock, suppress(ConjureError):
                 self._will_flush, seen = seen != self._view.seq and not self.closed, self._view.seq
                 self.flush()

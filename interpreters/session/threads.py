@@ -7,13 +7,11 @@ is slow. So this pool is small while jobs move, and grows when none has begun fo
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import Context
 
 STALL_S = 0.004
 BURST_S = 0.04  # a thread that waits for the GIL costs the busy one a wake-up at every write
-BUSY_STALLS = 10  # in a busy process, a thread may only be waiting for the GIL
 LINGER_S = 1.0
 _here = threading.local()
 
@@ -26,12 +24,11 @@ class GrowingPool:
         self._threads = self._idle = self._begun = 0
         self._watching = self._closed = self._more_coming = False
 
-    def submit(self, job: Callable[[], None]) -> None:
+    def submit(self, job: Callable[[], None], *, more_coming: bool = False) -> None:
         """Jobs of a burst start together, and so share one sync: at `flush`, or within BURST_S.
 
         One job's own follow-up is held back too, as its thread will usually be free for it in a moment.
         """
-        more_coming = getattr(_here, "bursts", False)
         with self._changed:
             if more_coming or getattr(_here, "pool", None) is self:
                 self._held.append(job)
@@ -41,15 +38,6 @@ class GrowingPool:
                 self._rouse()
             if self._held or len(self._jobs) > 1 or not self._idle:
                 self._keep_watch()
-
-    @contextmanager
-    def burst(self, is_one: bool) -> Iterator[None]:
-        """What this thread submits meanwhile is one of a run of jobs."""
-        _here.bursts = is_one
-        try:
-            yield
-        finally:
-            _here.bursts = False
 
     def flush(self) -> None:
         with self._changed:
@@ -105,19 +93,18 @@ class GrowingPool:
             del job
 
     def _watch(self) -> None:
-        in_burst, stalls = False, 0
+        in_burst = is_busy = False
         while True:
             begun, wall, cpu = self._begun, time.monotonic(), time.process_time()
-            time.sleep(BURST_S if in_burst else STALL_S)
+            time.sleep(BURST_S if in_burst or is_busy else STALL_S)
             with self._changed:
                 if not self._jobs and not self._held and self._begun == begun:
                     self._watching = False
                     return
                 # Threads that mostly sleep call for more at once; a busy process gains nothing from many.
                 resting = time.process_time() - cpu < (time.monotonic() - wall) / 4
-                is_stalled = self._jobs and self._begun - begun <= (self._threads if resting else 0)
-                stalls = stalls + 1 if is_stalled else 0
-                if stalls and (resting or not stalls % BUSY_STALLS):
+                is_busy = not resting and self._begun > begun  # and so it should seldom be disturbed
+                if self._jobs and self._begun - begun <= (self._threads if resting else 0):
                     self._reinforce(min(len(self._jobs), max(self._threads if resting else 1, 1)))
                 overdue, in_burst = in_burst, bool(self._held) and not resting
                 if overdue or not in_burst:

@@ -35,6 +35,8 @@ def _pruned(d: Draft, e: ev.Pruned) -> None:
     senders = {d.messages[key].from_ for key in mail}
     agents = _agents(d, live, senders | {call.by for call in calls.values()})
     mailboxes = {USER, *agents, *d.programs, *senders}
+    gone = (agent for agent in d.agents.values() if agent.id not in agents)
+    d.retired = [(agent, d.accounts.get(agent.id), d.mailboxes[agent.id]) for agent in gone]
     for table, kept in ((d.tools, calls), (d.messages, mail), (d.agents, agents), (d.accounts, agents)):
         _keep(table, kept)
     _keep(d.mailboxes, mailboxes)

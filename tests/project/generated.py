@@ -16,7 +16,17 @@ from tests.cli import reference as command_line
 from tests.cli.reference import DOCS, cell
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
-PUBLIC = ("", ".aio", ".programs", ".orgs", ".tools.primitives", ".kernel", ".testing", ".testing.server")
+PUBLIC = (
+    "",
+    ".aio",
+    ".programs",
+    ".orgs",
+    ".tools.primitives",
+    ".kernel",
+    ".embedding",
+    ".testing",
+    ".testing.server",
+)
 REFERENCE = """\
 # Reference
 

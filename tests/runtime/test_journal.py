@@ -6,9 +6,10 @@ import textwrap
 
 import pytest
 
-from conjure import USER, AgentSpec, ConfigError, JournalError, Runtime, ScriptedEngine
+from conjure import USER, AgentSpec, ConfigError, ConjureError, JournalError, Runtime, ScriptedEngine
 from conjure.interpreters.records.fork import fork
 from conjure.interpreters.records.verify import verify
+from conjure.support.wording import WORDING
 from tests.runtime.support import forge
 
 
@@ -151,3 +152,16 @@ def test_a_send_is_synced_once_before_it_is_acknowledged_or_acted_on(
         monkeypatch.setattr(os, "fdatasync", lambda fd: calls.append(real(fd)), raising=False)
         assert rt.ask("root", "go") == syncs
         assert len(calls) == 2 * syncs
+
+
+def test_better_wording_leaves_an_older_log_verifiable(tmp_path, monkeypatch):
+    with Runtime(engine_factory=echoing, store_dir=tmp_path) as rt:
+        rt.root(AgentSpec("root"))
+        with pytest.raises(ConjureError):
+            rt.send("nobody", "x")
+    assert verify(rt.session_dir).notes == []
+    monkeypatch.setitem(WORDING, "no_capability.no_agent", "Who is {given}?")
+    checked = verify(rt.session_dir)
+    assert checked.ok and "worded otherwise" in checked.notes[0]
+    forge(rt.session_dir, lambda line: line["type"] == "refused" and line.update(code="ended"))
+    assert verify(rt.session_dir).result == "diverged"

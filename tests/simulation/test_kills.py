@@ -8,7 +8,7 @@ from tests.simulation.kills import appender, kill_and_resume
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_killed_fan_out_resumes_and_repeats_nothing_finished(seed):
-    assert kill_and_resume(seed) > 5
+    assert kill_and_resume(seed)[0] > 5
 
 
 def test_a_stop_after_each_write_in_turn_never_appends_twice_and_reports_doubt(tmp_path):

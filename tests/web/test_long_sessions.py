@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -47,7 +48,10 @@ def config() -> Iterator[dict[str, Any]]:
 def written(tmp_path_factory: pytest.TempPathFactory, config: dict[str, Any]) -> Path:
     """A failure, and ended workers with labels, phases, budgets and charges. Most have left the state."""
     store = tmp_path_factory.mktemp("store")
-    with Runtime.from_config(config, store_dir=store, session_id="long", durability="os") as rt:
+    with (
+        patch("conjure.kernel.machine.PRUNE_AFTER", 4096),
+        Runtime.from_config(config, store_dir=store, session_id="long", durability="os") as rt,
+    ):
         rt.ask("root", "Hello.", timeout_s=PATIENCE)  # the sender of a mailbox's first message always stays
         foreman = rt.spawn("root", AgentSpec("Work."))  # as does one whose failure a live parent has read
         with pytest.raises(ConjureError):

@@ -5,7 +5,7 @@ import random
 import re
 from textwrap import dedent
 
-from conjure.effects.programs.workflow_requests import Answer, Script
+from conjure.effects.programs.workflow_requests import Script, ScriptAnswer
 from conjure.interpreters.sandboxes.driver import drive
 
 
@@ -33,9 +33,9 @@ class FakeHost:
         if request.op == "workflow":
             scope = f"{request.scope}/{request.id}"
             self.totals[scope] = request.data["budget"]
-            return Answer(request.id, scope)
+            return ScriptAnswer(request.id, scope)
         self.spent += 1
-        return Answer(request.id, self.reply(request.data))
+        return ScriptAnswer(request.id, self.reply(request.data))
 
     def made(self, op):
         return [request.data for request in self.requests if request.op == op]

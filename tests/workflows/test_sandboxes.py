@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from conjure.effects.programs.workflow_requests import Answer, Script, ScriptError
+from conjure.effects.programs.workflow_requests import Script, ScriptAnswer, ScriptError
 from conjure.interpreters.sandboxes.opening import check, open_sandbox
 from conjure.interpreters.sandboxes.sandbox import Bounds
 from tests.workflows.fake import FakeHost, run
@@ -202,9 +202,9 @@ def test_cancelling_ends_a_busy_sandbox():
     async def main():
         script = Script("await agent('a')\nwhile True: pass")
         async with open_sandbox(script, Bounds(cpu_s=1000, total_cpu_s=1000)) as sandbox:
-            await sandbox.step(Answer(), FakeHost().funds())
+            await sandbox.step(ScriptAnswer(), FakeHost().funds())
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(sandbox.step(Answer(0, "A"), {}), 0.1)
+                await asyncio.wait_for(sandbox.step(ScriptAnswer(0, "A"), {}), 0.1)
         return sandbox._pid
 
     with pytest.raises(ProcessLookupError):
@@ -215,10 +215,10 @@ def test_a_script_outlives_a_signal_to_its_worker():
     async def main():
         script = Script("import random\nreturn [random.random(), await agent('a'), await agent('b')]")
         async with open_sandbox(script) as sandbox:
-            await sandbox.step(Answer(), FakeHost().funds())
-            await sandbox.step(Answer(0, "A"), {})
+            await sandbox.step(ScriptAnswer(), FakeHost().funds())
+            await sandbox.step(ScriptAnswer(0, "A"), {})
             os.kill(sandbox._pid, signal.SIGINT)
-            return await sandbox.step(Answer(1, "B"), {})
+            return await sandbox.step(ScriptAnswer(1, "B"), {})
 
     assert asyncio.run(main()).result == [run("import random\nreturn random.random()"), "A", "B"]
 

@@ -60,7 +60,7 @@ def _session_row(folder: Path) -> dict[str, Any]:
     log = Log(folder)
     row = {"session": folder.name, "path": str(folder), "updated": updated, "live": log.live}
     try:
-        state = log.outline().view
+        state, task = log.outline().view, first_task(JournalReader(folder).events())
     except JournalError as error:
         return row | {"status": "damaged", "reason": str(error).removeprefix(f"{folder / JOURNAL}, ")}
     row |= summary(state, folder.name, live=log.live)
@@ -68,7 +68,7 @@ def _session_row(folder: Path) -> dict[str, Any]:
     return row | {
         "cost": total_cost_text(state),
         "events": state.seq,
-        "task": first_task(JournalReader(folder).events()),
+        "task": task,
     }
 
 

@@ -10,7 +10,13 @@ from attrs import evolve
 
 from conjure.effects.programs.workflow import AGENT, BEGIN, STEP, Entry, History, Transcriber
 from conjure.effects.programs.workflow_calls import Caller, Earlier, allowance
-from conjure.effects.programs.workflow_requests import Answer, Funds, Request, ScriptError, Step
+from conjure.effects.programs.workflow_requests import (
+    Funds,
+    ScriptAnswer,
+    ScriptError,
+    ScriptRequest,
+    ScriptStep,
+)
 from conjure.interpreters.config.model import WorkflowConfig
 from conjure.interpreters.executors.scripts.scopes import Scopes
 from conjure.interpreters.executors.scripts.staleness import Staleness
@@ -66,11 +72,11 @@ class Execution:
         self._transcriber = Transcriber(self._caller.content)
         self._scopes = Scopes(host, d, program, allowed, self._earlier)
         self._path = deque(self._earlier.path)
-        self._asked: deque[tuple[Request, Entry]] = deque()
+        self._asked: deque[tuple[ScriptRequest, Entry]] = deque()
         self._staleness = staleness
         self._stale: dict[str, str] = {}  # earlier agent -> a file that has changed since it saw it
         self._answered: set[str] = set()  # the agents whose results the script has had
-        self._queue: deque[tuple[Request, Entry]] = deque()
+        self._queue: deque[tuple[ScriptRequest, Entry]] = deque()
         self._serving: dict[str, int] = {}  # agent -> request
         self._ready: dict[int, tuple[Any, dict[str, Any]]] = {}  # request -> its value and its source
         self._order: list[tuple[int, int]] = []  # a heap: results go out in the log's order
@@ -97,7 +103,7 @@ class Execution:
                 funds[scope] = {**then, "total": funds[scope]["total"]}
         return funds
 
-    def record(self, answer: Answer, step: Step) -> None:
+    def record(self, answer: ScriptAnswer, step: ScriptStep) -> None:
         note = self._source | self._transcriber.step(step)
         if self._path and self._path.popleft()["requests"] != note["requests"]:
             self._path.clear()
@@ -110,7 +116,7 @@ class Execution:
                 self._calls += 1
                 self._asked.append((request, entry))
 
-    async def _reuse_or_queue(self, request: Request, entry: Entry) -> None:
+    async def _reuse_or_queue(self, request: ScriptRequest, entry: Entry) -> None:
         reply = self._earlier.results.get(key := entry["key"])
         agent = reply.from_ if reply else self._earlier.agents.get(key)
         is_checked = agent is not None and not self._host.setup.dry_run
@@ -125,7 +131,7 @@ class Execution:
         else:
             self._queue.append((request, entry))
 
-    async def next_answer(self) -> Answer:
+    async def next_answer(self) -> ScriptAnswer:
         while self._asked:
             await self._reuse_or_queue(*self._asked.popleft())
         while True:
@@ -147,7 +153,7 @@ class Execution:
             request = heapq.heappop(self._order)[1]
         value, self._source = self._ready.pop(request)
         self._answered.add(self._source.get("agent", ""))
-        return Answer(request, copy_of(value))
+        return ScriptAnswer(request, copy_of(value))
 
     def _offer(self, request: int, rank: int, value: Any, **source: Any) -> None:
         self._ready[request] = value, {"answer": request, **source}
@@ -180,7 +186,7 @@ class Execution:
             self._serving[agent] = entry["id"]
             self._scopes.must(cmd.Note(self._program, AGENT, {"id": entry["id"], "agent": agent}))
 
-    def _start(self, request: Request, entry: Entry) -> str:
+    def _start(self, request: ScriptRequest, entry: Entry) -> str:
         spec = self._caller.spec(request)
         if not self._d.settings.models and self._host.setup.engine_factory is None:
             from conjure.interpreters.config.detect import NO_MODEL

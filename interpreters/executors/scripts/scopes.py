@@ -21,7 +21,7 @@ from conjure.support.errors import RefusedError
 
 
 @define
-class Scope:
+class ScriptScope:
     key: str
     name: str
     budget: int | None
@@ -43,11 +43,15 @@ class Scopes:
         fenced = not self._own_root or not self._has_just_the_allowance(self._owner.id)
         config = host.setup.config
         budget = config.workflow.budget if config and not self._own_root else None
-        self._scopes = {TOP: Scope("", "workflow", _nano(budget), None, None if fenced else self._owner.id)}
+        self._scopes = {
+            TOP: ScriptScope("", "workflow", _nano(budget), None, None if fenced else self._owner.id)
+        }
 
     def open(self, entry: Entry) -> str:
         scope = inner_scope(entry)
-        self._scopes[scope] = Scope(entry["key"], entry["name"], _nano(entry.get("budget")), entry["scope"])
+        self._scopes[scope] = ScriptScope(
+            entry["key"], entry["name"], _nano(entry.get("budget")), entry["scope"]
+        )
         return scope
 
     def funds(self) -> Funds:
@@ -104,7 +108,7 @@ class Scopes:
             return f"[{self._d.programs[self._program].spawned + 1}] {label}"[:MAX_LABEL]
         return label
 
-    def _claim(self, scope: Scope, parent: str) -> str | None:
+    def _claim(self, scope: ScriptScope, parent: str) -> str | None:
         *before, last = self._past[scope.key] or [""]
         agent = self._d.agents.get(last)
         if (
@@ -124,7 +128,7 @@ class Scopes:
         self.must(cmd.Wake(self._program, agent.id))
         return agent.id
 
-    def _make(self, scope: Scope, parent: str) -> str:
+    def _make(self, scope: ScriptScope, parent: str) -> str:
         past = self._past[scope.key]
         spec = AgentSpec(
             f"The workflow {scope.name}.",
