@@ -401,6 +401,8 @@ class Route(Command):
     agent: str
     model: str
     reason: str
+    code: str = "fallback"
+    certificate: str | None = None
 
 
 @wire("save_memo")

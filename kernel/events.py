@@ -396,16 +396,19 @@ class Corrected(Event):
     text: str
     repair: bool = False
     flaw: Flaw | None = None  # set if it was the reply that was at fault, and not what it said
+    by_check: bool = False  # another model judged the answer
 
 
 @wire("routed")
 @frozen
 class Routed(Event):
-    """The rest of this turn runs on `model`."""
+    """The rest of this turn runs on `model`. `code` says why, and `certificate` is one that it revokes."""
 
     agent: str
     model: str
     reason: str
+    code: str = "fallback"
+    certificate: str | None = None
 
 
 @wire("compacted")

@@ -141,6 +141,7 @@ class MailItem:
 class Correction:
     text: str
     rejects: bool = True  # what the agent had answered, so that a new attempt begins
+    by_check: bool = False
 
 
 @frozen

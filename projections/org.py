@@ -5,7 +5,6 @@ from typing import Any
 
 from conjure.effects.programs.org.chart import ARTIFACTS, PREFIX, SUPERSEDED, Chart
 from conjure.effects.programs.org.tools import parts_of
-from conjure.effects.turns.router import revocation
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER, lineage
 from conjure.kernel.models import NANO
@@ -28,12 +27,15 @@ class OrgView:
         self._roles: dict[str, str] = {}  # by address
         self._spawned: dict[str, ev.Spawned] = {}  # by role
         self._spent: Counter[str] = Counter()
+        self._revoked: set[str] = set()  # certificates
         self._remembered: dict[str, list[str]] = {}
 
     def add(self, event: ev.Event) -> Row | None:
         """Returns the event's row in the trail, if it has one."""
         self.routing.add(event)
         row = self._trail.add(event)
+        if isinstance(event, ev.Routed) and event.certificate:
+            self._revoked.add(event.certificate)
         if isinstance(event, ev.ProgramStarted) and event.name.startswith(PREFIX):
             self.started, self._ended = event, None
             self._goals.append(event.args["goal"])
@@ -70,7 +72,6 @@ class OrgView:
             return None
         args, ended, routing = self.started.args, self._ended, self.routing.report()
         chart, roles = Chart.of(args), {role["role"]: role for role in args["roles"]}
-        reasons = [decision["reason"] for decision in routing["decisions"]]
         return {
             "name": args["name"],
             "goal": args["goal"],
@@ -92,7 +93,7 @@ class OrgView:
                 held
                 | {
                     "expires": iso_time(held["expires"]),
-                    "revoked": any(reason.startswith(revocation(held["id"])) for reason in reasons),
+                    "revoked": held["id"] in self._revoked,
                 }
                 for role in roles.values()
                 if (held := role.get("certificate"))

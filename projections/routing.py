@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import define
 
-from conjure.effects.turns.router import model_name, tier_of
+from conjure.effects.turns.router import TIERS, model_name
 from conjure.kernel import events as ev
 from conjure.kernel.models import NANO, ModelInfo, dollars, price
 
@@ -41,7 +41,7 @@ class RoutingLedger:
 
     def _follow(self, agent: _Routed, event: ev.Event) -> None:
         if isinstance(event, ev.Routed):
-            tier = tier_of(event.reason) or "fallback"
+            tier = TIERS.get(event.code, "fallback")
             where = {"seq": event.seq, "agent": event.agent, "role": agent.name}
             self._decisions.append(where | {"model": event.model, "tier": tier, "reason": event.reason})
         elif isinstance(event, ev.CallStarted):

@@ -31,7 +31,7 @@ CHEAP_ATTEMPTS = 2
 CHEAP_STEPS = 15
 SEND_BACKS = 2
 SIDE_CHARS = 24_000
-# A route's reason starts with one of these, which gives its tier.
+# The tier for each code of a route. Any other route is to a fallback.
 TIERS = {
     "routine": "cheap",
     "certified": "cheap",
@@ -50,14 +50,6 @@ _NO_EFFECT = ("Recv", "WaitFor", "Peek", "ListInbox", "ToolCatalog", "ModelCatal
 class SideCall:
     model: str
     purpose: str
-
-
-def tier_of(reason: str) -> str | None:
-    return TIERS.get(reason.partition(":")[0])
-
-
-def revocation(certificate: str) -> str:
-    return f"revoked: certificate {certificate}"
 
 
 def model_name(routing: Any, tier: str, own: str | None) -> str:
@@ -79,50 +71,53 @@ def advise(d: State, agent: Agent, ending: cmd.EndTurn | None) -> cmd.Command | 
     if turn is None or not agent.profile.routing or agent.profile.engine != "api":
         return None
 
-    def route(reason: str) -> cmd.Route:
-        return cmd.Route(agent.id, _model(d, agent, tier_of(reason) or "strong"), clip(reason, 400))
+    def route(code: str, why: str, revoked: str | None = None) -> cmd.Route:
+        return cmd.Route(agent.id, _model(d, agent, TIERS[code]), clip(f"{code}: {why}", 400), code, revoked)
 
-    reasons = [r.reason for r in turn.routes if tier_of(r.reason)]
-    if not reasons:  # if the classifier's endpoint failed, its fallback takes the turn
+    codes = [r.code for r in turn.routes if r.code in TIERS]
+    if not codes:  # if the classifier's endpoint failed, its fallback takes the turn
         return None if turn.routes or ending else _choose(d, agent, turn, route)
-    tier = tier_of(reasons[-1])
+    tier = TIERS[codes[-1]]
     checks = [aside.text for aside in turn.asides if aside.purpose == "check"]
     corrected = _corrections(d, agent, turn_start(d, agent))
     if ending is None and tier != "escalation":
         if corrected >= CHEAP_ATTEMPTS:
-            return route(f"escalated: {corrected} attempts failed their check. {notes_of(checks[-1])}")
+            return route("escalated", f"{corrected} attempts failed their check. {notes_of(checks[-1])}")
         if turn.repairs >= MAX_REPAIRS:
-            return route(f"escalated: {turn.repairs} answers were empty or did not fit the schema")
+            return route("escalated", f"{turn.repairs} answers were empty or did not fit the schema")
     if tier != "cheap":
         return None
     if ending is None:
         stuck = sum(map(len, attempts(d, agent))) >= CHEAP_STEPS
-        return route(f"escalated: not done after {CHEAP_STEPS} steps") if stuck else None
+        return route("escalated", f"not done after {CHEAP_STEPS} steps") if stuck else None
     if not (ending.request or mail.due(d, agent)):
         return None  # it only waits for others, so there is no answer to check yet
     if len(checks) <= corrected:
-        fell_back = tier_of(turn.routes[-1].reason) is None
+        fell_back = turn.routes[-1].code not in TIERS
         return SideCall(turn.routes[-1].model if fell_back else _model(d, agent, "strong"), "check")
     if verdict(checks[-1]):
         return None
     notes = notes_of(checks[-1])
-    if len(reasons) == len(checks) and len(checks) < CHEAP_ATTEMPTS:
-        revokes = reasons[0].startswith("certified") and verdict(checks[-1]) is False
-        lead = revocation(agent.profile.routing["certificate"]) if revokes else "retry: the attempt"
-        return route(f"{lead} failed its check. {notes}")
+    if len(codes) == len(checks) and len(checks) < CHEAP_ATTEMPTS:
+        if codes[0] == "certified" and verdict(checks[-1]) is False:
+            held = agent.profile.routing["certificate"]
+            return route("revoked", f"certificate {held} failed its check. {notes}", held)
+        return route("retry", f"the attempt failed its check. {notes}")
     return cmd.Correct(agent.id, f"{d.settings.prompts['correct']}\n{notes}")
 
 
-def _choose(d: State, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route]) -> cmd.Command | SideCall:
+def _choose(
+    d: State, agent: Agent, turn: Turn, route: Callable[[str, str], cmd.Route]
+) -> cmd.Command | SideCall:
     routing = agent.profile.routing
     if turn.caller and d.messages[turn.caller].tag in _SENT_BACK:
         inbox = d.mailboxes[agent.id].inbox
         if (times := sum(d.messages[key].tag in _SENT_BACK for key in inbox)) >= SEND_BACKS:
-            return route(f"escalated: its work was sent back {times} times")
+            return route("escalated", f"its work was sent back {times} times")
     if not routing.get("cheap"):
-        return route("novel: no cheap model is set")
+        return route("novel", "no cheap model is set")
     if routing.get("certificate") and not _corrections(d, agent, 0):
-        return route(f"certified: certificate {routing['certificate']}")
+        return route("certified", f"certificate {routing['certificate']}")
     said = next((aside.text for aside in turn.asides if aside.purpose == "classify"), None)
     if said is None:
         return SideCall(_model(d, agent, "cheap"), "classify")
@@ -130,14 +125,13 @@ def _choose(d: State, agent: Agent, turn: Turn, route: Callable[[str], cmd.Route
     kind, why = (answer.get("kind"), answer.get("reason")) if isinstance(answer, dict) else (said, None)
     kind = as_text(kind).strip(" \n.*\"'").lower()
     if kind not in ("routine", "novel"):
-        return route("novel: the classifier's answer was unclear")
-    return route(f"{kind}: {as_text(why or 'so says the classifier')}")
+        return route("novel", "the classifier's answer was unclear")
+    return route(kind, as_text(why or "so says the classifier"))
 
 
 def _corrections(d: State, agent: Agent, start: int) -> int:
-    lead = d.settings.prompts["correct"]
     items = d.conversations[agent.id].between(start)
-    return sum(isinstance(item, Correction) and item.text.startswith(lead) for item in items)
+    return sum(isinstance(item, Correction) and item.by_check for item in items)
 
 
 def earlier_result(d: State, call: ToolCall) -> Outcome | None:
@@ -161,15 +155,15 @@ def earlier_result(d: State, call: ToolCall) -> Outcome | None:
         return None
     text = f"{_REPEATED}\n{outcome_text(d, same[-1].outcome or {})}"
     if call.name not in d.settings.members["filesystem"] or not any(map(_took_effect, made(steps))):
-        return {"ok": True, "text": text}
-    told = any(str((c.outcome or {}).get("text")).endswith(_STALE) for c in alike(made(steps[:-1])))
-    return None if told else {"ok": True, "text": f"{text}\n{_STALE}"}
+        return {"ok": True, "text": text, "repeated": True}
+    told = any((c.outcome or {}).get("stale") for c in alike(made(steps[:-1])))
+    return None if told else {"ok": True, "text": f"{text}\n{_STALE}", "repeated": True, "stale": True}
 
 
 def _took_effect(call: ToolCall) -> bool:
     outcome = call.outcome or {}
     if outcome.get("ok"):
-        return not str(outcome.get("text")).startswith(_REPEATED)
+        return not outcome.get("repeated")
     return outcome.get("code") in ("tool_error", "interrupted")
 
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from conjure.effects.turns.router import revocation
 from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.org_records import Records, Row
 from conjure.interpreters.store.reader import JournalReader
@@ -34,15 +33,14 @@ def reviewed(store: Path, org: str | None = None) -> list[Row]:
 
 
 def _revoked_in(store: Path, certificate: Row) -> str | None:
-    mark = revocation(certificate["id"])
     for journal in sorted((store / "sessions").glob(f"*/{JOURNAL}")):
         with suppress(OSError, JournalError):  # a damaged log counts as far as it can be read
             if journal.stat().st_mtime_ns // 1000 < certificate["checked"] - SLACK:
                 continue
             with journal.open("rb") as lines:
-                if not any(mark.encode() in line for line in lines):
+                if not any(certificate["id"].encode() in line and b"routed" in line for line in lines):
                     continue
             events = JournalReader(journal.parent).events()
-            if any(isinstance(event, Routed) and event.reason.startswith(mark) for event in events):
+            if any(isinstance(event, Routed) and event.certificate == certificate["id"] for event in events):
                 return f"a check failed in session {journal.parent.name}"
     return None

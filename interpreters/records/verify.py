@@ -22,6 +22,7 @@ from conjure.kernel.machine import Fold
 
 # What an export's batch may ask to have taken as recorded, because scrubbing changed it. Least first.
 TRUST = ("digests", "decision")
+_OWN_WORDS = {"corrected": ("text",), "correct": ("text",), "routed": ("reason",), "route": ("reason",)}
 
 
 @frozen
@@ -225,7 +226,7 @@ def _unworded(record: Json) -> Json:
     """An event or command with its codes and parameters, but not the sentences that explain them."""
     kind = record.get("type") or record.get("do")
     holders = ("outcome", "fault", *(["body"] if record.get("kind") in ("failure", "paused") else []))
-    words = ("error", "message", *(["text"] if kind in ("corrected", "correct") else []))
+    words = ("error", "message", *_OWN_WORDS.get(str(kind), ()))
     return {
         name: {k: v for k, v in value.items() if k not in words} if name in holders else value
         for name, value in record.items()

@@ -26,10 +26,22 @@ _TRAITS = {
 
 
 def from_format_1(line: Json) -> None:
-    """Adds the traits of tools and engines to its settings. All else reads as it is."""
-    settings = line["settings"] if line["type"] == "configured" else None
-    if settings is None:
-        return
+    """Adds the traits that format 1 knew by name, and the codes that it kept only as words."""
+    if line["type"] == "configured":
+        _add_traits(line["settings"])
+    elif line["type"] == "routed":
+        line["code"], _, why = line["reason"].partition(": ")
+        line["certificate"] = why.split()[1] if line["code"] == "revoked" else None
+    elif line["type"] == "corrected":
+        line["by_check"] = line.get("cmd", {}).get("do") == "correct"
+    elif line["type"] == "tool_finished" and str(line["outcome"].get("text")).startswith("[Not run again."):
+        line["outcome"] |= {
+            "repeated": True,
+            "stale": line["outcome"]["text"].endswith("call it once more.]"),
+        }
+
+
+def _add_traits(settings: Json) -> None:
     tools = {tool["name"]: tool for tool in settings.get("tools", ())}
     for group, names in _GROUPS.items():
         for name in names.split():

@@ -165,7 +165,7 @@ def _call_failed(d: Draft, e: ev.CallFailed) -> None:
 
 @folds(ev.Corrected)
 def _corrected(d: Draft, e: ev.Corrected) -> None:
-    _change_talk(d, e.agent, Correction(e.text, e.flaw is None))
+    _change_talk(d, e.agent, Correction(e.text, e.flaw is None, e.by_check))
     change_turn(d, e.agent, final=False, repairs=_turn(d, e.agent).repairs + e.repair)
 
 

@@ -133,7 +133,7 @@ def fail_turn(tx: Transaction, c: cmd.FailTurn) -> None:
 @rule(cmd.Correct)
 def correct(tx: Transaction, c: cmd.Correct) -> None:
     between_steps(tx.d, c.agent)
-    tx.emit(ev.Corrected(c.agent, c.text))
+    tx.emit(ev.Corrected(c.agent, c.text, by_check=True))
 
 
 @rule(cmd.Route)
@@ -144,7 +144,7 @@ def route(tx: Transaction, c: cmd.Route) -> None:
         placement.check_model(tx.d, c.agent, agent.authority, model)
     except RefusedError as refusal:
         return endings.fail_turn(tx, c.agent, refusal.code, say("failed", agent=c.agent, why=refusal))
-    return tx.emit(ev.Routed(c.agent, model.id, c.reason))
+    return tx.emit(ev.Routed(c.agent, model.id, c.reason, c.code, c.certificate))
 
 
 @rule(cmd.SaveMemo)

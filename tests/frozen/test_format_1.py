@@ -9,6 +9,7 @@ from conjure import Runtime
 from conjure.interpreters.records.verify import verify
 from conjure.interpreters.store.org_records import Records
 from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.store.upgrade import from_format_1
 from conjure.kernel.events import EVENTS
 from conjure.testing import assert_replays, check_invariants
 from tests.cli.shell import conjure, report, write_config
@@ -70,3 +71,16 @@ def test_role_memory_and_a_certificate_are_read(store):
     ]
     (certificate,) = Records(store).certificates()
     assert (certificate["role"], certificate["passed"], certificate["lower_bound"]) == ("Lead", 4, 0.4729)
+
+
+def test_what_the_router_kept_as_words_becomes_codes():
+    repeated = "[Not run again. Your earlier attempt made this call, and got:]\nok"
+    route, correction, result = lines = [
+        {"type": "routed", "reason": "revoked: certificate 1a2b failed its check. Too short."},
+        {"type": "corrected", "cmd": {"do": "correct"}},
+        {"type": "tool_finished", "outcome": {"ok": True, "text": repeated}},
+    ]
+    for line in lines:
+        from_format_1(line)
+    assert (route["code"], route["certificate"], correction["by_check"]) == ("revoked", "1a2b", True)
+    assert (result["outcome"]["repeated"], result["outcome"]["stale"]) == (True, False)
