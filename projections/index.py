@@ -7,7 +7,6 @@ from attrs import astuple, evolve
 
 from conjure.kernel import events as ev
 from conjure.kernel.codec import Json, from_json, to_json
-from conjure.kernel.ids import parent_of
 from conjure.kernel.machine import Fold
 from conjure.kernel.models import Usage
 from conjure.kernel.state import Account, Agent, Mailbox, State
@@ -45,7 +44,6 @@ class Outline:
 
     def __init__(self, state: State, parts: Sequence[Json]) -> None:
         agents, boxes, accounts = dict(state.agents), dict(state.mailboxes), dict(state.accounts)
-        labels: dict[str, str] = {}
         for born, turns, children, failure, unread, account in (row for p in parts for row in p["agents"]):
             profile: ev.Spawned = from_json(born, ev.Spawned)
             address = profile.agent
@@ -55,11 +53,7 @@ class Outline:
             boxes[address] = Mailbox(pruned_unread=unread)
             if account is not None:
                 accounts[address] = from_json(account, Account)
-            if profile.label:
-                labels[f"{parent_of(address)} {profile.label}"] = address
-        whole = evolve(
-            state, agents=agents, mailboxes=boxes, accounts=accounts, labels={**labels, **state.labels}
-        )
+        whole = evolve(state, agents=agents, mailboxes=boxes, accounts=accounts)
         self._fold, self.ledger = Fold(whole, keeps_past=True), Ledger(whole)
         self.view = self._fold.view
         for row in (row for part in parts for row in part["charges"]):

@@ -263,7 +263,7 @@ class SessionHost:
     def _flush_soon(self) -> None:
         self._will_flush = True
         try:
-            threading.Thread(target=self._keep_flushing, name="conjure-flush").start()
+            threading.Thread(target=self._keep_flushing, name="conjure-flush", daemon=True).start()
         except RuntimeError:  # there is no thread to be had
             self._will_flush = False
             self.flush()

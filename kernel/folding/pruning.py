@@ -1,7 +1,7 @@
 """What stays in the state when it is pruned: all that is live, and all that a live thing may look back at.
 
-The rest is in the log, where projections find it. Keeping more than before leaves old logs foldable, and
-keeping less does not.
+The rest is in the log, where projections find it. Labels stay, or a name could come to mean another agent.
+Keeping more than before leaves old logs foldable, and keeping less does not.
 """
 
 from collections.abc import Container, Iterator
@@ -40,7 +40,6 @@ def _pruned(d: Draft, e: ev.Pruned) -> None:
     for table, kept in ((d.tools, calls), (d.messages, mail), (d.agents, agents), (d.accounts, agents)):
         _keep(table, kept)
     _keep(d.mailboxes, mailboxes)
-    _keep(d.labels, {key for key, agent in d.labels.items() if agent in agents})
     _keep(d.rights, {key for key in d.rights if mailboxes.issuperset(key.split(" "))})
     for address, box in list(d.mailboxes.items()):
         d.mailboxes.put(address, _with_only(box, mail))

@@ -122,7 +122,7 @@ def _check_room(d: State, by: str, address: str, spec: AgentSpec) -> None:
 
 def live_twin(d: State, by: str, label: str) -> str | None:
     twin = d.labels.get(f"{by} {label}")
-    return twin if twin and not d.agents[twin].ended else None
+    return twin if twin and addresses.is_live(d, twin) else None
 
 
 def _check_spec(d: State, by: str, spec: AgentSpec) -> None:

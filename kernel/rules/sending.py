@@ -41,11 +41,8 @@ def _was_sent(d: State, key: str, sender: str, to: str) -> bool:
         return (message.from_, message.to) == (sender, to)
     number = key.removeprefix(f"{sender}:")
     is_counted = number != key and number.isascii() and number.isdigit() and len(number) < 20
-    return bool(d.mailboxes[to].pruned) and is_counted and 0 < int(number) <= _sent_by(d, sender)
-
-
-def _sent_by(d: State, sender: str) -> int:
-    return d.mailboxes[sender].sent if sender in d.mailboxes else 0
+    box = d.mailboxes.get(sender)  # one that has left too has ended, which the send is refused for
+    return bool(d.mailboxes[to].pruned) and is_counted and (box is None or 0 < int(number) <= box.sent)
 
 
 def _answered_by(d: State, agent: Agent, c: cmd.Send, to: str, held: bool) -> str | None:

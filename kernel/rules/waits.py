@@ -70,7 +70,7 @@ def _open(tx: Transaction, wait: ev.WaitOpened, timeout_s: float | None) -> ev.O
     if wait.target:
         if not addresses.is_live(d, wait.target):
             refuse("ended.wait", address=wait.target)
-        if cycle := _path(d, wait.target, owner_of(wait.mailbox), set()):
+        if cycle := _path(d, wait.target, owner_of(wait.mailbox)):
             refuse("wait_cycle", chain=" → ".join([owner_of(wait.mailbox), *cycle]))
     tx.emit(wait)
     if wait.request and wait.target and (d.mailboxes[wait.target].waits or d.agents[wait.target].programs):
@@ -79,16 +79,21 @@ def _open(tx: Transaction, wait: ev.WaitOpened, timeout_s: float | None) -> ev.O
     return pending(wait.wait)
 
 
-def _path(d: State, start: str, goal: str, seen: set[str]) -> list[str] | None:
-    """A chain of blocked agents from `start` to `goal`."""
-    if start == goal:
-        return [goal]
-    if start not in seen:
-        seen.add(start)
-        for awaited in _awaited_by(d, start):
-            if rest := _path(d, awaited, goal, seen):
-                return [start, *rest]
-    return None
+def _path(d: State, start: str, goal: str) -> list[str] | None:
+    """A chain of blocked agents from `start` to `goal`. It may be longer than Python's stack."""
+    reached_from: dict[str, str | None] = {start: None}
+    frontier = [start]
+    while frontier and goal not in reached_from:
+        for awaited in _awaited_by(d, waiter := frontier.pop()):
+            if awaited not in reached_from:
+                reached_from[awaited] = waiter
+                frontier.append(awaited)
+    if goal not in reached_from:
+        return None
+    chain = [goal]
+    while before := reached_from[chain[-1]]:
+        chain.append(before)
+    return chain[::-1]
 
 
 def _awaited_by(d: State, address: str) -> Iterator[str]:

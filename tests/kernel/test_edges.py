@@ -1,7 +1,11 @@
 """Odd things that models write, and waits that cross in odd ways."""
 
+import sys
+
 import pytest
 
+from conjure.embedding import Machine, Planner
+from conjure.kernel import AgentSpec, Limits, Settings
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
 from conjure.support.json_text import final_value, object_in
@@ -96,3 +100,15 @@ def test_a_ring_of_two_calls_and_an_owed_reply_comes_undone(last):
         t.end_turn(writer, "a draft without the fact")
     assert [t.d.messages[outcome["reply"]].body for outcome in draft] == ["a draft without the fact"]
     t.check()
+
+
+def test_a_chain_of_waits_may_be_longer_than_the_stack():
+    count, kernel = sys.getrecursionlimit() + 10, Machine(Planner())
+    kernel.submit(cmd.Configure(Settings(Limits(max_agents=count + 2))), 0)
+    kernel.submit(cmd.Spawn("@user", AgentSpec("py")), 0)
+    kernel.submit(cmd.Spawn("root", AgentSpec("py")), 0)
+    for number in range(2, count):
+        kernel.submit(cmd.Spawn("root", AgentSpec("py", capabilities=[earlier := f"root/{number - 1}"])), 0)
+        assert "pending" in kernel.submit(cmd.Call(f"root/{number}", "hi", earlier), 0)
+    kernel.submit(cmd.Introduce("root", "root/1", last := f"root/{count - 1}"), 0)
+    assert kernel.submit(cmd.Call("root/1", "hi", last), 0)["code"] == "wait_cycle"

@@ -1,6 +1,8 @@
 """Pruning and snapshots on a live runtime: a session of any length behaves like a short one."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -67,6 +69,7 @@ def test_what_is_finished_leaves_the_live_state_and_can_still_be_read(long):
     [
         ("send", {"to": "root/2", "body": "late"}, "ended"),
         ("send", {"to": f"root/{WORKERS + 1}", "body": "never born"}, "no_capability"),
+        ("send", {"to": "w1", "body": "by its label"}, "ended"),
         ("end", {"address": "root/2"}, "ok"),
         ("peek", {"address": "root/2"}, "ended"),
         ("peek", {"address": f"root/{WORKERS}"}, "ok"),
@@ -139,3 +142,30 @@ def test_changing_a_body_in_the_state_does_not_change_the_run(tmp_path):
         rt.state.agents["root"].answer["kept"] = 2
         with rt.host.reading() as d:
             assert d.agents["root"].answer == {"kept": 1}
+
+
+def test_the_past_is_read_afresh_after_ctrl_c_in_the_middle_of_it(long, monkeypatch):
+    add = machine.Fold.add
+
+    def interrupted(fold, event):
+        if event.wire == "terminated":
+            monkeypatch.setattr(machine.Fold, "add", add)
+            raise KeyboardInterrupt
+        add(fold, event)
+
+    monkeypatch.setattr(machine.Fold, "add", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        long.read_inbox(USER)
+    assert long.state == Runtime.replay(long.session_dir).state
+
+
+def test_a_program_exits_without_shutdown_while_its_agents_are_busy():
+    program = """
+from conjure import AgentSpec, Runtime, ScriptedEngine
+from conjure.tools.primitives import send_impl
+again = lambda engine, prompt, mail: send_impl(token=engine.token, to="self", body="again") and None
+rt = Runtime(engine_factory=lambda address, spec: ScriptedEngine(again))
+rt.send(rt.root(AgentSpec("root")), "go")
+raise SystemExit(3)
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 3
