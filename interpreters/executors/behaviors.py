@@ -88,7 +88,7 @@ class Behaviors:
         if isinstance(ending, cmd.Reject):
             ending = cmd.FailTurn(token.agent, turn, ending.code, f"{token.agent} failed: {ending.message}")
         with suppress(ConjureError):  # the session closed meanwhile
-            self.host.decide(ending)
+            self.host.post(ending)
 
     def _fail(self, token: TurnToken, error: BaseException) -> None:
         if token.cancelled:

@@ -7,6 +7,7 @@ hand-overs for each call that a behaviour makes, which is more than the call.
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -63,7 +64,8 @@ class SessionHost:
         self._subscriptions: list[Subscription] = []
         self._output_types = OutputTypes()
         self._syncer = Syncer(self.flush, self.sync)
-        self._is_moving = self._will_flush = False
+        self._is_moving = self._will_flush = self._will_collect = False
+        self._posted: deque[cmd.Command] = deque()
         self.in_burst = False  # the command in hand is one of a run of them, from a program in Python
         self._shut = threading.Lock()
         self._executor = executor(self)
@@ -86,6 +88,21 @@ class SessionHost:
         """For a command that `admit` returned. `future` gets the outcome that a pending one ends in."""
         outcome: Outcome = self._round(self._decide, command, future)
         return outcome
+
+    def post(self, command: cmd.Command) -> None:
+        """As `decide`, for a caller that needs no outcome. It does not wait for a busy host."""
+        if self.on_loop() or not (self._posted or self._lock.is_taken):
+            self.decide(command)
+            return
+        self._posted.append(command)
+        if not self._will_collect:
+            self._will_collect = True
+            self.threads.submit(self._collect_posted)
+
+    def _collect_posted(self) -> None:
+        with self._lock, suppress(ConjureError):
+            self._will_collect = False
+            self._round(lambda: None)
 
     def request(self, command: cmd.Command) -> tuple[str, Future[Outcome]]:
         """The id of the wait or tool call that it opens, if any, and a future of its final outcome."""
@@ -139,6 +156,8 @@ class SessionHost:
             if self.closed:
                 raise self.closed
             try:
+                while self._posted and not self.on_loop():  # there, a job could be asked to cancel itself
+                    self._machine.submit(self._posted.popleft(), self.clock())
                 result = action(*args)
                 self._hand_over()
             except Exception as error:

@@ -29,6 +29,13 @@ class SessionLock:
         if not self._lock.acquire(blocking=False):
             self._wait()
 
+    @property
+    def is_taken(self) -> bool:
+        """By another thread. It may have changed by the time that this returns."""
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
+
     def _wait(self) -> None:
         """A thread that blocks gets the lock before it gets the GIL. The other then blocks in its turn, and
         they change places at every command from then on, which triples its cost. So it polls at first."""
