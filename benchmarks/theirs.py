@@ -97,14 +97,10 @@ def whole_fold(meter, size):
 
     from conjure.kernel import decode_event, fold
 
-    def event(raw):
-        line = loads(raw)
-        return decode_event(loads((folder / "blobs" / line["blob"]).read_bytes()) if "blob" in line else line)
-
     folder = long_log(size)
     gc.set_threshold(50_000)  # as the command line does
     with open(folder / "journal.jsonl", "rb") as file, meter.timing():
-        state = fold(map(event, file))
+        state = fold(decode_event(loads(line)) for line in file)
     check(state.seq >= size, True)
 
 

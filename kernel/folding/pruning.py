@@ -7,7 +7,7 @@ Keeping more than before leaves old logs foldable, and keeping less does not.
 from collections.abc import Container, Iterator
 from typing import Any
 
-from pyrsistent import pvector
+from pyrsistent import pset, pvector
 
 from conjure.kernel import events as ev
 from conjure.kernel.draft import TABLES, Draft, Table
@@ -130,6 +130,7 @@ def _with_only(box: Mailbox, mail: set[str]) -> Mailbox:
     if len(inbox) == len(box.inbox):
         return box
     cursor = sum(key in mail for key in span(box.inbox, 0, box.cursor))
-    kept = replace(box, inbox=pvector(inbox), cursor=cursor, taken=box.taken.intersection(mail))
+    taken = box.taken and pset(key for key in box.taken if key in mail)
+    kept = replace(box, inbox=pvector(inbox), cursor=cursor, taken=taken)
     unread = box.pruned_unread + box.unread_count - kept.unread_count
     return replace(kept, pruned=box.pruned + len(box.inbox) - len(inbox), pruned_unread=unread)
