@@ -70,7 +70,7 @@ def write_log(store, events):
     with Runtime(engine_factory=behaviors.factory(), store_dir=store, **options) as rt:
         root = rt.root(AgentSpec("boss"))
         staff = [rt.spawn(root, AgentSpec("clerk")) for _ in range(staff_size(events))]
-        while rt.state.seq < events:
+        while rt.live_state.seq < events:
             rt.ask(root, "Next round.")
             agent_map(rt, root, lambda number: AgentSpec("clerk"), range(len(staff) // 10))
 
