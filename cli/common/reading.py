@@ -80,8 +80,7 @@ class Log:
         try:
             yield
         except LookupError as error:
-            problem = f"it does not follow from the lines before it ({error!r:.200})"
-            raise self.reader.damage(self._seq, problem) from None
+            raise self.reader.does_not_follow(self._seq, error) from None
 
     def _give_notice(self) -> None:
         if self.reader.notice and not self.live:

@@ -1,7 +1,7 @@
 """What every terminal front end draws. No other terminal code folds events."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -56,13 +56,7 @@ class ViewModel:
 
     def read(self, folder: Path) -> Self:
         """Adds what it lacks of a log on disk."""
-        reader = JournalReader(folder)
-        for event in reader.events():
-            try:
-                self.add(event)
-            except Exception as error:
-                problem = f"it does not follow from the lines before it ({error!r:.200})"
-                raise reader.damage(event.seq, problem) from None
+        deque(JournalReader(folder).feed(self), maxlen=0)
         return self
 
     def _fold(self, event: ev.Event) -> None:

@@ -1,6 +1,5 @@
 """Every built-in tool, in the order in which a model is shown them, and all that follows from the list."""
 
-from collections.abc import Iterable
 from importlib import import_module
 
 from conjure.effects.declarations import BuiltIn
@@ -37,8 +36,3 @@ ASK_BY_DEFAULT = frozenset(tool.name for tool in BUILT_IN if "asks" in tool.trai
 
 def is_built_in(name: str) -> bool:
     return name in MEMBERS
-
-
-def without_groups(names: Iterable[str]) -> list[str]:
-    """Each group replaced by its tools, sorted. Other names are kept."""
-    return sorted({tool for name in names for tool in MEMBERS.get(name, (name,))})

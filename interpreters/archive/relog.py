@@ -57,9 +57,7 @@ class Relog:
                     break
         except Exception as error:
             if divergence and seq >= divergence.seq:
-                raise self.reader.damage(
-                    seq, f"it does not follow from the lines before it ({error!r:.200})"
-                ) from None
+                raise self.reader.does_not_follow(seq, error) from None
             raise ConjureError(
                 f"Scrubbing broke line {seq + 1} ({error!r:.200}). A secret may be a word that logs use. "
                 "Change that secret, or export with --no-scrub."

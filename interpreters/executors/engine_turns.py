@@ -100,9 +100,14 @@ class EngineTurns:
 
     def end(self, d: State, address: str) -> None:
         """An agent was terminated."""
+        if self._note_ended(d, address):
+            self.host.loop.launch(self._close, address)
+
+    def _note_ended(self, d: State, address: str) -> bool:
+        """Keeps what closing its conversation takes, since a pruning may come first."""
         if model := d.models.get(d.agents[address].profile.model or ""):
             self._ended[address] = model, d.conversations[address].memo
-            self.host.loop.launch(self._close, address)
+        return model is not None
 
     async def _close(self, address: str) -> None:
         await self.engines.stop(address)
@@ -118,7 +123,7 @@ class EngineTurns:
         with self.host.reading() as d:
             for address, talk in d.conversations.items() if self.host.setup.session_dir is None else ():
                 if talk.memo and not d.agents[address].ended:
-                    self.end(d, address)
+                    self._note_ended(d, address)
         await asyncio.gather(*map(self._close, list(self._ended)))
         await self.engines.aclose()
 

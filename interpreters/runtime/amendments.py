@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 
 from conjure.effects.arguments import accepted_arguments
 from conjure.effects.programs.org.chart import org_of
-from conjure.effects.tools.catalog import is_built_in, without_groups
+from conjure.effects.tools.catalog import TOOL_GROUPS, is_built_in
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.roles import Staff, additions_to
 from conjure.interpreters.config.workflow_root import is_workflow, workflow_root
@@ -83,7 +83,7 @@ class Amendments:
             if org_of(self.d, agent) is None:
                 continue
             # The chart stays as it is until the goal is met, and so do the tools that go with it.
-            own = [name for name in agent.authority.tools if name in without_groups(["org"])]
+            own = [name for name in agent.authority.tools if name in TOOL_GROUPS["org"]]
             if (role := roles.get(agent.profile.label or "")) is None:
                 yield cmd.Reauthorize(agent.id, AgentSpec("", tools=own))
                 continue

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Protocol
 
 import orjson
 from attrs import frozen
@@ -20,8 +21,11 @@ from conjure.kernel.codec import Json, decode_event
 from conjure.kernel.commands import Command
 from conjure.kernel.events import FORMAT_VERSION, Event
 from conjure.kernel.machine import Fold
-from conjure.projections.index import Outline
 from conjure.support.errors import JournalError
+
+
+class Follower(Protocol):
+    def add(self, event: Event, /) -> None: ...
 
 
 @frozen
@@ -70,7 +74,7 @@ class JournalReader:
                 raise self.damage(lines[0]["seq"], f"its command cannot be read ({error!r:.200})") from None
             yield RecordedBatch(events, command, lines[0].get("trusted"))
 
-    def feed(self, fold: Fold | Outline, until: int | None = None) -> Iterator[Event]:
+    def feed(self, fold: Follower, until: int | None = None) -> Iterator[Event]:
         """Folds each event up to number `until`, and then yields it."""
         for event in self.events():
             if until is not None and event.seq > until:
@@ -78,8 +82,7 @@ class JournalReader:
             try:
                 fold.add(event)
             except Exception as error:
-                problem = f"it does not follow from the lines before it ({error!r:.200})"
-                raise self.damage(event.seq, problem) from None
+                raise self.does_not_follow(event.seq, error) from None
             yield event
 
     def fold(self, fold: Fold | None = None, *, until: int | None = None) -> Fold:
@@ -126,6 +129,9 @@ class JournalReader:
         return JournalError(
             f"{self.store.name}, line {seq + 1}: {problem}. {remedy if seq else ''}".strip(), code="damaged"
         )
+
+    def does_not_follow(self, seq: int, error: Exception) -> JournalError:
+        return self.damage(seq, f"it does not follow from the lines before it ({error!r:.200})")
 
     def _parse(self, raw: bytes, seq: int) -> Json:
         try:
