@@ -50,17 +50,26 @@ class Group:
         effect: Impact = "sends",
         subject: str | None = None,
         traits: tuple[Trait, ...] = (),
+        follows: str | None = None,
         properties: Schema | None = None,
         **more: Schema,
     ) -> BuiltIn:
-        parameters: Schema = {"type": "object", "properties": (properties or {}) | more}
+        fields = {key: dict(field) for key, field in ((properties or {}) | more).items()}
+        needs = {key: field.pop("needs") for key, field in fields.items() if "needs" in field}
+        parameters: Schema = {"type": "object", "properties": fields}
         parameters |= {"required": required.split()} if required else {}
         schema = ToolSchema(name, description, parameters, idempotent, effect=effect, subject=subject)
-        return BuiltIn(evolve(schema, group=self.name, traits=self.traits + traits))
+        return BuiltIn(
+            evolve(schema, group=self.name, traits=self.traits + traits, follows=follows, needs=needs)
+        )
 
 
 def text(description: str) -> Schema:
     return {"type": "string", "description": description}
+
+
+def for_holders_of(tool: str, field: Schema) -> Schema:
+    return field | {"needs": tool}
 
 
 def texts(description: str) -> Schema:

@@ -9,7 +9,7 @@ from conjure.support.records import replace
 from conjure.support.values import as_text, copy_of
 
 _FAILURES = (
-    *("failed", "terminated", "interrupted", "provider", "unclear", "tool_error"),
+    *("failed", "terminated", "interrupted", "provider", "unclear", "tool_error", "workspace"),
     *("schema", "refusal", "empty", "max_tokens", "malformed"),
 )
 

@@ -22,7 +22,7 @@ from conjure.effects.turns.request import ModelRequest
 from conjure.effects.turns.system_prompt import reading_tool
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
-from conjure.kernel.ids import owner_of
+from conjure.kernel.ids import USER, owner_of, parent_of
 from conjure.kernel.machine import Effect
 from conjure.kernel.models import ModelInfo
 from conjure.kernel.rules.money import is_worth_counting
@@ -78,9 +78,11 @@ class Planner:
                 return effects.MakeCall(key, call, evolve(self.last_request, max_tokens=call.max_tokens))
             case "tool":
                 use = d.tools[key]
-                return effects.RunTool(
-                    key, use, d.agents[owner_of(use.by)], copy_of(accepted_arguments(d, use))
-                )
+                agent, args = d.agents[owner_of(use.by)], copy_of(accepted_arguments(d, use))
+                return effects.RunTool(key, use, agent, args, d.agents[use.within] if use.within else agent)
+            case "copy":
+                parent = d.agents.get(parent_of(key))
+                return effects.CopyFiles(key, d.agents[key], parent.authority.copy if parent else USER)
             case "script":
                 return effects.RunScript(key)
             case "timer":

@@ -5,7 +5,17 @@ from typing import Any
 import attrs
 
 from conjure.effects.arguments import checked_args
-from conjure.effects.declarations import TOOLKITS, Schema, amount, flag, mapping, text, texts, value
+from conjure.effects.declarations import (
+    TOOLKITS,
+    Schema,
+    amount,
+    flag,
+    for_holders_of,
+    mapping,
+    text,
+    texts,
+    value,
+)
 from conjure.kernel.spec import AgentSpec
 from conjure.support.errors import RefusedError
 from conjure.support.values import as_text, clip
@@ -18,6 +28,10 @@ SPEC_FIELDS: dict[str, Schema] = {
     "llm": text("An endpoint's name"),
     "engine": text("api, claude_agent, codex or managed"),
     "sandbox_dir": text("A subfolder to confine it to"),
+    "workspace": for_holders_of(
+        "Write",
+        text("isolated: it gets a copy of your files, to Merge later") | {"enum": ["shared", "isolated"]},
+    ),
     "phase": text("A heading for cost reports"),
     "tools": texts("Those of your tools that it holds"),
     "toolkits": TOOLKITS,

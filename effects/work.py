@@ -54,6 +54,15 @@ class RunTool(Effect):
     call: ToolCall
     agent: Agent
     args: dict[str, Any]  # checked against its schema
+    place: Agent  # in whose folder it runs
+
+
+@frozen
+class CopyFiles(Effect):
+    """An isolated agent needs its copy of the files of `source`. Report `RecordFiles` or `FailCopy`."""
+
+    agent: Agent
+    source: str
 
 
 @frozen

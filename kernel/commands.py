@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from conjure.kernel.events import Outcome, ProgramKind, Verdict
+from conjure.kernel.events import FilesCause, Outcome, ProgramKind, Verdict
 from conjure.kernel.models import Fault, FileVersion, Reply, ToolSchema, Usage
 from conjure.kernel.spec import AgentSpec, Settings
 
@@ -182,6 +182,7 @@ class RequestTool(Command):
     name: str
     args: dict[str, Any]
     foreign: bool = False
+    within: str | None = None  # an isolated descendant, in whose files it is to run
 
 
 @wire("start_program")
@@ -419,6 +420,7 @@ class FinishTool(Command):
     text: str
     is_error: bool = False
     file: FileVersion | None = None
+    value: Any = None  # the same as data, for a program
 
 
 @wire("lose_tool")
@@ -446,6 +448,38 @@ class ListFolder(Command):
     name: str
     entries: tuple[str, ...]
     complete: bool = True
+    instructions: dict[str, str] = Factory(dict)
+
+
+@wire("record_files")
+@frozen
+class RecordFiles(Command):
+    copy: str
+    tree: str
+    cause: FilesCause
+    calls: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    left_out: dict[str, str] | None = None
+    source: str | None = None
+    source_tree: str | None = None
+
+
+@wire("fail_copy")
+@frozen
+class FailCopy(Command):
+    copy: str
+    error: str
+
+
+@wire("connect")
+@frozen
+class Connect(Command):
+    """A command of the tool call `call` wants to reach a domain."""
+
+    by: str
+    call: str
+    host: str
+    port: int
 
 
 @wire("expire")

@@ -126,6 +126,7 @@ class Draft:
     standing: Table[str]
     toolkits: Table[ev.ToolkitListed]
     folders: Table[ev.FolderListed]
+    files: Table[st.Files]
     programs: Table[st.Program]
     work: Table[st.Work]
 

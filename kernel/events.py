@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from attrs import Factory, field, frozen
 
+from conjure.kernel.ids import USER
 from conjure.kernel.models import Fault, FileVersion, Reply, ToolSchema, Usage
 from conjure.kernel.spec import Settings
 
@@ -27,6 +28,8 @@ PauseReason = Literal[
 ]
 Flaw = Literal["max_tokens", "budget", "malformed", "empty", "refusal"]
 ProgramKind = Literal["pure", "hosted", "script"]
+# `found` is the first look at a folder, or what the user has changed since the last.
+FilesCause = Literal["found", "changed", "copied", "merged", "undone", "applied"]
 # `session` lasts for this agent and subject, `agent` for any subject, and `everyone` for any agent too.
 Verdict = Literal["once", "session", "agent", "everyone", "deny"]
 
@@ -66,6 +69,11 @@ class Authority:
     permissions: dict[str, str] = Factory(dict)
     workspace: str = "."  # relative to the root's
     models: tuple[tuple[str, ...], ...] = ()  # a model must match a pattern in each
+    copy: str = USER  # whose files it works in: the user's, or an isolated agent's copy
+
+    @property
+    def folder(self) -> str:
+        return self.workspace if self.copy == USER else f"{self.copy}:{self.workspace}"
 
 
 # The session
@@ -492,6 +500,7 @@ class ToolRequested(Event):
     name: str
     args: dict[str, Any]
     foreign: bool = False
+    within: str | None = None  # the descendant in whose files it runs
 
 
 @wire("tool_queued")
@@ -570,6 +579,37 @@ class FolderListed(Event):
     name: str
     entries: tuple[str, ...]
     complete: bool = True
+    instructions: dict[str, str] = Factory(dict)  # by path, those that the project wrote for agents
+
+
+@wire("files_recorded")
+@frozen
+class FilesRecorded(Event):
+    """The user's folder, or an agent's isolated `copy`, now holds this `tree`.
+
+    `calls` are those that may have made the change, and `paths` the first that differ. `left_out` says, by
+    path, why files are not in the tree, whenever that list changes. A merge took in `source_tree` of the
+    copy `source`.
+    """
+
+    copy: str
+    tree: str
+    cause: FilesCause
+    calls: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    left_out: dict[str, str] | None = None
+    source: str | None = None
+    source_tree: str | None = None
+
+
+@wire("connected")
+@frozen
+class Connected(Event):
+    """A command was let through to a domain. One that was not is `refused`."""
+
+    call: str
+    host: str
+    port: int
 
 
 @wire("program_started")

@@ -81,6 +81,8 @@ Trait = Literal[
     "held_by_all",
     "asks",  # for approval, unless a permission says otherwise
     "runs_commands",  # so it always asks where the shell is not confined
+    "writes_files",  # so an attempt that holds it gets a copy of its own
+    "reaches_domains",  # its permissions take domains
     "widens_authority",  # so only the user's own answer approves it
     "not_called",  # holding it changes what other tools may do
 ]
@@ -98,6 +100,8 @@ class ToolSchema:
     own_name: str | None = None  # `toolkit__tool` as the toolkit spells it, if `name` is an alias
     group: str | None = None
     traits: tuple[Trait, ...] = ()
+    follows: str | None = None  # whoever holds that tool holds this one, under the same permission
+    needs: dict[str, str] = Factory(dict)  # an argument is offered only to those who hold that tool
 
 
 @frozen

@@ -14,6 +14,7 @@ AUTO = "auto"
 SCRIPTED = "scripted"  # the host runs its turns
 PASSIVE = "program"  # it takes no turns
 NO_LIMIT = 10**12  # the largest that a config takes
+WORKSPACES = ("shared", "isolated", "isolated_if_writing")  # the last is for one of several attempts
 PERMISSIONS = ("deny", "ask", "allow")  # from least to most
 
 
@@ -40,6 +41,7 @@ class AgentSpec:
     routing: Mapping[str, Any] | None = None
     phase: str | None = None  # groups agents in cost reports
     settings: Mapping[str, Any] | None = None  # over those of its llm, for this agent alone
+    workspace: str | None = None  # `shared`, or `isolated` for a copy of its parent's files
 
 
 @frozen

@@ -241,6 +241,7 @@ class ToolCall:
     problem: str | None = None
     foreign: bool = False
     behind: str | None = None  # the earlier call that it waits for
+    within: str | None = None
 
     def coverage(self, agent: str | None, subject: str | None) -> str:
         """The key of a lasting approval of this call. What is None is left open."""
@@ -249,6 +250,14 @@ class ToolCall:
             shown = self.args.get(subject) if subject else self.args
             covered = hashlib.sha256(orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)).hexdigest()
         return f"{self.name} {agent or '*'} {covered}"
+
+
+@frozen
+class Files:
+    """Trees of the user's folder, or of an isolated copy. Both are None until the copy has been made."""
+
+    tree: str | None = None
+    base: str | None = None  # what its changes count from: how it began, or how its parent last merged it
 
 
 @frozen
@@ -266,7 +275,7 @@ class Program:
     expired: bool = False
 
 
-WorkKind = Literal["turn", "step", "use", "program", "behavior", "call", "tool", "script", "timer"]
+WorkKind = Literal["turn", "step", "use", "program", "behavior", "call", "tool", "copy", "script", "timer"]
 
 
 @frozen
@@ -309,6 +318,7 @@ class State:
     standing: Mapping[str, str] = _MAP  # what a lasting approval covers -> its call
     toolkits: Mapping[str, ToolkitListed] = _MAP
     folders: Mapping[str, FolderListed] = _MAP
+    files: Mapping[str, Files] = _MAP  # by copy
     programs: Mapping[str, Program] = _MAP  # open ones
     work: Mapping[str, Work] = _MAP
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from conjure.kernel import events as ev
-from conjure.kernel.ids import owner_of, parent_of
+from conjure.kernel.ids import USER, owner_of, parent_of
 from conjure.kernel.models import dollars
 from conjure.projections.costs import cost_text
 from conjure.projections.text import count, one_line, some
@@ -235,6 +235,10 @@ def _tool(e: ev.Event, width: int) -> str | None:
             return f"The toolkit {e.toolkit} serves {count(len(e.tools), 'tool')}"
         case ev.FolderListed():
             return f"The folder {e.name} holds {one_line(', '.join(e.entries) or 'nothing', width)}"
+        case ev.FilesRecorded():
+            return _files(e, width)
+        case ev.Connected():
+            return f"{agent_in(e.call)} connected to {one_line(e.host, width)}:{e.port}"
         case ev.ProgramStarted():
             return f"{owner_of(e.program)} started {e.name} as {e.program}"
         case ev.Stepped():
@@ -248,6 +252,20 @@ def _tool(e: ev.Event, width: int) -> str | None:
                 else f"{e.program} finished"
             )
     return None
+
+
+def _files(e: ev.FilesRecorded, width: int) -> str:
+    where = "the workspace" if e.copy == USER else f"the copy of {e.copy}"
+    paths = one_line(", ".join(e.paths), width)
+    who = " or ".join(dict.fromkeys(map(agent_in, e.calls)))
+    return {
+        "found": f"The user changed {paths} in {where}" if paths else f"The files of {where} were recorded",
+        "changed": f"{who} changed {paths or 'what is left out'} in {where}",
+        "copied": f"{e.copy} got its own copy of the files",
+        "merged": f"{who} merged {paths or 'nothing'} from {e.source} into {where}",
+        "undone": f"The user undid the changes to {paths}",
+        "applied": f"The user applied the changes to {paths}",
+    }[e.cause]
 
 
 def _outcome(outcome: ev.Outcome, width: int) -> str:

@@ -13,9 +13,11 @@ from conjure.effects.tools.catalog import ASK_BY_DEFAULT
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, are_kin, is_below, owner_of, parent_of
 from conjure.kernel.spec import PERMISSIONS, Settings
+from conjure.support.shell_commands import read_command
 
 USE, GIVE = "toolkit:", "grant:"
 HELD_BY_ALL = "ReadOutput"
+FOLLOWS = {"Changes": "Read", "Merge": "Write"}
 
 
 @define
@@ -145,13 +147,27 @@ class Holdings:
     def has_tool(self, agent: str, tool: str) -> bool:
         if "__" in tool:
             return self.toolkit_chain(agent, tool, (USE,)) is not None
-        return tool == HELD_BY_ALL or tool in self.agents[agent].authority.tools
+        return tool == HELD_BY_ALL or FOLLOWS.get(tool, tool) in self.agents[agent].authority.tools
 
-    def level(self, agent: str, tool: str) -> str:
+    def level(self, by: str, tool: str, command: object = None) -> str:
         """`allow`, `ask` or `deny`, before any approval."""
+        agent = owner_of(by)
+        held = self.agents[agent].authority
+        if tool in FOLLOWS and by != agent:  # a program, for what its workers wrote
+            writing = {"Write", "Edit", "Bash"}.intersection(held.tools + held.grants)
+            levels = [permission(held, name) for name in writing] + ["ask"] * bool(writing)
+            return "allow" if tool == "Changes" else max(levels, key=PERMISSIONS.index, default="deny")
         if not self.has_tool(agent, tool):
             return "deny"
         level = self.permission(agent, tool)
+        if (
+            tool == "Bash"
+            and isinstance(command, str)
+            and any(key[:5] == "Bash(" for key in held.permissions)
+        ):
+            line = read_command(command)
+            levels = [permission(held, f"Bash({part})") for part in line.parts] + [level] * line.is_opaque
+            level = min(levels, key=PERMISSIONS.index, default=level)
         return "ask" if (tool, level, self.settings.shell_confined) == ("Bash", "allow", False) else level
 
     def permission(self, agent: str, tool: str) -> str:
@@ -171,7 +187,21 @@ def toolkit_of(selector: str) -> str:
 
 
 def permission(authority: ev.Authority, tool: str) -> str:
+    given, (name, _, subject) = authority.permissions, tool.partition("(")
+    if subject:
+        matching = (level for key, level in given.items() if _covers(key, tool))
+        return min(matching, key=PERMISSIONS.index, default=permission(authority, name))
+    if tool in FOLLOWS:
+        level = permission(authority, FOLLOWS[tool])
+        return level if level == "deny" else given.get(tool, level)
     for key in (tool, toolkit_of(tool)):
         if key in authority.permissions:
             return authority.permissions[key]
     return "ask" if tool in ASK_BY_DEFAULT else "allow"
+
+
+def _covers(key: str, call: str) -> bool:
+    pattern = key.replace("[", "[[]").replace("?", "[?]").replace(":*)", " *)")
+    if key.startswith("Network("):
+        pattern, call = pattern.lower(), call.lower()
+    return fnmatchcase(call, pattern) or fnmatchcase(call, pattern.replace(" *)", ")"))

@@ -98,6 +98,13 @@ class Checker:
                     lapsed.approved = False
             case ev.ToolStarted() | ev.ToolFinished():
                 yield from self._use(e)
+            case ev.Connected():
+                agent = owner_of(self.uses[e.call].by)
+                levels = {
+                    self.held.permission(agent, f"Network({e.host}{port})") for port in ("", f":{e.port}")
+                }
+                if not self.held.has_tool(agent, "Network") or "allow" not in levels:
+                    yield f"{agent} reached {e.host}, which it was not allowed."
             case Acted():
                 self.checked["tool_uses"] += 1
                 if self._level(e.agent, e.tool) != "allow":
@@ -150,6 +157,8 @@ class Checker:
         inside = most.workspace == "." or f"{own.workspace}/".startswith(f"{most.workspace}/")
         if not inside or own.workspace.startswith("/") or ".." in own.workspace.split("/"):
             yield f"The workspace of {agent} is outside that of {above}."
+        if own.copy not in (most.copy, agent):
+            yield f"{agent} works in files that are neither its own nor those of {above}."
         if not set(most.models) <= set(own.models):
             yield f"{agent} may use models that {above} may not."
 
@@ -221,7 +230,7 @@ class Checker:
         self.uses[call] = Use(by, name, args, self._level(by, name, args) == "allow")
 
     def _level(self, by: str, tool: str, args: dict[str, Any] | None = None) -> str:
-        level = self.held.level(owner_of(by), tool)
+        level = self.held.level(by, tool, (args or {}).get("command"))
         covering = (
             use.name == tool
             and e.agent in (None, owner_of(by))

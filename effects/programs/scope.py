@@ -37,6 +37,7 @@ class Scope:
 
     def __init__(self, collector: str) -> None:
         self.collector = collector
+        self.isolated: set[str] = set()  # the workers that have a copy of the files
         self._mail: deque[Envelope] = deque()
 
     def do(self, command: cmd.Command) -> Steps[Outcome]:
@@ -54,6 +55,8 @@ class Scope:
             message = {} if spec.initial_message is None else {"message": spec.initial_message}
             spec = replace(spec, initial_message={**message, **fields, "reply_to": self.collector})
         outcome = yield from self.do(cmd.Spawn(self.collector, spec))
+        if outcome.get("isolated"):
+            self.isolated.add(outcome["address"])
         return str(outcome["address"])
 
     def ask(self, worker: str, /, **fields: Any) -> Steps[None]:
@@ -90,6 +93,32 @@ class Scope:
 
     def end(self, worker: str) -> Steps[None]:
         yield from self.do(cmd.Terminate(self.collector, worker))
+
+    def changes(self, worker: str) -> Steps[dict[str, Any]]:
+        """The `files` that an isolated worker has changed, and their `diff`."""
+        if worker not in self.isolated:
+            return {"files": [], "diff": ""}
+        outcome = yield from self.do(cmd.RequestTool(self.collector, "Changes", {"address": worker}))
+        return {"files": outcome.get("value", {}).get("files", []), "diff": outcome["text"]}
+
+    def merge(self, worker: str) -> Steps[None]:
+        """Brings in an isolated worker's changes, if any. A conflict is raised, and changes nothing."""
+        if (yield from self.changes(worker))["files"]:
+            outcome = yield cmd.RequestTool(self.collector, "Merge", {"address": worker})
+            if not outcome["ok"]:
+                kept = f"They are kept, and `conjure changes SESSION {worker}` shows them."
+                code = "conflict" if outcome.get("value", {}).get("conflicts") else outcome["code"]
+                raise AgentFailed(
+                    f"The changes of {worker} were not merged. {kept} {outcome['error']}", code=code
+                )
+
+    def tool(self, name: str, args: dict[str, Any], worker: str) -> Steps[Outcome]:
+        """Uses a tool of the program's owner on the files that `worker` works in. A failure is returned."""
+        return (
+            yield cmd.RequestTool(
+                self.collector, name, args, within=worker if worker in self.isolated else None
+            )
+        )
 
     def sleep(self, seconds: float) -> Steps[None]:
         yield from self.do(cmd.WaitFor(self.collector, count=0, timeout_s=seconds))

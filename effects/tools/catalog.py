@@ -16,6 +16,7 @@ MODULES = (
     "programs.combinators.critic",
     "programs.combinators.supervisor",
     "programs.combinators.fixed_point",
+    "tools.isolation",
     "tools.workflows",
     "programs.org.tools",
     "tools.lookups",

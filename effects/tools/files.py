@@ -34,7 +34,7 @@ WRITE = FILES.tool(
     "Create a new file. This erases an existing one, so Edit those.",
     "path content",
     effect="changes",
-    traits=("asks",),
+    traits=("asks", "writes_files"),
     subject="path",
     path=_PATH,
     content=text("The whole text"),
@@ -44,7 +44,7 @@ EDIT = FILES.tool(
     "Change part of a file that you have read.",
     "path old_string new_string",
     effect="changes",
-    traits=("asks",),
+    traits=("asks", "writes_files"),
     subject="path",
     path=_PATH,
     old_string=text("Exact text that occurs once"),
@@ -76,12 +76,14 @@ BASH = FILES.tool(
     "Run a command in a new shell in your folder. It has no network unless you hold Network.",
     "command",
     effect="changes",
-    traits=("asks", "runs_commands"),
+    traits=("asks", "runs_commands", "writes_files"),
     subject="command",
     command=text("Such as: ls -l"),
     timeout_s={"type": "number", "exclusiveMinimum": 0, "description": "Seconds allowed"},
 )
-NETWORK = Group("network", ("for_workers", "not_called")).tool("Network", "Lets Bash reach the network.")
+NETWORK = Group("network", ("for_workers", "not_called", "reaches_domains")).tool(
+    "Network", "Lets Bash reach the network."
+)
 
 
 def describe(name: str, args: Mapping[str, Any]) -> str:

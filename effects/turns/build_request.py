@@ -10,6 +10,7 @@ from conjure.kernel.models import ModelInfo, ToolSchema
 from conjure.kernel.rules import authority
 from conjure.kernel.state import Agent, Correction, Envelope, GrantChange, MailItem, ModelReply, State
 from conjure.support.model_settings import overridden, thinking_tokens
+from conjure.support.records import replace
 from conjure.support.values import as_text
 
 SMALLEST_EXCERPT = 300
@@ -51,15 +52,24 @@ def excerpt(d: State, text: str, handle: str, limit: int) -> str:
 def offered_tools(d: State, agent: Agent, *, pager: bool) -> tuple[ToolSchema, ...]:
     """An agent with any tool has the pager from the start, since adding it later would change the prefix."""
     held = {*agent.authority.tools, PAGER}
+    if not held.isdisjoint(("Spawn", "Call")):  # only then can it have an isolated helper
+        held |= {tool.name for tool in d.settings.tools if tool.follows in held}
     tools = {
-        tool.name: tool for tool in d.settings.tools if tool.name in held and "not_called" not in tool.traits
+        tool.name: _for_holder(tool, held)
+        for tool in d.settings.tools
+        if tool.name in held and "not_called" not in tool.traits
     }
     for selector in authority.selectors(agent, USE):
         tools |= {tool.name: tool for tool in authority.selected_tools(d, selector)}
-    offered = [
-        tool for tool in tools.values() if authority.permission(d, agent.authority, tool.name) != "deny"
-    ]
+    offered = [tool for tool in tools.values() if not authority.is_denied(d, agent.authority, tool.name)]
     return tuple(offered) if pager or any(tool.name != PAGER for tool in offered) else ()
+
+
+def _for_holder(tool: ToolSchema, held: set[str]) -> ToolSchema:
+    if not (useless := [name for name, needed in tool.needs.items() if needed not in held]):
+        return tool
+    fields = {name: field for name, field in tool.parameters["properties"].items() if name not in useless}
+    return replace(tool, parameters=tool.parameters | {"properties": fields})
 
 
 class Transcript:

@@ -23,7 +23,7 @@ def reading_tool(d: State, agent: Agent) -> str | None:
 
 
 def _can_use(d: State, agent: Agent, tool: str) -> bool:
-    return tool in agent.authority.tools and authority.permission(d, agent.authority, tool) != "deny"
+    return tool in agent.authority.tools and not authority.is_denied(d, agent.authority, tool)
 
 
 def system_prompt(d: State, agent: Agent) -> str:
@@ -78,4 +78,4 @@ def _described(d: State, agent: Agent, folder: FolderListed) -> str:
 def _folder_of(d: State, agent: Agent) -> FolderListed | None:
     if agent.profile.engine != "api" or not reading_tool(d, agent):
         return None  # an outside engine looks for itself
-    return d.conversations[agent.id].folder or d.folders.get(agent.authority.workspace)
+    return d.conversations[agent.id].folder or d.folders.get(agent.authority.folder)

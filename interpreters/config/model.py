@@ -128,6 +128,7 @@ class RootKeys:
     models: Annotated[f.Names | None, "Patterns that narrow which models the tree may use."] = None
     routing: Routing | None = None
     phase: Annotated[str | None, "Groups agents in cost reports."] = None
+    workspace: f.Isolation = None
     settings: f.Settings = None
 
 
@@ -150,6 +151,7 @@ class RoleConfig:
     engine: f.Engine = None
     permissions: f.Permissions = Factory(dict)
     budget: Annotated[f.Budget, "USD for this role."] = None
+    workspace: f.Isolation = None
     settings: f.Settings = None
 
 

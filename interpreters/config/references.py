@@ -13,6 +13,7 @@ from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Where
 from conjure.interpreters.config.spelling import quoted, spelt, suggest
 from conjure.kernel.ids import toolkit_of
+from conjure.kernel.rules.patterns import split_key
 from conjure.kernel.spec import PERMISSIONS
 from conjure.support.model_settings import MODEL_SETTINGS, settings_problem
 
@@ -133,7 +134,9 @@ class References:
             here = (*where, "permissions", written)
             # A role's own toolkits may be integrations that are not set up yet.
             own = "role" in spec and toolkit_of(written) in spec.get("tools", ())
-            name = written if own else self.either(here, written)
+            tool, pattern = split_key(written.strip())
+            name = written if own else self.either(here, tool.strip())
+            name = name if pattern is None else f"{name}({pattern.strip()})"
             if name in TOOL_GROUPS:
                 by_group |= dict.fromkeys(TOOL_GROUPS[name], level)
             elif name in singly:

@@ -12,12 +12,13 @@ from attrs import evolve
 from conjure.effects.programs.org.chart import Chart
 from conjure.effects.tools.catalog import ASK_BY_DEFAULT, BUILT_IN_TOOLS, TOOL_GROUPS, is_built_in
 from conjure.interpreters.config import integrations, personas
-from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
+from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig, Where
 from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.kernel.ids import toolkit_of
 from conjure.kernel.rules import placement
 from conjure.kernel.rules.addresses import reads_as_address
 from conjure.kernel.rules.agents import MAX_LABEL
+from conjure.kernel.rules.patterns import split_key
 from conjure.kernel.spec import AgentSpec, Settings
 from conjure.kernel.state import State
 from conjure.support.errors import RefusedError
@@ -101,6 +102,8 @@ class Staff:
         if len(name) > MAX_LABEL:
             raise self.config.error((*where, "role"), f"a name has up to {MAX_LABEL} characters. Shorten it.")
         tools, toolkits = self._tools(n, role)
+        if any(key.startswith("Network(") and level == "allow" for key, level in role.permissions.items()):
+            tools += [] if {"Network", "network"} & set(tools) else ["Network"]
         placed = {"engine": role.engine, "llm": role.llm, "model": role.model}
         try:
             wanted = AgentSpec(name, engine=role.engine, llm=role.llm, model=role.model)
@@ -123,6 +126,7 @@ class Staff:
             "permissions": dict.fromkeys(sorted(ASK_BY_DEFAULT), "ask") | self._permissions(role),
             "budget": role.budget,
             "settings": role.settings,
+            "workspace": self._workspace(where, role),
             "routing": self.routing if engine == "api" and not (role.llm or role.model) else None,
             **placed,
         }
@@ -136,12 +140,19 @@ class Staff:
             "spec": {key: value for key, value in spec.items() if value or value == 0},
         }
 
+    def _workspace(self, where: Where, role: RoleConfig) -> str | None:
+        mode = self.org.deliberation
+        if role.workspace == "isolated" and role.reports_to and mode in ("hierarchy", "consensus"):
+            why = f"under {mode} only the top role's copy is merged, so this role's changes would be lost."
+            raise self.config.error((*where, "workspace"), f"{why} Let it share the files.")
+        return role.workspace or ("isolated_if_writing" if mode == "first-valid" else None)
+
     def _permissions(self, role: RoleConfig) -> dict[str, str]:
         known = {toolkit_of(name) for name in self._d.settings.toolkits}
         return {
             key: level
             for key, level in role.permissions.items()
-            if is_built_in(key) or toolkit_of(key) in known
+            if is_built_in(split_key(key)[0]) or toolkit_of(key) in known
         }
 
     def _tools(self, n: int, role: RoleConfig) -> tuple[list[str], list[str]]:

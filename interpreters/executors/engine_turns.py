@@ -86,7 +86,7 @@ class EngineTurns:
             call.hold if call.capped else None,
             memo,
             self._protection,
-            setup.workspace,
+            setup.top_of(agent.authority.copy),
         )
 
     def _owner(self, model: ModelInfo) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,11 +16,13 @@ from conjure.interpreters.executors.org_tools import ORG_HANDLERS
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.jobs import Job
 from conjure.interpreters.tools import import_guard
-from conjure.interpreters.tools.toolbox import Toolbox, ToolContext, ToolOutput
+from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
 from conjure.kernel import commands as cmd
+from conjure.kernel.events import Outcome
 from conjure.kernel.ids import GIVE, USE, USER, toolkit_of
 from conjure.kernel.rules import authority
 from conjure.kernel.rules.authority import clearance
+from conjure.kernel.rules.patterns import patterns_of
 from conjure.kernel.state import Agent, State, ToolCall
 
 REPLACED = "replaced"  # below the session's folder
@@ -31,7 +34,7 @@ class RemoteTools(Protocol):
     def runs(self, tool: str) -> bool: ...
 
     async def run_tool(
-        self, call: ToolCall, args: Mapping[str, Any], context: ToolContext
+        self, call: ToolCall, args: Mapping[str, Any], context: CallContext
     ) -> cmd.Command: ...
 
 
@@ -51,17 +54,18 @@ class ToolCalls:
         self._failed_listings: Counter[str] = Counter()
         self._holders: dict[str, set[str]] = {}
 
-    def context(self, d: State, agent: Agent) -> ToolContext:
-        setup = self.host.setup
-        return ToolContext(
+    def context(self, d: State, agent: Agent, place: Agent | None = None) -> CallContext:
+        setup, copy = self.host.setup, (place or agent).authority.copy
+        return CallContext(
             agent.id,
-            self.host.setup.workspace_of(agent),
+            setup.workspace_of(place or agent),
             clearance(d, agent, "Network") == "allow",
             output_limit(d, agent),
-            setup.workspace,
+            setup.top_of(copy),
             setup.secrets,
             seen=agent.files,
             can_read=clearance(d, agent, "Read") != "deny",
+            original=None if copy == USER else setup.workspace,
         )
 
     def start(self, effect: RunTool, job: Job) -> None:
@@ -71,19 +75,23 @@ class ToolCalls:
         with self.host.reading() as d:
             later = [d.tools[key] for key in agent.turn.tools] if agent.turn and call.name == "Read" else []
             context = evolve(
-                self.context(d, agent),
+                self.context(d, agent, effect.place),
+                connect=partial(self._connect, call) if _has_domains(agent) and call.name == "Bash" else None,
                 own_secrets=setup.own_secrets.pop(call.id, frozenset()),
                 written_next={
                     os.path.normpath(str(one.args.get("path"))) for one in later if one.name == "Write"
                 },
-                was_approved=clearance(d, agent, call.name) != "allow",
+                was_approved=clearance(d, agent, call.name, call) != "allow",
                 backups=setup.scratch / REPLACED / str(d.seq) if call.name == "Write" else None,
             )
         if "__" in call.name:
             self._holders.setdefault(toolkit_of(call.name), set()).add(agent.id)
         return self.host.loop.launch(self._run, effect, context, job=job)
 
-    async def _run(self, effect: RunTool, context: ToolContext) -> None:
+    def _connect(self, call: ToolCall, host: str, port: int) -> Outcome:
+        return self.host.submit(cmd.Connect(call.by, call.id, host, port))
+
+    async def _run(self, effect: RunTool, context: CallContext) -> None:
         host, call = self.host, effect.call
         async with self._places:
             await host.durable()
@@ -91,22 +99,22 @@ class ToolCalls:
                 output = await handler(host, effect, self.toolbox.protection)
             elif host.setup.dry_run:
                 output = ToolOutput(f"{call.name} was not run, as this is a dry run.", False)
-            elif self._remote and self._remote.runs(call.name):
+            elif self._remote and self._remote.runs(call.name) and not context.connect:
                 host.submit(await self._remote.run_tool(call, effect.args, context))
                 return
             else:
                 output = await self.toolbox.run(call.name, effect.args, context)
         if output.warning:
             host.submit(cmd.Note(USER, "warning", output.warning))
-        host.submit(cmd.FinishTool(call.id, output.text, output.is_error, output.file))
+        host.submit(cmd.FinishTool(call.id, output.text, output.is_error, output.file, output.value))
 
     async def list_folder(self, agent: Agent) -> None:
         """Puts what an agent's folder holds in the log, before its first request is built."""
         setup = self.host.setup
         if found := await asyncio.to_thread(
-            self.toolbox.overview, setup.workspace_of(agent), setup.workspace
+            self.toolbox.overview, setup.workspace_of(agent), setup.top_of(agent.authority.copy)
         ):
-            self.host.submit(cmd.ListFolder(agent.authority.workspace, *found))
+            self.host.submit(cmd.ListFolder(agent.authority.folder, *found))
 
     async def list_for(self, agent: Agent) -> None:
         """Puts the schemas of an agent's toolkits in the log, before its request is built from them."""
@@ -159,3 +167,7 @@ class ToolCalls:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self.toolbox.aclose()
         import_guard.unseal(self._sealed)
+
+
+def _has_domains(agent: Agent) -> bool:
+    return "Network" in agent.authority.tools and bool(patterns_of(agent.authority.permissions, "Network"))

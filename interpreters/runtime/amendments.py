@@ -19,7 +19,7 @@ from conjure.kernel.rules import addresses, authority
 from conjure.kernel.spec import AgentSpec, Settings
 from conjure.kernel.state import Agent, State
 
-_FIXED_AT_BIRTH = ("label", "capabilities", "initial_message", "oneshot", "phase")
+_FIXED_AT_BIRTH = ("label", "capabilities", "initial_message", "oneshot", "phase", "workspace")
 _FIXED_FOR_A_GOAL = ("name", "deliberation", "max_rounds", "validator")
 
 

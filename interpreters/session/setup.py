@@ -12,6 +12,7 @@ from conjure.effects.programs.running import Program
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.session.scripted import BehaviorRegistry, EngineFactory
+from conjure.kernel.ids import USER
 from conjure.kernel.state import Agent
 from conjure.support.errors import ConfigError
 from conjure.support.values import repair
@@ -19,6 +20,7 @@ from conjure.support.values import repair
 if TYPE_CHECKING:
     from conjure.interpreters.config.importer import SessionImporter
 
+COPIES = "workspaces/copies"  # below the session's folder
 Functions = Mapping[str, Sequence[Callable[..., Any]]]
 
 
@@ -78,7 +80,11 @@ class Setup:
 
     def workspace_of(self, agent: Agent) -> Path:
         """The part below the root's folder is not resolved: the tools refuse one that passes a symlink."""
-        return self.workspace / agent.authority.workspace
+        return self.top_of(agent.authority.copy) / agent.authority.workspace
+
+    def top_of(self, copy: str) -> Path:
+        """The user's folder, or where an isolated agent's copy of it is."""
+        return self.workspace if copy == USER else self.scratch / COPIES / copy.replace("/", "-")
 
     def close(self) -> None:
         if self._importer:

@@ -1,13 +1,14 @@
 """What every kind of tool shares."""
 
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 from attrs import Factory, frozen
 
 from conjure.interpreters.config.masking import Secrets
+from conjure.kernel.events import Outcome
 from conjure.kernel.models import FileVersion, ToolSchema
 from conjure.support.errors import ConjureError
 
@@ -16,14 +17,14 @@ INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ
 
 
 @frozen
-class ToolContext:
+class CallContext:
     """`workspace` is absolute and may not pass through a symlink, which an agent could have planted."""
 
     agent: str
     workspace: Path
     network: bool = False
     max_chars: int = 40_000
-    top: Path | None = None  # the root agent's workspace
+    top: Path | None = None  # the root agent's workspace, or an isolated copy of it
     secrets: Secrets = Factory(Secrets)
     own_secrets: frozenset[str] = frozenset()  # those that the model itself wrote in this call
     seen: Mapping[str, str] = Factory(dict)  # by path, the digests of the files as the agent knows them
@@ -31,6 +32,8 @@ class ToolContext:
     can_read: bool = True
     was_approved: bool = False  # by a user who saw the arguments
     backups: Path | None = None  # where a file goes that this call replaces unread
+    original: Path | None = None  # the user's folder, if `top` is a copy of it
+    connect: Callable[[str, int], Outcome] | None = None  # asks the kernel for a domain, if some are allowed
 
 
 @frozen
@@ -39,6 +42,7 @@ class ToolOutput:
     is_error: bool = False
     file: FileVersion | None = None
     warning: str = ""  # for the user
+    value: Any = None  # the same as data, for a program
 
 
 @frozen

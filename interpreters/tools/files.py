@@ -13,7 +13,7 @@ from typing import Any
 
 from conjure.effects.tools.files import page
 from conjure.interpreters.config.masking import PLACEHOLDER, Secrets
-from conjure.interpreters.tools.base import ToolContext, ToolError, ToolOutput, placeholder_error
+from conjure.interpreters.tools.base import CallContext, ToolError, ToolOutput, placeholder_error
 from conjure.interpreters.tools.text import TextFile, decode, newline_at, occurrences, replace, with_lf
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.models import FileVersion
@@ -27,7 +27,7 @@ class Files:
     def __init__(self) -> None:
         self._writers: dict[FileVersion, str] = {}  # who wrote each, which the log may not hold yet
 
-    def read(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+    def read(self, workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         path = workspace.resolve(args["path"])
         file = _text_of(workspace, path)
         text, version = with_lf(ctx.secrets.mask(file.text)), _version(path, file.text, ctx)
@@ -40,7 +40,7 @@ class Files:
         is_known = ctx.seen.get(version.path) == version.digest or not (is_glance or is_late)
         return ToolOutput(shown, file=version if is_known else None)
 
-    def write(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+    def write(self, workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         path, content = _target(workspace, args["path"], ctx), args["content"]
         name = workspace.show(path)
         with _CHANGING:
@@ -58,7 +58,7 @@ class Files:
         unread = " It replaced text that you had not read." if warning else ""
         return ToolOutput(f"Wrote {len(data)} bytes to {name}.{unread}", file=version, warning=warning)
 
-    def edit(self, workspace: Workspace, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+    def edit(self, workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         path = _target(workspace, args["path"], ctx)
         name = workspace.show(path)
         if not args["old_string"]:
@@ -81,7 +81,7 @@ class Files:
         done = f"Replaced {len(found)} occurrence{'s' * (len(found) > 1)} in {name}."
         return ToolOutput(done, file=version if was_current else None)
 
-    def _guard(self, workspace: Workspace, path: Path, old: str, ctx: ToolContext) -> str:
+    def _guard(self, workspace: Workspace, path: Path, old: str, ctx: CallContext) -> str:
         """Refuses a Write that would undo a change. What nobody has read is copied first, with a warning."""
         name, current = workspace.show(path), _version(path, old, ctx)
         seen, writer = ctx.seen.get(current.path), self._writers.get(current, ctx.agent)
@@ -103,11 +103,11 @@ def version_digest(text: str, secrets: Secrets) -> str:
     return digest(secrets.mask(text, even_guessed=True).encode(errors="surrogatepass"))
 
 
-def _version(path: Path, text: str, ctx: ToolContext) -> FileVersion:
+def _version(path: Path, text: str, ctx: CallContext) -> FileVersion:
     return FileVersion(os.path.relpath(path, ctx.top or ctx.workspace), version_digest(text, ctx.secrets))
 
 
-def _target(workspace: Workspace, written: str, ctx: ToolContext) -> Path:
+def _target(workspace: Workspace, written: str, ctx: CallContext) -> Path:
     path = workspace.resolve(written, write=True)
     if ctx.was_approved and path != Path(os.path.normpath(workspace.root / written)):
         raise ToolError(
@@ -116,7 +116,7 @@ def _target(workspace: Workspace, written: str, ctx: ToolContext) -> Path:
     return path
 
 
-def _with_secrets(text: str, old: str, name: str, ctx: ToolContext) -> str:
+def _with_secrets(text: str, old: str, name: str, ctx: CallContext) -> str:
     """Only those that the file holds: anywhere else, a command could read one out in another encoding."""
     restored = ctx.secrets.unmask(text, ctx.secrets.within(old) | ctx.own_secrets)
     if stray := ctx.secrets.stray(restored, old):

@@ -22,8 +22,8 @@ from conjure.interpreters.system.processes import guarded
 from conjure.interpreters.tools import mcp_transports, search
 from conjure.interpreters.tools.base import (
     MAX_OUTPUT,
+    CallContext,
     Listing,
-    ToolContext,
     ToolError,
     Toolkit,
     ToolOutput,
@@ -40,7 +40,7 @@ from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.ids import toolkit_of
 from conjure.support.errors import ConfigError, missing_extra
 
-__all__ = ["Listing", "ToolContext", "ToolOutput", "Toolbox"]
+__all__ = ["Listing", "CallContext", "ToolOutput", "Toolbox"]
 
 
 class Toolbox:
@@ -84,7 +84,7 @@ class Toolbox:
         except Exception as error:
             return Listing(error=_printable(explain(error)))
 
-    async def run(self, name: str, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+    async def run(self, name: str, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         try:
             if name == "Bash" or name not in TOOL_GROUPS["filesystem"]:
                 args = exact_arguments(args, ctx)
@@ -111,7 +111,7 @@ class Toolbox:
         self._closed = True
         await asyncio.gather(*map(self.release, list(self._toolkits)), *self._closing)
 
-    async def _run_built_in(self, name: str, args: Mapping[str, Any], ctx: ToolContext) -> ToolOutput:
+    async def _run_built_in(self, name: str, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         workspace = Workspace(ctx.workspace, self.protection, ctx.top)
         if name == "Bash":
             return await self._shell.run(workspace, args, ctx.network)
@@ -192,7 +192,7 @@ def _toolbase_python(search_path: str) -> str:
     raise missing_extra("toolbase", "A toolbase toolkit (Python 3.12 or later)")
 
 
-def exact_arguments(args: Mapping[str, Any], ctx: ToolContext) -> Mapping[str, Any]:
+def exact_arguments(args: Mapping[str, Any], ctx: CallContext) -> Mapping[str, Any]:
     """As the model wrote them. A command or a toolkit would take a placeholder for the real thing."""
 
     def exact(text: str) -> str:

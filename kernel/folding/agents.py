@@ -6,10 +6,10 @@ import attrs
 
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
-from conjure.kernel.folding.index import folds, store, timer_work, without
+from conjure.kernel.folding.index import folds, reindex, store, timer_work, without
 from conjure.kernel.ids import USER, parent_of
 from conjure.kernel.spec import PASSIVE
-from conjure.kernel.state import Agent, Conversation, GrantChange, Mailbox, Work
+from conjure.kernel.state import Agent, Conversation, Files, GrantChange, Mailbox, Work
 from conjure.support.records import appended, replace
 
 EMPTY_MAILBOX = Mailbox()
@@ -63,6 +63,9 @@ def _spawned(d: Draft, e: ev.Spawned) -> None:
     d.agents.put(e.agent, Agent(e.agent, e, authority or ev.Authority()))
     d.mailboxes.put(e.agent, EMPTY_MAILBOX)
     d.alive += 1
+    if authority and authority.copy == e.agent:
+        d.files.put(e.agent, Files())
+        reindex(d, d.agents[e.agent])
     twin = d.agents.get(d.labels.get(f"{above} {e.label}", "")) if e.label and e.scope else None
     if e.label and (twin is None or twin.ended or twin.profile.scope):  # a child keeps its name
         d.labels.put(f"{above} {e.label}", e.agent)

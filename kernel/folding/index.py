@@ -57,6 +57,8 @@ def _owed(d: Draft, agent: Agent) -> Work | None:
     turn = agent.turn
     if agent.ended or agent.suspended or agent.id in d.pauses:
         return None
+    if agent.authority.copy == agent.id and d.files[agent.id].tree is None:
+        return Work("copy", agent.id)
     if turn is None:
         return Work("turn", agent.id, agent.turns) if d.mailboxes[agent.id].has_unread else None
     if agent.profile.engine == SCRIPTED:

@@ -12,13 +12,14 @@ from pyrsistent import pset, pvector
 from conjure.kernel import events as ev
 from conjure.kernel.draft import TABLES, Draft, Table
 from conjure.kernel.folding.index import folds
-from conjure.kernel.ids import USER, lineage, owner_of
+from conjure.kernel.ids import USER, lineage, owner_of, parent_of
 from conjure.kernel.spec import PASSIVE
 from conjure.kernel.state import Agent, Conversation, GrantChange, Mailbox, MailItem, ModelReply, ToolCall
 from conjure.support.records import replace, span
 
 RECENT_MAIL = 64  # of each live mailbox
 RECENT_CHILDREN = 256  # of each live agent
+UNMERGED = 1024  # copies
 
 
 @folds(ev.Pruned)
@@ -33,13 +34,17 @@ def _pruned(d: Draft, e: ev.Pruned) -> None:
     calls = _tool_calls(d)
     mail = _mail(d, live, calls)
     senders = {d.messages[key].from_ for key in mail}
-    agents = _agents(d, live, senders | {call.by for call in calls.values()})
+    agents = _agents(d, live, senders | {call.within or call.by for call in calls.values()})
     mailboxes = {USER, *agents, *d.programs, *senders}
     gone = (agent for agent in d.agents.values() if agent.id not in agents)
     d.retired = [(agent, d.accounts.get(agent.id), d.mailboxes[agent.id]) for agent in gone]
     for table, kept in ((d.tools, calls), (d.messages, mail), (d.agents, agents), (d.accounts, agents)):
         _keep(table, kept)
     _keep(d.mailboxes, mailboxes)
+    _keep(d.files, {USER, *agents})
+    _keep(
+        d.folders, {key for key in d.folders if ":" not in key} | {a.authority.folder for a in live.values()}
+    )
     _keep(d.rights, {key for key in d.rights if mailboxes.issuperset(key.split(" "))})
     for address, box in list(d.mailboxes.items()):
         d.mailboxes.put(address, _with_only(box, mail))
@@ -119,6 +124,9 @@ def _agents(d: Draft, live: dict[str, Agent], named: set[str]) -> set[str]:
         named.update(f"{agent.id}/{number + 1}" for number in range(oldest, agent.children))
     items = (item for talk in d.conversations.values() for item in talk.items)
     named.update(item.capability for item in items if isinstance(item, GrantChange))
+    # Work that was never merged can be, for as long as the agent that it was for lives.
+    unmerged = [key for key, files in d.files.items() if files.tree != files.base and parent_of(key) in live]
+    named.update(sorted(unmerged, key=lambda key: key in d.agents and d.agents[key].profile.seq)[-UNMERGED:])
     # A script's ceilings carry what its earlier executions spent.
     named.update(agent.id for agent in d.agents.values() if agent.profile.engine == PASSIVE)
     owners = {owner_of(address) for address in named}

@@ -2,9 +2,9 @@
 
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
-from conjure.kernel.folding.index import change_turn, clear_timer, folds, without
-from conjure.kernel.ids import owner_of
-from conjure.kernel.state import Mailbox, Program, ToolCall, Work
+from conjure.kernel.folding.index import change_turn, clear_timer, folds, reindex, without
+from conjure.kernel.ids import USER, owner_of, parent_of
+from conjure.kernel.state import Files, Mailbox, Program, ToolCall, Work
 from conjure.support.records import appended, replace
 
 PARALLEL_TOOLS = 32  # of one reply; the rest follow as these finish
@@ -22,7 +22,7 @@ def slot_waits(d: Draft, slot: str | None) -> None:
 
 @folds(ev.ToolRequested)
 def _tool_requested(d: Draft, e: ev.ToolRequested) -> None:
-    d.tools.put(e.call, ToolCall(e.call, e.by, e.name, e.args, foreign=e.foreign))
+    d.tools.put(e.call, ToolCall(e.call, e.by, e.name, e.args, foreign=e.foreign, within=e.within))
     d.work.put(e.call, Work("use", e.call))
     if program := d.programs.get(e.by):
         d.programs.put(
@@ -104,6 +104,22 @@ def _toolkit_listed(d: Draft, e: ev.ToolkitListed) -> None:
 @folds(ev.FolderListed)
 def _folder_listed(d: Draft, e: ev.FolderListed) -> None:
     d.folders.put(e.workspace, e)
+
+
+@folds(ev.FilesRecorded)
+def _files_recorded(d: Draft, e: ev.FilesRecorded) -> None:
+    d.files.put(e.copy, Files(e.tree, d.files.get(e.copy, Files()).base or e.tree))
+    if e.cause == "copied":
+        reindex(d, d.agents[e.copy])
+    if e.source and e.source in d.files:
+        above = parent_of(e.source)
+        if e.copy == (USER if above == USER else d.agents[above].authority.copy):
+            d.files.put(e.source, replace(d.files[e.source], base=e.source_tree))
+
+
+@folds(ev.Connected)
+def _connected(d: Draft, e: ev.Connected) -> None:
+    """It is there for audits."""
 
 
 @folds(ev.ProgramStarted)

@@ -74,9 +74,7 @@ def _call_started(d: Draft, e: ev.CallStarted) -> None:
         account = d.accounts.get(address, NO_ACCOUNT)
         sliced = account.sliced + e.hold * e.outside
         d.accounts.put(address, replace(account, held=account.held + e.hold, sliced=sliced))
-    if not d.conversations[e.agent].folder and (
-        folder := d.folders.get(d.agents[e.agent].authority.workspace)
-    ):
+    if not d.conversations[e.agent].folder and (folder := d.folders.get(d.agents[e.agent].authority.folder)):
         _change_talk(d, e.agent, folder=folder)
     change_turn(d, e.agent, call=e.call, attempt=e.attempt, progress=None)
 

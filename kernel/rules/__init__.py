@@ -7,6 +7,7 @@ Each module uses only those before it:
 
 - `transaction`: what a rule can do
 - `addresses`: who can reach whom
+- `patterns`: permissions for some commands or domains
 - `authority`: tools, toolkits and permissions
 - `grants`: giving an address or a toolkit, and taking it back
 - `inheritance`: how authority narrows from parent to child
@@ -20,6 +21,7 @@ Each module uses only those before it:
 - `charges`: what a call is charged
 - `money`: budgets, and what is held for a call
 - `endings`: how a call, a turn, a program or an agent is ended, leaving nothing open
+- `files`: the record of files, and isolated copies
 - `tools`: using a tool, and approvals
 - `programs`: the scope of a program
 - `agents`: spawning and inspection

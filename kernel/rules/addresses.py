@@ -116,3 +116,12 @@ def descendant(d: State, by: str, name: str, verb: str) -> Agent:
     if not is_live(d, address := below(d, by, name, verb)):
         refuse("ended.target", agent=owner_of(by), verb=verb, address=address)
     return d.agents[address]
+
+
+def isolated_below(d: State, by: str, name: str) -> Agent:
+    """A descendant with a copy of its own. It may have ended, since its files are in the record."""
+    if (agent := d.agents.get(address := below(d, by, name, "reach the files of"))) is None:
+        refuse("ended.long_ago", address=address)
+    if agent.authority.copy != address:
+        refuse("bad_call.shared", address=address)
+    return agent

@@ -34,9 +34,10 @@ def spawn(tx: Transaction, c: cmd.Spawn) -> ev.Outcome:
     if spent := programs.pause_if_spent(tx, c.by):
         return spent
     address = _create(tx, c.by, c.spec, c.under)
-    if c.spec.initial_message is None:
-        return {"ok": True, "address": address}
-    return {"ok": True, "address": address, "msg_id": sending.ask(tx, c.by, address, c.spec.initial_message)}
+    outcome: ev.Outcome = {"ok": True, "address": address}
+    if c.spec.initial_message is not None:
+        outcome["msg_id"] = sending.ask(tx, c.by, address, c.spec.initial_message)
+    return outcome | {"isolated": True} if address in tx.d.files else outcome
 
 
 @rule(cmd.Call)
@@ -68,6 +69,8 @@ def _create(tx: Transaction, by: str, spec: AgentSpec, under: str | None = None)
     _check_spec(d, by, spec)
     engine, model = placement.place(d, parent, spec)
     granted = inheritance.narrow(d, parent, spec, model_worker=bool(scope and model))
+    if spec.workspace and (model or spec.workspace != "isolated_if_writing"):  # a behaviour has no file tool
+        granted = inheritance.with_copy(d, granted, address, spec.workspace)
     _check_settings(spec.settings, model)
     tx.emit(
         ev.Spawned(

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from conjure.kernel.events import Authority
-from conjure.kernel.ids import GIVE, USE, USER, owner_of, toolkit_of
+from conjure.kernel.ids import GIVE, USE, USER, is_collector, owner_of, toolkit_of
 from conjure.kernel.models import ToolSchema, is_allowed
+from conjure.kernel.rules import patterns
 from conjure.kernel.spec import PERMISSIONS
 from conjure.kernel.state import Agent, State, ToolCall
 from conjure.support.spelling import did_you_mean
@@ -74,12 +75,35 @@ def can_give_toolkit(d: State, granter: str, selector: str) -> bool:
 def can_use(d: State, agent: Agent, tool: str) -> bool:
     if "__" in tool:
         return covers(d, selectors(agent, USE), tool)
-    return tool in agent.authority.tools or has_trait(d, tool, "held_by_all")
+    held = agent.authority.tools
+    return tool in held or has_trait(d, tool, "held_by_all") or _leader(d, tool) in held
+
+
+def _leader(d: State, tool: str) -> str | None:
+    return schema.follows if (schema := d.settings.tools_by_name.get(tool)) else None
+
+
+def can_write(d: State, held: Authority) -> bool:
+    return any(has_trait(d, tool, "writes_files") and not is_denied(d, held, tool) for tool in held.tools)
+
+
+def is_denied(d: State, held: Authority, tool: str) -> bool:
+    """For every call of it."""
+    levels = {permission(d, held, tool), *patterns.patterns_of(held.permissions, tool).values()}
+    return levels == {"deny"}
 
 
 def permission(d: State, authority: Authority, tool: str, own_name: str | None = None) -> str:
     """If both of a tool's names have an entry, the stricter one holds."""
     given = authority.permissions
+    name, pattern = patterns.split_key(tool)
+    if pattern is not None:
+        return patterns.level_for_pattern(
+            patterns.patterns_of(given, name), permission(d, authority, name), pattern
+        )
+    if leader := _leader(d, tool):
+        led = permission(d, authority, leader)
+        return led if led == "deny" else given.get(tool, led)
     if own_name and own_name in given:
         return min(given[own_name], given.get(tool, "allow"), key=PERMISSIONS.index)
     if given and (level := given.get(tool) or given.get(toolkit_of(tool))):
@@ -93,10 +117,7 @@ def is_unconfined(d: State, tool: str) -> bool:
 
 def clearance(d: State, agent: Agent, tool: str, call: ToolCall | None = None) -> str:
     """`allow`, `ask` or `deny` for this call, or without one for any call of the tool."""
-    if not can_use(d, agent, tool):
-        return "deny"
-    schema = schema_of(d, tool) if "__" in tool else None
-    level = permission(d, agent.authority, tool, schema.own_name if schema else None)
+    level = _level(d, agent, tool, call)
     if level != "deny" and is_unconfined(d, tool):
         return "ask"  # for every command, whatever was approved before
     if level != "ask":
@@ -107,6 +128,32 @@ def clearance(d: State, agent: Agent, tool: str, call: ToolCall | None = None) -
     )
     is_waived = d.settings.auto_approve or any(asked.coverage(*scope) in d.standing for scope in scopes)
     return "allow" if is_waived else "ask"
+
+
+def _level(d: State, agent: Agent, tool: str, call: ToolCall | None) -> str:
+    held, leader = agent.authority, _leader(d, tool)
+    if leader and call and is_collector(call.by):
+        return _level_for_program(d, held, leader)
+    if not can_use(d, agent, tool) or (leader and leader not in held.tools):
+        return "deny"
+    schema = schema_of(d, tool)
+    level = permission(d, held, tool, schema.own_name if schema else None)
+    if not (schema and (some := patterns.patterns_of(held.permissions, tool))):
+        return level
+    if call is None:  # it depends on the call
+        return level if set(some.values()) == {level} else "ask"
+    return patterns.level_for_command(some, level, call.args.get(schema.subject or ""))
+
+
+def _level_for_program(d: State, held: Authority, leader: str) -> str:
+    """A program merges what its own workers wrote, as they could have written it there themselves."""
+    if not has_trait(d, leader, "writes_files"):
+        return "allow"
+    writing = [tool for tool in held.tools + held.grants if has_trait(d, tool, "writes_files")]
+    levels = ["deny" if is_denied(d, held, tool) else "ask" for tool in writing]
+    return max(
+        [*levels, *(permission(d, held, tool) for tool in writing)], key=PERMISSIONS.index, default="deny"
+    )
 
 
 def scope_of(d: State, call: ToolCall, verdict: str) -> tuple[str | None, str | None]:

@@ -1,15 +1,21 @@
 """The tools, permissions, workspace and models that a child is born with: never more than its parent's."""
 
 import posixpath
+import re
 from collections.abc import Iterable
+
+from attrs import evolve
 
 from conjure.kernel.events import Authority
 from conjure.kernel.ids import toolkit_of
-from conjure.kernel.rules.authority import has_trait, permission
+from conjure.kernel.rules.authority import can_write, has_trait, permission
+from conjure.kernel.rules.patterns import patterns_of, split_key
 from conjure.kernel.rules.transaction import refuse
-from conjure.kernel.spec import PERMISSIONS, AgentSpec
+from conjure.kernel.spec import PERMISSIONS, WORKSPACES, AgentSpec
 from conjure.kernel.state import Agent, State
 from conjure.support.spelling import did_you_mean
+
+_DOMAIN = re.compile(r"[a-zA-Z0-9.*:_-]+")
 
 
 def narrow(d: State, parent: Agent | None, spec: AgentSpec, *, model_worker: bool = False) -> Authority:
@@ -23,13 +29,27 @@ def narrow(d: State, parent: Agent | None, spec: AgentSpec, *, model_worker: boo
         return above
     inherited = _with_trait(d, above.tools, "for_workers") if model_worker else above.tools
     tools = inherited if spec.tools is None else _expand(d, spec.tools)
+    tools = tuple(sorted({*tools, *_tools_with_domains(d, spec)}))
     grants = _expand(d, (name for name in spec.grants or () if name in d.settings.members))
     if parent and (beyond := [name for name in tools + grants if name not in above.tools + above.grants]):
         refuse("no_capability.tools", agent=parent.id, tools=", ".join(beyond))
     models = above.models if spec.models is None else (*above.models, tuple(spec.models))
     return Authority(
-        tools, grants, _permissions(d, parent, spec), _workspace(above, spec.sandbox_dir), models
+        tools, grants, _permissions(d, parent, spec), _workspace(above, spec.sandbox_dir), models, above.copy
     )
+
+
+def with_copy(d: State, held: Authority, address: str, workspace: str | None) -> Authority:
+    if workspace not in (None, *WORKSPACES):
+        refuse("bad_spec.workspace", given=workspace or "")
+    is_isolated = workspace == "isolated" or (workspace == "isolated_if_writing" and can_write(d, held))
+    return evolve(held, copy=address) if is_isolated else held
+
+
+def _tools_with_domains(d: State, spec: AgentSpec) -> list[str]:
+    """To allow a domain is to give the tool that reaches it, for that domain alone."""
+    allowed = (split_key(key) for key, level in (spec.permissions or {}).items() if level == "allow")
+    return [tool for tool, pattern in allowed if pattern and has_trait(d, tool, "reaches_domains")]
 
 
 def _with_trait(d: State, names: Iterable[str], trait: str) -> tuple[str, ...]:
@@ -50,6 +70,15 @@ def _expand(d: State, names: Iterable[str]) -> tuple[str, ...]:
 def check_permission_keys(d: State, spec: AgentSpec) -> None:
     """A key that matches no tool would leave allowed what its writer meant to deny."""
     for key in spec.permissions or ():
+        tool, pattern = split_key(key)
+        if pattern is not None:
+            if not (has_trait(d, tool, "runs_commands") or has_trait(d, tool, "reaches_domains")):
+                refuse("bad_spec.pattern", given=key)
+            if not pattern.strip() or (
+                has_trait(d, tool, "reaches_domains") and not _DOMAIN.fullmatch(pattern)
+            ):
+                refuse("bad_spec.empty_pattern" if not pattern.strip() else "bad_spec.domain", given=key)
+            continue
         if "/" in key:
             refuse("bad_spec.bundle", given=key)
         members, toolkits = d.settings.members, set(map(toolkit_of, d.settings.toolkits))
@@ -60,9 +89,13 @@ def check_permission_keys(d: State, spec: AgentSpec) -> None:
 
 def _permissions(d: State, parent: Agent | None, spec: AgentSpec) -> dict[str, str]:
     given = dict(parent.authority.permissions) if parent else {}
-    asked, rank = spec.permissions or {}, PERMISSIONS.index
+    asked, rank = dict(spec.permissions or {}), PERMISSIONS.index
+    for tool in _tools_with_domains(d, spec):
+        asked.setdefault(tool, "deny")
     # Groups and toolkits go first, so that a single tool's entry wins over them.
-    for key in sorted(asked, key=lambda key: (key in d.settings.tools_by_name or "__" in key, key)):
+    for key in sorted(
+        asked, key=lambda key: ("(" in key, key in d.settings.tools_by_name or "__" in key, key)
+    ):
         if (level := asked[key]) not in PERMISSIONS:
             refuse("bad_spec.permission", given=key)
         for tool in d.settings.members.get(key, (key,)):
@@ -71,6 +104,12 @@ def _permissions(d: State, parent: Agent | None, spec: AgentSpec) -> dict[str, s
             given |= {
                 name: min(was, level, key=rank) for name, was in given.items() if toolkit_of(name) == tool
             }
+            for pattern, was in patterns_of(
+                given, tool
+            ).items():  # a tool's own entry overrides what it inherits
+                given[f"{tool}({pattern})"] = min(was, level, key=rank)
+                if was == "allow":
+                    del given[f"{tool}({pattern})"]
             given[tool] = level
     return dict(sorted(given.items()))
 

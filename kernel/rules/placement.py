@@ -4,6 +4,7 @@ from conjure.kernel.events import Authority
 from conjure.kernel.ids import lineage
 from conjure.kernel.models import ModelInfo, model_named
 from conjure.kernel.rules.authority import has_trait, may_run, permission
+from conjure.kernel.rules.patterns import patterns_of
 from conjure.kernel.rules.transaction import refuse
 from conjure.kernel.spec import AUTO, PASSIVE, SCRIPTED, AgentSpec
 from conjure.kernel.state import Agent, State
@@ -51,7 +52,9 @@ def check_model(d: State, address: str, held: Authority, model: ModelInfo) -> No
     if not may_run(d, held, model.id):
         allowed = ", ".join([m.id for m in d.settings.models if may_run(d, held, m.id)][:12]) or "none"
         refuse("model_denied", model=model.id, allowed=allowed)
-    shells = (tool for tool in held.tools if has_trait(d, tool, "runs_commands"))
+    shells = [tool for tool in held.tools if has_trait(d, tool, "runs_commands")]
+    if model.needs_shell and any("deny" in patterns_of(held.permissions, tool).values() for tool in shells):
+        refuse("no_capability.shell_patterns", engine=model.engine.capitalize())
     if model.needs_shell and all(permission(d, held, tool) == "deny" for tool in shells):
         refuse("no_capability.shell", engine=model.engine.capitalize())
     for ceiling in () if model.rates else lineage(address):

@@ -34,7 +34,8 @@ def reauthorize(tx: Transaction, c: cmd.Reauthorize) -> None:
     for agent in before.values():
         parent = d.agents.get(parent_of(agent.id))
         if agent is top or parent is None:
-            now = attrs.evolve(inheritance.narrow(d, parent, c.spec), workspace=agent.authority.workspace)
+            had = agent.authority
+            now = attrs.evolve(inheritance.narrow(d, parent, c.spec), workspace=had.workspace, copy=had.copy)
         else:
             now = _within(d, agent.authority, before[parent.id].authority, parent.authority)
         if now != agent.authority:
@@ -84,6 +85,7 @@ def _within(d: State, own: ev.Authority, parent_had: ev.Authority, most: ev.Auth
         dict(sorted(permissions.items())),
         own.workspace,
         most.models + own.models[len(parent_had.models) :],
+        own.copy,
     )
 
 

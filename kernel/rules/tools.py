@@ -6,7 +6,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER, owner_of, parent_of
 from conjure.kernel.models import Impact
-from conjure.kernel.rules import authority, grants, mail, money, results, sending, waits
+from conjure.kernel.rules import addresses, authority, grants, mail, money, patterns, results, sending, waits
 from conjure.kernel.rules.transaction import Transaction, failure, pending, refuse, rule, stale
 from conjure.kernel.state import Agent, State, ToolCall
 from conjure.support.errors import RefusedError
@@ -35,6 +35,11 @@ def check_action(action: cmd.Command, by: str) -> None:
 
 
 def _denial(d: State, agent: Agent, tool: str) -> str:
+    if patterns.patterns_of(agent.authority.permissions, tool) and tool in agent.authority.tools:
+        rules = (
+            f"{key}: {level}" for key, level in agent.authority.permissions.items() if key.startswith(tool)
+        )
+        return say("denied.pattern", agent=agent.id, rules=", ".join(rules))
     if authority.can_use(d, agent, tool):
         return say("denied", agent=agent.id, tool=tool)
     return say("denied.not_held", agent=agent.id, given=tool, hint=did_you_mean(tool, agent.authority.tools))
@@ -62,7 +67,8 @@ def request_tool(tx: Transaction, c: cmd.RequestTool) -> ev.Outcome:
         stale(f"The turn of {c.by}")
     if tx.slot not in (None, c.by):
         refuse("bad_call.nested")
-    tx.emit(ev.ToolRequested(key, c.by, c.name, c.args, c.foreign))
+    within = c.within and addresses.isolated_below(tx.d, c.by, c.within).id
+    tx.emit(ev.ToolRequested(key, c.by, c.name, c.args, c.foreign, within))
     return pending(key)
 
 
@@ -122,9 +128,24 @@ def _effect(d: State, call: ToolCall) -> Impact | None:
 def finish_tool(tx: Transaction, c: cmd.FinishTool) -> None:
     if (call := tx.d.tools.get(c.call)) is None or call.status != "running":
         stale(f"The tool call {c.call}")
-    results.deliver(
-        tx, c.call, ev.failed("tool_error", c.text) if c.is_error else {"ok": True, "text": c.text}, c.file
-    )
+    outcome = ev.failed("tool_error", c.text) if c.is_error else {"ok": True, "text": c.text}
+    results.deliver(tx, c.call, outcome if c.value is None else outcome | {"value": c.value}, c.file)
+
+
+@rule(cmd.Connect)
+def connect(tx: Transaction, c: cmd.Connect) -> ev.Outcome:
+    """`by_name` tells the host that the user named this very domain, which may then be a private one."""
+    d, host = tx.d, c.host.lower().rstrip(".")
+    if (call := d.tools.get(c.call)) is None or call.status != "running" or call.by != c.by:
+        stale(f"The tool call {c.call}")
+    held = d.agents[owner_of(c.by)].authority
+    for tool in held.tools:
+        if authority.has_trait(d, tool, "reaches_domains"):
+            some, base = patterns.patterns_of(held.permissions, tool), authority.permission(d, held, tool)
+            if patterns.level_for_domain(some, base, host, c.port) == "allow":
+                tx.emit(ev.Connected(c.call, host, c.port))
+                return {"ok": True, "by_name": base == "allow" or patterns.names_domain(some, host, c.port)}
+    refuse("denied.domain", agent=owner_of(c.by), given=host, port=c.port)
 
 
 @rule(cmd.Answer)
@@ -196,6 +217,6 @@ def list_toolkit(tx: Transaction, c: cmd.ListToolkit) -> None:
 
 @rule(cmd.ListFolder)
 def list_folder(tx: Transaction, c: cmd.ListFolder) -> None:
-    was = tx.d.folders.get(c.workspace)
-    if was is None or (was.name, was.entries, was.complete) != (c.name, c.entries, c.complete):
-        tx.emit(ev.FolderListed(c.workspace, c.name, c.entries, c.complete))
+    was, listed = tx.d.folders.get(c.workspace), (c.name, c.entries, c.complete, c.instructions)
+    if was is None or (was.name, was.entries, was.complete, was.instructions) != listed:
+        tx.emit(ev.FolderListed(c.workspace, *listed))

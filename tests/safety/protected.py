@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from conjure.interpreters.config.model import Config, SandboxConfig
-from conjure.interpreters.tools.toolbox import Toolbox, ToolContext
+from conjure.interpreters.tools.toolbox import CallContext, Toolbox
 from tests.real import program, unavailable
 from tests.tools.conftest import Bench
 
@@ -74,7 +74,7 @@ class Project:
         return box if box.toolbox.shell_confined() else unavailable("A working bubblewrap")
 
     def as_child(self, box, folder, name, /, **args):
-        return box.wait(box.toolbox.run(name, args, ToolContext("root/1", self.root / folder, top=self.root)))
+        return box.wait(box.toolbox.run(name, args, CallContext("root/1", self.root / folder, top=self.root)))
 
     def in_another_process(self, command):
         """One command, run by a conjure that file modes bind, as they do every user but root."""
@@ -106,4 +106,4 @@ def output_of(box, command):
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     toolbox = Toolbox(Config(folder=root), os.environ, store_dir=None)
-    print(asyncio.run(toolbox.run("Bash", {"command": sys.argv[2]}, ToolContext("root", root))).text)
+    print(asyncio.run(toolbox.run("Bash", {"command": sys.argv[2]}, CallContext("root", root))).text)

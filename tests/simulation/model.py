@@ -7,7 +7,7 @@ def spec(rng):
     extras = rng.choice(
         [{}, {}, {}, {"budget": rng.choice([0.05, 0.3])}, {"oneshot": True}, {"capabilities": ["parent"]},
          {"tools": ["Send", "Write"]}, {"output_schema": {"type": "string"}}, {"model": "outside/agent"},
-         {"model": "small/model"}, {"output_schema": {"type": "object"}}]
+         {"model": "small/model"}, {"output_schema": {"type": "object"}}, {"workspace": "isolated"}]
     )  # fmt: skip
     return {"role_prompt": "worker {item}", **extras}
 
@@ -32,6 +32,7 @@ def tool_use(rng, agent):
             ("TopUp", {"address": child, "usd": 0.1}),
             ("Write", {"path": "a", "content": "x" * rng.choice([1, 1, 1, 70_000])}),
             ("Read", {"path": "a"}),
+            (rng.choice(["Changes", "Merge"]), {"address": child}),
             ("Nonsense", {}),
             ("AgentMap", {"spec": spec(rng), "items": items, **timeout}),
             ("AgentFold", {"spec": spec(rng), "items": items, "init": 0}),

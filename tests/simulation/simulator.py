@@ -222,6 +222,9 @@ class Simulation:
         elif isinstance(effect, effects.StartTimer):
             self.time = max(self.time, effect.deadline)
             self.submit(cmd.Expire(effect.timer))
+        elif isinstance(effect, effects.CopyFiles):
+            is_made = self.calm or rng.random() < 0.9
+            self.submit(cmd.RecordFiles(key, "base", "copied") if is_made else cmd.FailCopy(key, "no room"))
         elif key not in self.sent:
             self.sync()
             self.sent[key] = self.begin_call(call) if call else self.begin_tool(effect.call)
@@ -275,7 +278,8 @@ class Simulation:
 
     def begin_tool(self, call):
         assert call.outcome is None
-        if turn := self.d.agents[call.by].turn:
+        agent = self.d.agents.get(call.by)
+        if turn := agent and agent.turn:
             before = [self.d.tools[key] for key in turn.tools[: turn.tools.index(call.id)]]
             in_the_way = [
                 other for other in before if "Write" in (call.name, other.name) and not other.foreign
@@ -284,6 +288,9 @@ class Simulation:
         if call.name == "Write":
             self.writes[call.id] += 1
             assert self.writes[call.id] == 1, f"{call.id} took effect twice"
+            self.submit(cmd.RecordFiles(agent.authority.copy, call.id, "changed", (call.id,), ("a",)))
+        if call.name == "Changes":
+            return cmd.FinishTool(call.id, "a diff", value={"files": self.rng.choice([[], ["a"]])})
         return cmd.FinishTool(call.id, "x" * self.rng.choice([2, 2, 50_000]), self.rng.random() < 0.2)
 
     # The user, and the weather

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.tools.toolbox import Toolbox, ToolContext
+from conjure.interpreters.tools.toolbox import CallContext, Toolbox
 from tests.tools.sessions import sessions  # noqa: F401 (a fixture)
 
 
@@ -23,7 +23,7 @@ class Bench:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result(200)
 
     def start(self, name, /, *, workspace=None, network=False, max_chars=40_000, **args):
-        context = ToolContext("root", workspace or self.workspace, network, max_chars)
+        context = CallContext("root", workspace or self.workspace, network, max_chars)
         return asyncio.run_coroutine_threadsafe(self.toolbox.run(name, args, context), self.loop)
 
     def ok(self, name, /, **args):

@@ -19,7 +19,7 @@ from conjure.effects.tools import catalog
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.runtime.amendments import Amendments
 from conjure.interpreters.runtime.changes import widenings
-from conjure.interpreters.tools.toolbox import Toolbox, ToolContext
+from conjure.interpreters.tools.toolbox import CallContext, Toolbox
 from conjure.kernel import USER, AgentSpec, Refusal, Settings, State, decide, fold
 from conjure.kernel import commands as cmd
 from conjure.kernel.models import ToolSchema
@@ -192,7 +192,7 @@ class Authority(RuleBasedStateMachine):
         agent, model = self.state.agents[by], self.agents[by]
         if clearance(self.state, agent, "Write") == "deny":
             return
-        context = ToolContext(by, self.top / agent.authority.workspace, top=self.top)
+        context = CallContext(by, self.top / agent.authority.workspace, top=self.top)
         toolbox, args = Toolbox(self.config, {}, store_dir=None), {"path": path, "content": config_text(spec)}
         output = asyncio.run(toolbox.run("Write", args, context))
         is_elsewhere = model.folder != "/top" and path in ("link", "kit.py")  # there they are ordinary names

@@ -84,6 +84,12 @@ def per_item(
     return Crew(scope, range(len(items)), lambda i: (spec_factory(items[i]), items[i]), most, keep=keep)
 
 
+def as_attempt(spec: AgentSpec) -> AgentSpec:
+    """One of several on the same task, which must not write over each other."""
+    is_open = isinstance(spec, AgentSpec) and spec.workspace is None
+    return replace(spec, workspace="isolated_if_writing") if is_open else spec
+
+
 def unclear(worker: str, reply: Any) -> AgentFailed:
     return AgentFailed(
         f"{worker} gave no clear verdict, even when asked again: {clip(repr(reply), 200)}", code="unclear"

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from conjure.effects.declarations import TASK
+from conjure.effects.declarations import TASK, for_holders_of, text
+from conjure.effects.outcomes import error_of
 from conjure.effects.programs.combinators.parts import (
+    as_attempt,
     as_tool,
     at_least,
     reporting,
@@ -21,25 +23,48 @@ def agent_race(
     body: Any,
     *,
     validate: Callable[[Any], bool] | None = None,
+    check: str | None = None,
     timeout_s: float | None = None,
 ) -> Steps[tuple[int, Any]]:
-    """The index and reply of the first worker whose reply is valid. The others are cancelled."""
+    """The index and reply of the first worker whose reply is valid. The others are cancelled.
+
+    Workers that can write have a copy of the files each, and only the winner's changes arrive. `check` is a
+    command that must pass in a worker's copy.
+    """
     specs = list(specs)
     at_least("The number of specs", len(specs), 1)
     lost: dict[int, Any] = {}
-    crew = Crew(scope, range(len(specs)), lambda i: (specs[i], body))
+    crew = Crew(scope, range(len(specs)), lambda i: (as_attempt(specs[i]), body), keep=check is not None)
     with reporting(lambda: dict(sorted(lost.items()))):
         while crew.busy:
             index, answer = yield from crew.next()
-            if not answer.error and (validate is None or validate(answer.body)):
-                return index, answer.body
             lost[index] = answer.error or answer.body
+            if answer.error or (validate and not validate(answer.body)):
+                continue
+            if check and (fault := (yield from _fault(scope, answer.worker, check))):
+                lost[index] = fault
+                continue
+            if answer.worker in scope.isolated:
+                for loser in crew.running:
+                    yield from scope.end(loser)
+                yield from scope.merge(answer.worker)
+            return index, answer.body
         errors = [error for error in lost.values() if isinstance(error, ConjureError)]
         if paused := next((error for error in errors if isinstance(error, Paused)), None):
             raise paused
         raise AgentFailed(
             f"None of the {len(specs)} racers gave a valid reply. {errors[0] if errors else ''}".strip()
         )
+
+
+def _fault(scope: Scope, worker: str, check: str) -> Steps[AgentFailed | None]:
+    outcome = yield from scope.tool("Bash", {"command": check}, worker)
+    if not outcome["ok"] and outcome["code"] != "tool_error":  # no other worker would fare better
+        raise error_of(outcome)
+    yield from scope.end(worker)
+    if outcome["ok"]:
+        return None
+    return AgentFailed(f"{worker} did not pass `{check}`: {outcome['error'][-1000:]}", code="check")
 
 
 TOOL = as_tool(
@@ -49,5 +74,6 @@ TOOL = as_tool(
     "specs body",
     specs=specs_field("The racers"),
     body=TASK,
+    check=for_holders_of("Bash", text("A command that must pass in the winner's files")),
     results=("index", "reply"),
 )

@@ -161,7 +161,7 @@ class Org:
         if "schema" in validator:
             return conform(submission.text, validator["schema"])[1]
         if "command" in validator:
-            return (yield from self._run(validator["command"], submission.text))
+            return (yield from self._run(validator["command"], submission))
         if "judge" not in validator:
             return None
         spec = AgentSpec(
@@ -179,15 +179,15 @@ class Org:
             return f"The judge gave no verdict: {mail.body['error']}"
         return None if verdict(mail.body) else notes_of(mail.body) or "The judge found it wanting."
 
-    def _run(self, command: str, text: str) -> Steps[str | None]:
-        by, path = self.scope.collector, ".submission"
-        outcome = yield cmd.RequestTool(by, "Write", {"path": path, "content": text})
+    def _run(self, command: str, submission: Submission) -> Steps[str | None]:
+        path, worker = ".submission", self.addresses.get(submission.role, "")
+        outcome = yield from self.scope.tool("Write", {"path": path, "content": submission.text}, worker)
         if outcome["ok"]:
             script = (
                 f'export SUBMISSION="$PWD/{path}"; trap \'rm -f "$SUBMISSION"\' EXIT\n'
                 f'(eval {shlex.quote(command)}) < "$SUBMISSION"'
             )
-            outcome = yield cmd.RequestTool(by, "Bash", {"command": script})
+            outcome = yield from self.scope.tool("Bash", {"command": script}, worker)
         return None if outcome["ok"] else str(outcome["error"])[-2000:]
 
     def warn(self, text: str) -> Steps[None]:
@@ -197,6 +197,7 @@ class Org:
         """Stops the roles, so that nothing more is spent, and writes the accepted work."""
         for address in self.addresses.values():
             yield from self.scope.end(address)
+        yield from self.scope.merge(self.addresses.get(final.role, ""))
         by, number = self.scope.collector, self.scope.collector.partition("#")[2]
         for given, text in parts_of(final.body):
             name = given or ("result.md" if number == "1" else f"result-{number}.md")  # one for each goal

@@ -15,7 +15,7 @@ from conjure.interpreters.models.watch import OnProgress
 from conjure.interpreters.session.blocking_calls import TurnToken
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.scripted import EngineFactory, ScriptedEngine
-from conjure.interpreters.tools.base import ToolContext, ToolOutput
+from conjure.interpreters.tools.base import CallContext, ToolOutput
 from conjure.interpreters.tools.functions import FunctionToolkit
 from conjure.interpreters.tools.toolbox import _printable, exact_arguments
 from conjure.kernel import commands as cmd
@@ -43,7 +43,7 @@ class RayExecutor:
         name = toolkit_of(tool)
         return "__" in tool and (name in self.host.setup.functions or name in self.config.python_tools)
 
-    async def run_tool(self, call: ToolCall, args: Mapping[str, Any], context: ToolContext) -> cmd.Command:
+    async def run_tool(self, call: ToolCall, args: Mapping[str, Any], context: CallContext) -> cmd.Command:
         """The command that reports how it went."""
         name = toolkit_of(call.name)
         functions, paths = self.host.setup.functions.get(name, ()), self.config.python_tools.get(name, ())

@@ -17,7 +17,7 @@ from attrs import evolve, frozen
 from conjure.effects.arguments import accepted_arguments
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.tools.base import ToolContext, ToolOutput
+from conjure.interpreters.tools.base import CallContext, ToolOutput
 from conjure.kernel import events as ev
 from conjure.kernel.ids import lineage, owner_of
 from conjure.kernel.machine import Fold
@@ -108,7 +108,7 @@ class Staleness:
     def _wrote(self, call: str, until: int) -> None:
         self._writing.append((self._began.pop(call) - FILE_CLOCK_LAG_US, until, agent_in(call)))
 
-    async def _differing(self, look: Look, context: ToolContext) -> list[str]:
+    async def _differing(self, look: Look, context: CallContext) -> list[str]:
         if look.name in SEARCHES and look.is_ok and look.text is not None:
             lines = set(look.text.split("\n")) ^ set((await self._repeat(look, context)).text.split("\n"))
             found = sorted(line for line in lines if not line.startswith("[") and line != "No matches.")
@@ -120,7 +120,7 @@ class Staleness:
             names = await asyncio.to_thread(list, _newer_files(look, context.workspace))
         return names
 
-    async def _repeat(self, look: Look, context: ToolContext) -> ToolOutput:
+    async def _repeat(self, look: Look, context: CallContext) -> ToolOutput:
         key = as_text([str(context.workspace), look.name, look.args])
         if key not in self._outputs:
             output = await self._tools().toolbox.run(look.name, look.args, evolve(context, seen={}))

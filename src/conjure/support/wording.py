@@ -48,6 +48,17 @@ WORDING = {
     "no_capability.permission": "{agent} cannot set {given} to {level}: its own is {most}.",
     "no_capability.folder": "sandbox_dir {given!r} must be a relative path inside the parent's workspace.",
     "denied": "{agent} is denied {tool}. Do without it, or say in your answer that you need it.",
+    "denied.pattern": "{agent} is denied this call. Each part of a command must pass: {rules:.1000}.",
+    "denied.domain": "{agent} may not reach {given}:{port}. The user can allow it under permissions, as "
+    '"Network({given})": allow.',
+    "bad_spec.pattern": "{given}: only Bash and Network take a pattern.",
+    "bad_spec.empty_pattern": "{given} has an empty pattern. Write one such as Bash(pytest *).",
+    "bad_spec.domain": "{given} must name a domain alone, as in Network(*.example.org).",
+    "no_capability.shell_patterns": "{engine} runs its commands unseen, so none can be denied by a pattern. "
+    "Remove that permission, or use another engine.",
+    "bad_spec.workspace": "workspace must be shared or isolated, not {given!r}. A folder is sandbox_dir.",
+    "bad_call.shared": "{address} has no copy of its own, so its changes are already in its parent's files.",
+    "workspace": "{agent} could not get its own copy of the files: {why}",
     "denied.not_held": "{agent} holds no tool called {given}.{hint}",
     "denied.by_user": "The user denied this call. {reason}",
     "warning.unconfined": "{tool} is not confined here, so this command can reach all your files and the "
