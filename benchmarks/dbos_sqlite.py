@@ -49,6 +49,22 @@ def player(partner, serves, size):
     return seen
 
 
+@DBOS.step()
+def double(number):
+    return number * 2
+
+
+@DBOS.workflow()
+def stepping(size):
+    return [double(number) for number in range(size)]
+
+
+def steps(meter, size):
+    with launched(meter), meter.timing():
+        doubles = stepping(size)
+    check(doubles, list(range(0, 2 * size, 2)))
+
+
 def spawn(meter, size):
     with launched(meter), meter.timing():
         squares = boss(size)

@@ -17,7 +17,7 @@ import psutil
 from benchmarks.long_sessions import copied, doubling, long_log, many_requests, staff_size
 from benchmarks.meter import check, counted_syncs, memory, question
 from benchmarks.model_server import model_server
-from conjure import AgentSpec, BehaviorRegistry, Limits, Runtime, agent_map
+from conjure import AgentSpec, BehaviorRegistry, Limits, Runtime, agent_map, durable
 from conjure.kernel import events as ev
 from conjure.tools.primitives import send_impl, spawn_impl
 
@@ -28,7 +28,7 @@ def scripted(meter, agents, **behaviors):
     registry = BehaviorRegistry()
     for name, behavior in behaviors.items():
         registry.register(name, behavior)
-    limits = Limits(max_agents=agents)
+    limits = Limits(max_agents=agents, max_workflow_calls=10**9)
     return Runtime(engine_factory=registry.factory(), store_dir=meter.folder, limits=limits)
 
 
@@ -63,6 +63,30 @@ def send(meter, size):
         send_impl(token=engine.token, to="caller", body=envelopes[0].body["item"] ** 2)
 
     fan_out(meter, size, square)
+
+
+def double(number):
+    return number * 2
+
+
+def steps(meter, size):
+    @durable
+    async def stepping(ctx):
+        return [await ctx.step(double, number) for number in range(size)]
+
+    with meter.timing(), scripted(meter, 1) as rt:
+        doubles = rt.run(stepping)
+    check(doubles, list(range(0, 2 * size, 2)))
+
+
+def children(meter, size):
+    @durable
+    async def boss(ctx):
+        return await asyncio.gather(*(ctx.agent(str(number)) for number in range(size)))
+
+    with meter.timing(), scripted(meter, 1000, You=lambda engine, prompt, mail: int(prompt) ** 2) as rt:
+        squares = rt.run(boss)
+    check(squares, [number**2 for number in range(size)])
 
 
 def messages(meter, size):

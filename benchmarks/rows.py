@@ -38,6 +38,14 @@ def cpu_within(limit):
     return judge
 
 
+def each_within(limit):
+    def judge(ours, theirs):
+        each, other = (side["cpu"] / side["size"] for side in (ours, theirs))
+        return f"{each / other:.3f}× the CPU for each ({each * 1e3:.2f} ms)", each / other <= limit
+
+    return judge
+
+
 def messages(ours, theirs):
     finding, met = cpu_within(0.15)(ours, theirs)
     return f"{finding}; {ours['syncs']:,.0f} fsyncs", met and ours["syncs"] <= ours["size"]
@@ -98,6 +106,22 @@ ROWS = {
         messages,
         "messages",
         (Side("LangGraph", "theirs.messages"), Side("DBOS", "dbos_sqlite.messages", share=0.25)),
+    ),
+    "steps": Row(
+        "{:,} steps in turn, in a durable function",
+        10_000,
+        "≤ 0.1× DBOS's CPU",
+        each_within(0.1),
+        "steps",
+        (Side("DBOS", "dbos_sqlite.steps", share=0.1),),
+    ),
+    "children": Row(
+        "{:,} children of a durable function",
+        10_000,
+        "≤ 0.1× DBOS's CPU",
+        each_within(0.1),
+        "children",
+        (Side("DBOS", "dbos_sqlite.spawn", share=0.05),),
     ),
     "idle": Row(
         "{:,} idle agents", 100_000, "≤ 3 KB each; no thread, task or CPU", idle, "idle", single=True

@@ -25,6 +25,7 @@ from conjure.kernel.events import Outcome
 from conjure.kernel.ids import USER, owner_of, parent_of
 from conjure.kernel.machine import Effect
 from conjure.kernel.models import ModelInfo
+from conjure.kernel.rules import answers, mail
 from conjure.kernel.rules.money import is_worth_counting
 from conjure.kernel.state import Agent, State, Work
 from conjure.support.values import copy_of, digest
@@ -54,6 +55,14 @@ def _instead_of_step(d: State, agent: Agent) -> cmd.Command | router.SideCall | 
     if ending is None and agent.turn.final:
         ending = cmd.EndTurn(agent.id, agent.turn.number, final_text(d, agent))
     return router.advise(d, agent, ending) or ending
+
+
+def _checked(d: State, agent: Agent, command: cmd.Command) -> cmd.Command | Effect:
+    if isinstance(command, cmd.EndTurn) and mail.due(d, agent):
+        value, code, _ = answers.judge_final(agent, command.answer)
+        if not code:
+            return effects.CheckAnswer(agent.id, command, agent.profile.output_type, copy_of(value))
+    return command
 
 
 class Planner:
@@ -112,7 +121,7 @@ class Planner:
     def _prepare_step(self, d: State, work: Work) -> cmd.Command | Effect:
         agent = d.agents[work.subject]
         if isinstance(other := _instead_of_step(d, agent), cmd.Command):
-            return other
+            return _checked(d, agent, other) if agent.profile.output_type else other
         model = d.models.get(other.model if other else model_for(agent))
         is_first = agent.turns == 1 and not d.conversations[agent.id].folder
         return effects.PrepareCall(agent.id, work, agent, model, is_first and bool(reading_tool(d, agent)))

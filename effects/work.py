@@ -5,7 +5,7 @@ from typing import Any
 from attrs import frozen
 
 from conjure.effects.turns.request import ModelRequest
-from conjure.kernel.commands import CallModel
+from conjure.kernel.commands import CallModel, EndTurn
 from conjure.kernel.events import CallStarted
 from conjure.kernel.machine import Effect
 from conjure.kernel.models import ModelInfo
@@ -28,6 +28,15 @@ class PrepareCall(Effect):
     agent: Agent
     model: ModelInfo | None
     lists_folder: bool  # report `ListFolder` first
+
+
+@frozen
+class CheckAnswer(Effect):
+    """Only where calls are prepared. Report `ending`, or `RejectAnswer` if its class rejects `value`."""
+
+    ending: EndTurn
+    output_type: Any
+    value: Any
 
 
 @frozen
@@ -67,7 +76,7 @@ class CopyFiles(Effect):
 
 @frozen
 class RunScript(Effect):
-    """The program `key` is a workflow script. Report `EndProgram`."""
+    """The program `key` is a script, or a durable function that its caller runs. Report `EndProgram`."""
 
 
 @frozen

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 from attrs import Factory, frozen
 
-from conjure.kernel.events import FilesCause, Outcome, ProgramKind, Verdict
+from conjure.kernel.events import ExecutionStep, FilesCause, Outcome, ProgramKind, Verdict
 from conjure.kernel.models import Fault, FileVersion, Reply, ToolSchema, Usage
 from conjure.kernel.spec import AgentSpec, Settings
 
@@ -37,6 +37,7 @@ class Spawn(Command):
     by: str
     spec: AgentSpec
     under: str | None = None  # a script's worker on the `program` engine, which serves as a nested ceiling
+    output_type: Any = None
 
 
 @wire("send")
@@ -51,6 +52,7 @@ class Send(Command):
     aside: bool = False  # a note, even to a collector that awaits a reply
     tag: str | None = None
     reasoning: str | None = None
+    context: Any = None
 
 
 @wire("call")
@@ -66,6 +68,8 @@ class Call(Command):
     apart: bool = False  # no link in the caller's chain of requests, so it hurries no reply along that chain
     tag: str | None = None
     reasoning: str | None = None
+    context: Any = None
+    output_type: Any = None
 
 
 @wire("recv")
@@ -203,6 +207,22 @@ class EndProgram(Command):
     outcome: Outcome
 
 
+@wire("ask_user")
+@frozen
+class AskUser(Command):
+    by: str
+    text: str
+
+
+@wire("withdraw")
+@frozen
+class Withdraw(Command):
+    """Gives up a question, a wait, or a tool call that awaits approval."""
+
+    by: str
+    ticket: str
+
+
 @wire("reject")
 @frozen
 class Reject(Command):
@@ -252,6 +272,7 @@ class Amend(Command):
     settings: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
     routing: dict[str, Any] | None = None
+    output_type: Any = None
 
 
 @wire("reauthorize")
@@ -261,6 +282,13 @@ class Reauthorize(Command):
 
     address: str
     spec: AgentSpec
+
+
+@wire("edit_program")
+@frozen
+class EditProgram(Command):
+    program: str
+    args: Any
 
 
 @wire("forget_approvals")
@@ -306,6 +334,20 @@ class UseTool(Command):
 class Step(Command):
     program: str
     action: Command
+    key: str | None = None  # a digest of the action
+
+
+@wire("serve")
+@frozen
+class Serve(Command):
+    """Begins the work for a request of an execution, or takes up work that an earlier one began."""
+
+    program: str
+    request: int
+    action: Command | None = None
+    agent: str | None = None
+    ticket: str | None = None
+    step: str | None = None
 
 
 # Progress that a host reports
@@ -396,6 +438,15 @@ class Correct(Command):
     text: str
 
 
+@wire("reject_answer")
+@frozen
+class RejectAnswer(Command):
+    """The answer fits its schema, and the Python class behind that schema does not take it."""
+
+    agent: str
+    problem: str
+
+
 @wire("route")
 @frozen
 class Route(Command):
@@ -480,6 +531,42 @@ class Connect(Command):
     call: str
     host: str
     port: int
+
+
+@wire("begin_execution")
+@frozen
+class BeginExecution(Command):
+    program: str
+    allowed: dict[str, Any]
+
+
+@wire("step_execution")
+@frozen
+class StepExecution(Command):
+    program: str
+    step: ExecutionStep
+
+
+@wire("stop_execution")
+@frozen
+class StopExecution(Command):
+    program: str
+
+
+@wire("finish_step")
+@frozen
+class FinishStep(Command):
+    program: str
+    step: str
+    outcome: Outcome
+
+
+@wire("name_ceiling")
+@frozen
+class NameCeiling(Command):
+    program: str
+    key: str
+    agent: str
 
 
 @wire("expire")

@@ -13,7 +13,7 @@ FORMAT_VERSION = 2
 RULES_VERSION = 2  # raise it when the same command could cause other events
 
 Outcome = dict[str, Any]  # {"ok": True, ...} or {"ok": False, "code": ..., "error": ...}
-MailKind = Literal["note", "request", "reply", "failure", "paused"]
+MailKind = Literal["note", "request", "reply", "failure", "paused", "question"]
 PauseReason = Literal[
     "budget",
     "max_unpriced_tokens",
@@ -27,7 +27,7 @@ PauseReason = Literal[
     "halt",
 ]
 Flaw = Literal["max_tokens", "budget", "malformed", "empty", "refusal"]
-ProgramKind = Literal["pure", "hosted", "script"]
+ProgramKind = Literal["pure", "hosted", "script", "function"]
 # `found` is the first look at a folder, or what the user has changed since the last.
 FilesCause = Literal["found", "changed", "copied", "merged", "undone", "applied"]
 # `session` lasts for this agent and subject, `agent` for any subject, and `everyone` for any agent too.
@@ -152,6 +152,7 @@ class Spawned(Event):
     phase: str | None = None
     routing: Any = None
     settings: dict[str, Any] | None = None
+    output_type: Any = None  # names the Python class that its schema came from
 
 
 @wire("amended")
@@ -165,6 +166,7 @@ class Amended(Event):
     settings: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
     routing: dict[str, Any] | None = None
+    output_type: Any = None  # goes with a new schema
 
 
 @wire("reauthorized")
@@ -233,6 +235,7 @@ class Sent(Event):
     on_right: bool = False  # a note that used up a right to reply
     tag: str | None = None
     reasoning: str | None = None
+    context: Any = None  # the user's, for the tools that serve this request. No model sees it
 
 
 @wire("mail_read")
@@ -255,7 +258,7 @@ class RequestDetached(Event):
 @wire("request_dropped")
 @frozen
 class RequestDropped(Event):
-    """A request closed without mail, because its asker has gone or ended the other itself."""
+    """A request or question closed without mail, because its asker has gone or ended the other itself."""
 
     request: str
 
@@ -617,8 +620,8 @@ class Connected(Event):
 class ProgramStarted(Event):
     """A program opened a scope, with a collector mailbox of the same id.
 
-    A `pure` one resumes from its recorded answers and a `script` by running again. A `hosted` one is the
-    user's own Python and cannot resume. `slot` is the tool call that gets its outcome, or `@user`.
+    A `pure` one resumes from its recorded answers. A `script` or durable `function` runs again, and a
+    `hosted` one cannot resume. `slot` is the tool call that gets its outcome, or `@user`.
     """
 
     program: str
@@ -628,14 +631,121 @@ class ProgramStarted(Event):
     slot: str | None = None
     in_turn: bool = False  # it blocks its owner's turn and ends with it
 
+    @property
+    def runs_again(self) -> bool:
+        return self.kind in ("script", "function")
+
+
+@wire("program_asked")
+@frozen
+class ProgramAsked(Event):
+    """A pure program waits for the answer to a request, whose content has this `key`."""
+
+    program: str
+    key: str
+
 
 @wire("stepped")
 @frozen
 class Stepped(Event):
-    """The answer to a pure program's latest request."""
+    """The answer to a pure program's request. Format 1 has no `key`, and goes by position."""
 
     program: str
     outcome: Outcome
+    key: str | None = None
+
+
+@frozen
+class ProgramRequest:
+    """One call of an execution. One with an `id` waits for an answer, and `key` finds an earlier one."""
+
+    op: str
+    id: int | None = None
+    key: str | None = None  # a digest of its content, and how many such came before it
+    scope: str = ""
+    phase: str | None = None
+    data: dict[str, Any] = Factory(dict)
+
+
+@frozen
+class ExecutionStep:
+    """What an execution did with the answer to the request `answer`, or with none by itself."""
+
+    requests: tuple[ProgramRequest, ...] = ()
+    answer: int | None = None
+    agent: str | None = None  # whose answer it was
+    failure: str | None = None
+    withdrawn: tuple[int, ...] = ()
+    reads: dict[str, Any] = Factory(dict)  # the funds that it looked at
+    result: str | None = None  # a digest of what it returned
+    error: dict[str, Any] | None = None
+
+
+@wire("program_edited")
+@frozen
+class ProgramEdited(Event):
+    """The user gave an open program another script."""
+
+    program: str
+    args: Any
+
+
+@wire("execution_began")
+@frozen
+class ExecutionBegan(Event):
+    """A script or durable function runs from its first line. `allowed` is what its agents get by default."""
+
+    program: str
+    allowed: dict[str, Any]
+
+
+@wire("execution_stepped")
+@frozen
+class ExecutionStepped(Event):
+    """An execution got its next answer, and made these requests."""
+
+    program: str
+    step: ExecutionStep
+
+
+@wire("execution_stopped")
+@frozen
+class ExecutionStopped(Event):
+    """A durable function was stopped before its end. Its program stays open."""
+
+    program: str
+
+
+@wire("request_served")
+@frozen
+class RequestServed(Event):
+    """Work on a request began or went on: as a message, wait or call (its `ticket`), or as a `step`."""
+
+    program: str
+    request: int
+    agent: str | None = None
+    ticket: str | None = None
+    step: str | None = None  # its key
+
+
+@wire("step_finished")
+@frozen
+class StepFinished(Event):
+    """What a step of the user's own Python returned or raised."""
+
+    program: str
+    step: str
+    outcome: Outcome
+
+
+@wire("ceiling_named")
+@frozen
+class CeilingNamed(Event):
+    """The passive agent that holds the budget of a script's scope."""
+
+    program: str
+    key: str
+    agent: str
 
 
 @wire("program_expired")

@@ -19,12 +19,14 @@ from conjure.kernel.events import (
     PromptCounted,
     Routed,
     Spawned,
+    Stepped,
     TimerSet,
     ToolkitListed,
     WaitOpened,
 )
 from conjure.kernel.models import BYTES_PER_TOKEN, ModelInfo, Reply, Usage
 from conjure.kernel.spec import Settings
+from conjure.support.approval_text import describe
 from conjure.support.records import replace, span
 from conjure.support.values import copy_of
 
@@ -48,6 +50,7 @@ class Envelope:
     cause: str | None = None
     tag: str | None = None
     reasoning: str | None = None
+    context: Any = None  # of the user's request that it serves
 
 
 @frozen
@@ -253,6 +256,37 @@ class ToolCall:
 
 
 @frozen
+class Approval:
+    """A tool call that waits for the user."""
+
+    call: str
+    agent: str
+    tool: str
+    args: dict[str, Any]
+    label: str | None  # the agent's
+    folder: str  # where it works, below the root's workspace
+    subject: str  # what an answer for the session covers
+    context: Any  # of the request that it serves
+    seq: int
+    ts: int
+
+    @property
+    def text(self) -> str:
+        """The command, the diff or the arguments."""
+        return describe(self.tool, self.args)
+
+
+@frozen
+class Question:
+    """A question that waits for the user's answer."""
+
+    id: str
+    asker: str
+    text: str
+    ts: int
+
+
+@frozen
 class Files:
     """Trees of the user's folder, or of an isolated copy. Both are None until the copy has been made."""
 
@@ -263,7 +297,9 @@ class Files:
 @frozen
 class Program:
     profile: ProgramStarted
-    answers: PVector[Outcome] = _VECTOR
+    answers: PVector[Stepped] = _VECTOR
+    asked: str | None = None  # the key of the request that a pure one waits on
+    steps: tuple[str, ...] = ()  # those of a durable function that are running
     workers: PVector[str] = _VECTOR
     spawned: int = 0
     live: int = 0
@@ -314,7 +350,8 @@ class State:
     accounts: Mapping[str, Account] = _MAP
     pauses: Mapping[str, PauseBegan] = _MAP
     tools: Mapping[str, ToolCall] = _MAP
-    approvals: Mapping[str, int] = _MAP  # tool call -> when it was asked, as a sequence number
+    approvals: Mapping[str, Approval] = _MAP
+    questions: Mapping[str, Question] = _MAP
     standing: Mapping[str, str] = _MAP  # what a lasting approval covers -> its call
     toolkits: Mapping[str, ToolkitListed] = _MAP
     folders: Mapping[str, FolderListed] = _MAP
@@ -327,6 +364,14 @@ class State:
         return self.settings.models_by_id
 
 
+def context_of(s: State, agent: Agent) -> Any:
+    """What the user gave with the request that an agent is working on. Never another request's."""
+    if agent.turn and agent.turn.caller:
+        return s.messages[agent.turn.caller].context
+    contexts = [s.messages[key].context for key in agent.serving]
+    return contexts[0] if contexts and contexts.count(contexts[0]) == len(contexts) else None
+
+
 def unshared(record: Any) -> Any:
     """A record whose bodies are its own, so that whoever changes them does not change the run."""
     for name in _BODIES.get(type(record), ()):
@@ -335,4 +380,9 @@ def unshared(record: Any) -> Any:
     return record
 
 
-_BODIES = {Envelope: ("body",), Agent: ("answer",), ToolCall: ("args", "outcome")}
+_BODIES = {
+    Envelope: ("body", "context"),
+    Approval: ("args", "context"),
+    Agent: ("answer",),
+    ToolCall: ("args", "outcome"),
+}

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from conjure.kernel.ids import ROOT
-from conjure.kernel.state import Agent, State
+from conjure.kernel.ids import ROOT, owner_of
+from conjure.kernel.state import Agent, Question, State
 from conjure.support.wording import say
 
 SessionStatus = Literal["running", "done", "failed", "paused", "waiting"]
@@ -12,20 +12,46 @@ AgentStatus = Literal["idle", "working", "waiting", "asking", "paused", "suspend
 
 def session_status(s: State) -> tuple[SessionStatus, str | None]:
     """The status and its reason. Anything but `running` holds until the user acts."""
-    if s.approvals or s.pauses:
+    questions = open_questions(s) if s.questions else ()
+    if s.approvals or s.pauses or questions:
         if any(_is_moving(s, key) for key in s.work):
             return "running", None
         if s.approvals:
-            call = s.tools[min(s.approvals, key=s.approvals.__getitem__)]
+            call = s.tools[min(s.approvals.values(), key=lambda approval: approval.seq).call]
             return "waiting", say("approval.waiting", by=call.by, tool=call.name, call=call.id)
+        if questions:
+            return "waiting", say(
+                "question.waiting", agent=owner_of(questions[0].asker), text=questions[0].text
+            )
         pause = min(s.pauses.values(), key=lambda pause: pause.seq)
         if pause.reason == "approval":
             return "waiting", pause.message
         return "failed" if pause.reason == "provider" else "paused", pause.message
-    if s.work or s.programs:
+    if s.work or any(program.profile.kind != "function" for program in s.programs.values()):
         return "running", None
+    if name := stopped_function(s):
+        return "paused", say("paused.function", given=name)
     root = s.agents.get(ROOT)
     return ("failed", root.failure) if root and root.failure else ("done", None)
+
+
+def open_questions(s: State) -> list[Question]:
+    """Oldest first."""
+    asked = (question for question in s.questions.values() if _is_current(s, question.asker))
+    return sorted(asked, key=lambda question: (question.ts, len(question.id), question.id))
+
+
+def stopped_function(s: State) -> str | None:
+    """In a session that is not running: the durable function that only its caller can take on."""
+    profiles = (s.programs[key].profile for key in sorted(s.programs) if _is_current(s, key))
+    return next((profile.name for profile in profiles if profile.kind == "function"), None)
+
+
+def _is_current(s: State, program: str) -> bool:
+    """A durable function that was stopped no longer counts once another program has begun."""
+    return (
+        program in s.work or program == f"{owner_of(program)}#{s.agents[owner_of(program)].programs_started}"
+    )
 
 
 def agent_status(s: State, agent: Agent) -> AgentStatus:
@@ -60,5 +86,5 @@ def _is_moving(s: State, key: str) -> bool:
         wait = s.waits.get(work.subject)
         return wait is not None and wait.count == 0  # a sleep ends by itself; a deadline is a last resort
     if work.kind == "script":
-        return not s.mailboxes[key].waits
+        return bool(s.programs[key].steps) or not any(s.waits[wait].count for wait in s.mailboxes[key].waits)
     return work.kind not in ("behavior", "call") or not is_blocked(s, s.agents[key])

@@ -10,10 +10,9 @@ from attrs import frozen
 from conjure.effects.outcomes import with_mail
 from conjure.effects.programs.org.chart import PREFIX
 from conjure.effects.programs.org.tools import text_of
-from conjure.effects.tools.files import describe
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, is_collector, owner_of
-from conjure.kernel.state import State
+from conjure.kernel.state import Approval, State
 from conjure.projections.text import one_line
 
 _TELLING = (
@@ -46,25 +45,9 @@ class Chat:
     earlier: bool  # there are more before these
 
 
-@frozen
-class Approval:
-    call: str
-    agent: str
-    tool: str
-    text: str  # the command, the diff or the arguments
-    subject: str  # what an answer for the session covers
-
-
 def approvals(s: State) -> list[Approval]:
     """The calls that wait for the user, oldest first."""
-    calls = [s.tools[key] for key in sorted(s.approvals, key=s.approvals.__getitem__)]
-    subjects = {tool.name: f"this {tool.subject}" for tool in s.settings.tools if tool.subject}
-    return [
-        Approval(
-            c.id, owner_of(c.by), c.name, describe(c.name, c.args), subjects.get(c.name, "these arguments")
-        )
-        for c in calls
-    ]
+    return sorted(s.approvals.values(), key=lambda approval: approval.seq)
 
 
 class Chats:

@@ -243,6 +243,24 @@ def _tool(e: ev.Event, width: int) -> str | None:
             return f"{owner_of(e.program)} started {e.name} as {e.program}"
         case ev.Stepped():
             return f"{e.program} took a step: {_outcome(e.outcome, width)}"
+        case ev.ProgramAsked():
+            return f"{e.program} waits for an answer"
+        case ev.ProgramEdited():
+            return f"{e.program} was given another script"
+        case ev.ExecutionBegan():
+            return f"{e.program} runs from its first line"
+        case ev.ExecutionStepped():
+            got = "went on" if e.step.answer is None else f"got the answer to request {e.step.answer}"
+            asked = ", ".join(request.op for request in e.step.requests)
+            return f"{e.program} {got}" + (f", and asked: {one_line(asked, width)}" if asked else "")
+        case ev.ExecutionStopped():
+            return f"{e.program} was stopped"
+        case ev.RequestServed():
+            return f"Request {e.request} of {e.program} went to {e.agent or e.ticket or 'a step'}"
+        case ev.StepFinished():
+            return f"A step of {e.program} finished: {_outcome(e.outcome, width)}"
+        case ev.CeilingNamed():
+            return f"{e.agent} holds the budget of a part of {e.program}"
         case ev.ProgramExpired():
             return f"{e.program} ran out of time"
         case ev.ProgramEnded():

@@ -41,8 +41,6 @@ class Feed:
 
     def add(self, event: ev.Event) -> None:
         kind = kind_of(event)
-        if isinstance(event, ev.Noted) and event.kind.startswith("script."):
-            return  # book-keeping, which the workflow's own view sums up
         if isinstance(event, ev.CallFinished) and not event.reply.tool_uses and not event.discarded:
             return  # the reply that carries this text follows
         if event.wire in NOTABLE or kind == "failure":

@@ -48,7 +48,7 @@ class Holdings:
 
     def add(self, e: ev.Event) -> None:
         match e:
-            case ev.Sent(kind="request"):
+            case ev.Sent(kind="request" | "question"):
                 self.requests[e.id] = OpenRequest(e.from_, e.to)
             case ev.Sent(kind="note", on_right=True):
                 self.rights[e.from_, e.to] -= 1

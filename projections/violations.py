@@ -127,6 +127,9 @@ class Checker:
                     yield f"{e.from_} had no right to reply to {e.to}."
             elif held.address_chain(e.from_, e.to) is None:
                 yield f"{e.from_} did not hold the address {e.to}."
+        elif e.kind == "question":
+            if e.to != USER:
+                yield f"{e.from_} put a question to {e.to}, who is not the user."
         elif e.in_reply_to:
             if held.requests.get(e.in_reply_to) != OpenRequest(e.to, e.from_):
                 yield f"{e.to} had no open request {e.in_reply_to} to {e.from_}."

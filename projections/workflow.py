@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from conjure.effects.programs.workflow import Execution, History
+from conjure.effects.programs.history import Execution, History
+from conjure.effects.programs.workflow import script_from_args
 from conjure.kernel.events import CallFailed, CallFinished, Event
 from conjure.kernel.models import NANO
 
+CALLS = ("agent", "ask", "step")
 CALL_STATES = ("queued", "running", "done", "reused", "failed", "stopped")
 
 
@@ -24,7 +26,7 @@ class Workflows:
             if isinstance(event, CallFinished | CallFailed):
                 self._charges[event.agent] += event.charge
             else:
-                self._history.feed((event,))
+                self._history.add(event)
 
     def view(self) -> list[dict[str, Any]]:
         numbered = enumerate(self._history.executions, start=1)
@@ -33,16 +35,16 @@ class Workflows:
 
     def _describe(self, number: int, execution: Execution) -> dict[str, Any]:
         calls = self._calls(execution)
-        entries = [entry for step in execution.steps for entry in step["requests"]]
+        requests = [request for event in execution.steps for request in event.step.requests]
         phases: dict[str | None, list[dict[str, Any]]] = {
-            entry.get("phase"): [] for entry in entries if entry["op"] in ("phase", "agent")
+            one.phase: [] for one in requests if one.op in ("phase", *CALLS)
         }
         for call in calls:
             phases[call["phase"]].append(call)
         ended = execution.ended
         return {
             "program": execution.program,
-            "name": execution.script.name,
+            "name": _name(execution),
             "execution": number,
             "status": "open" if ended is None else "failed" if ended.code else "done",
             "error": ended and ended.error,
@@ -50,35 +52,43 @@ class Workflows:
             "phases": [{"title": title, **_counts(members)} for title, members in phases.items()],
             "calls": calls,
             "findings": [
-                {"phase": entry.get("phase"), **entry["fields"]} for entry in entries if "fields" in entry
+                {"phase": one.phase, **one.data["fields"]} for one in requests if one.op == "finding"
             ],
-            "log": [entry["text"] for entry in entries if entry["op"] == "log"],
+            "log": [one.data["text"] for one in requests if one.op == "log"],
         }
 
     def _calls(self, execution: Execution) -> list[dict[str, Any]]:
-        agents = dict(execution.agents)
-        answers = {step["answer"]: step for step in execution.steps if "answer" in step}
-        calls = []
-        for request, entry in execution.entries.items():
-            if entry["op"] != "agent":
+        answers = {event.step.answer: event.step for event in execution.steps}
+        withdrawn = {request for event in execution.steps for request in event.step.withdrawn}
+        charged, calls = set[str](), []
+        for number, request in execution.requests.items():
+            if request.op not in CALLS:
                 continue
-            step = answers.get(request, {})
-            agent = step.get("agent", agents.get(request))
+            step, served = answers.get(number), execution.served.get(number)
             if step:
-                status = "failed" if "failure" in step else "done" if request in agents else "reused"
+                status = "failed" if step.failure is not None else "done" if served else "reused"
             else:
-                status = "stopped" if execution.ended else "running" if agent else "queued"
+                is_over = execution.ended or number in withdrawn
+                status = "stopped" if is_over else "running" if served else "queued"
+            worker = served.event.agent if served else None
+            cost = self._charges[worker] if worker and worker not in charged else 0  # it may serve several
+            charged.add(worker or "")
             calls.append(
                 {
-                    "agent": agent,
-                    "label": entry.get("label"),
-                    "phase": entry.get("phase"),
+                    "agent": step.agent if step else worker,
+                    "label": request.data.get("label"),
+                    "phase": request.phase,
                     "status": status,
-                    "error": step.get("failure"),
-                    "cost_usd": self._charges[agents[request]] / NANO if request in agents else 0.0,
+                    "error": step.failure if step else None,
+                    "cost_usd": cost / NANO,
                 }
             )
         return calls
+
+
+def _name(execution: Execution) -> str:
+    started = execution.started
+    return started.name if started.kind == "function" else script_from_args(execution.args).name
 
 
 def _counts(calls: list[dict[str, Any]]) -> dict[str, Any]:

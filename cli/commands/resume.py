@@ -27,6 +27,7 @@ from conjure.interpreters.store.folders import continuable, read_manifest
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
+from conjure.kernel.status import stopped_function
 from conjure.projections.inbox import find_address
 from conjure.support.errors import ConfigError
 
@@ -155,6 +156,11 @@ def take_on(folder: Path, changes: Changes, *, as_json: bool, view: View | None 
 
 def _plan(folder: Path, state: State, changes: Changes) -> tuple[list[cmd.Command], str | None]:
     """The commands for --budget and --task, and an org's new goal."""
+    if name := stopped_function(state):
+        raise ConfigError(
+            f"{folder.name} is running {name}, a durable function, which its log does not hold. Run "
+            f"your program again, or: conjure workflow run MODULE:{name} --session {folder.name}"
+        )
     if any(agent.profile.engine == "scripted" and not agent.ended for agent in state.agents.values()):
         raise ConfigError(
             f"{folder.name} has agents that are Python functions, which its log does not hold. "

@@ -17,6 +17,8 @@ from conjure.interpreters.runtime.resuming import steer
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import USER
+from conjure.kernel.state import State
+from conjure.kernel.status import stopped_function
 from conjure.projections.chat import approvals
 from conjure.projections.inbox import find_address
 from conjure.projections.text import one_line
@@ -51,7 +53,7 @@ def send(
     else:
         say(f"Sent {msg_id} to {to}.")
     if client is None:
-        note(f"The session is stopped. Continue with: conjure resume {as_argument(folder)}")
+        note(f"The session is stopped. {_how_to_go_on(state, folder)}")
 
 
 def approve(
@@ -126,4 +128,10 @@ def _answer(
     if left:
         note(f"Still waiting: {left:,} more.")
     if client is None:
-        note(f"Continue with: conjure resume {as_argument(folder)}")
+        note(_how_to_go_on(d, folder))
+
+
+def _how_to_go_on(state: State, folder: Path) -> str:
+    if function := stopped_function(state):
+        return f"Run {function} again to continue."
+    return f"Continue with: conjure resume {as_argument(folder)}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from conjure.cli.commands import workflow_function
 from conjure.cli.common import options as o
 from conjure.cli.common.output import note, say, say_json
 from conjure.cli.common.sessions import as_argument, resolve_session
@@ -22,7 +23,9 @@ MAX_INPUT_BYTES = 16 * 1024 * 1024
 STILL_RUNNING = 5  # the exit code of `result`
 
 app = typer.Typer()
-FileArg = Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, or a JavaScript one (.js).")]
+FileArg = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A script (.py or .js), or a durable module:function.")
+]
 
 
 @app.command()
@@ -45,24 +48,29 @@ def run(
     store: o.StoreOption = None,
     as_json: o.JsonFlag = False,
 ) -> None:
-    """Run a script and print what it returns.
+    """Run a script or a durable function, and print what it returns.
 
     Naming an existing --session resumes it, also with an edited script: calls that finished cost nothing.
     """
     from conjure.cli.common.launch import Flags
 
-    script = read_script(file, _read_args(args))
-    if script.language != "python" and find_spec("py_mini_racer") is None:  # before a session is made
+    value = _read_args(args)
+    script = None if workflow_function.names_function(file) else read_script(file, value)
+    if (
+        script and script.language != "python" and find_spec("py_mini_racer") is None
+    ):  # before a session is made
         raise missing_extra("js", "A JavaScript workflow")
     flags = Flags(
         session=session, budget=budget, model=model, dry_run=dry_run, auto_approve=auto_approve, store=store
     )
     if detach:
-        _detach(file, script, config, flags, as_json=as_json)
+        _detach(file, value, config, flags, as_json=as_json)
         return
-    from conjure.cli.commands.workflow_run import run_workflow
+    from conjure.cli.commands.workflow_run import run_function, run_script
 
-    run_workflow(script, config, flags, as_json=as_json)
+    if script:
+        run_script(script, config, flags, as_json=as_json)
+    run_function(file, value, config, flags, as_json=as_json)
 
 
 @app.command()
@@ -72,6 +80,9 @@ def check(file: FileArg, as_json: o.JsonFlag = False) -> None:
 
     from conjure.interpreters.sandboxes.opening import check as check_script
 
+    if workflow_function.names_function(file):
+        workflow_function.load(file)
+        return say_json({"ok": True, "problems": []}) if as_json else say(f"{file}: no problems found.")
     script = read_script(file)
     found = asyncio.run(check_script(script))
     if as_json:
@@ -80,6 +91,7 @@ def check(file: FileArg, as_json: o.JsonFlag = False) -> None:
         raise ConfigError("\n".join(map(script.explain, found)))
     if not as_json:
         say(f"{script.name}: no problems found.")
+    return None
 
 
 @app.command()
@@ -153,10 +165,10 @@ def _read_args(text: str) -> Any:
         raise ConfigError(f"""--args is not JSON: {error}. Write it as in: --args '{{"n": 3}}'""") from None
 
 
-def _detach(file: Path, script: Script, config: Path | None, flags: "Flags", *, as_json: bool) -> None:
+def _detach(file: Path, args: Any, config: Path | None, flags: "Flags", *, as_json: bool) -> None:
     from conjure.cli.server import background
 
-    folder = background.start_workflow(file, script.args, config, flags)
+    folder = background.start_workflow(file, args, config, flags)
     if as_json:
         say_json(background.observe(folder)[1])
     else:

@@ -24,7 +24,6 @@ from conjure.kernel.models import ModelInfo, is_allowed
 from conjure.kernel.spec import NO_LIMIT, AgentSpec, Limits
 from conjure.support.errors import ConfigError
 
-DEFAULT_BUDGET_USD = 10.0
 DEFAULT_ROOT = AgentSpec(
     "Do a small task yourself. Split a large one among helpers, and give one clear answer."
 )
@@ -94,9 +93,7 @@ def with_flags(config: Config, flags: Flags) -> Config:
     if model.provider == "offline" and not flags.model and llms_from_keys(env):
         note("You have a key. To use it, remove the offline entry under llms.")
     usable = [info for info in settings.models if is_allowed(info.id, settings.allow)]
-    costs_money = any(rates.input or rates.output for info in usable for rates in info.rates)
-    if overrides.budget_of(config) is None and not config.budget_lifted and model.rates and costs_money:
-        config = overrides.with_budget(config, DEFAULT_BUDGET_USD)
+    config = overrides.with_default_budget(config, env)
     if config.budget_lifted and ("runtime", "max_unpriced_tokens") not in config.lines:
         limits = evolve(config.runtime.limits, max_unpriced_tokens=NO_LIMIT)
         config = evolve(config, runtime=evolve(config.runtime, limits=limits))

@@ -1,4 +1,4 @@
-"""Asking the person at the terminal whether a tool may run."""
+"""Asking the person at the terminal whether a tool may run, or a question."""
 
 import os
 import select
@@ -9,8 +9,8 @@ from collections.abc import Callable
 from conjure.cli.common.output import note
 from conjure.cli.terminal.run_view import indented, who_asks
 from conjure.kernel.events import Verdict
-from conjure.kernel.state import State
-from conjure.projections.chat import Approval
+from conjure.kernel.ids import owner_of
+from conjure.kernel.state import Approval, Question, State
 
 _VERDICTS: dict[str, Verdict] = {
     **dict.fromkeys(("y", "yes"), "once"),
@@ -47,15 +47,29 @@ def ask(state: State, approval: Approval, still_wanted: Callable[[], bool]) -> t
     show_request(state, approval)
     while True:
         print(f"Allow? {ANSWERS}: ", end="", file=sys.stderr, flush=True)
-        while not select.select([sys.stdin], [], [], 0.1)[0]:
-            if not still_wanted():
-                note()
-                return None
-        if not (typed := os.read(sys.stdin.fileno(), 65536)):
-            note()
-            raise EOFError
-        if answer := read_answer(typed.decode("utf-8", "replace")):
+        if (typed := _typed(still_wanted)) is None:
+            return None
+        if answer := read_answer(typed):
             return answer
+
+
+def ask_question(question: Question, still_wanted: Callable[[], bool]) -> str | None:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    note(f"\n{owner_of(question.asker)} asks:", "bold")
+    note(indented(question.text))
+    print("Your answer: ", end="", file=sys.stderr, flush=True)
+    return None if (typed := _typed(still_wanted)) is None else typed.rstrip("\r\n")
+
+
+def _typed(still_wanted: Callable[[], bool]) -> str | None:
+    while not select.select([sys.stdin], [], [], 0.1)[0]:
+        if not still_wanted():
+            note()
+            return None
+    if not (typed := os.read(sys.stdin.fileno(), 65536)):
+        note()
+        raise EOFError
+    return typed.decode("utf-8", "replace")
 
 
 def read_answer(typed: str) -> tuple[Verdict, str] | None:

@@ -16,7 +16,7 @@ from conjure.cli.terminal.tree_view import counted
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.runtime.overrides import parse_budget
 from conjure.kernel.ids import ROOT, USER, tree_order
-from conjure.projections.chat import Approval
+from conjure.kernel.state import Approval
 from conjure.projections.inbox import find_address
 from conjure.projections.text import count, one_line, plain
 from conjure.support.errors import ConfigError, ConjureError

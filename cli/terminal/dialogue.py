@@ -17,7 +17,8 @@ from conjure.cli.terminal.controls import Controls, is_command
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.run_view import who_asks
 from conjure.cli.terminal.transcript import MAX_UNPRINTED, Transcript
-from conjure.projections.chat import Approval, gist
+from conjure.kernel.state import Approval
+from conjure.projections.chat import gist
 from conjure.projections.text import one_line, plain
 from conjure.support.errors import ConjureError
 

@@ -96,7 +96,7 @@ def _attend(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
             status = rt.wait_settled(timeout_s=FRAME_S)
         except WaitTimeout:
             status = "running"
-        if asking and rt.live_state.approvals:
+        if asking and (rt.live_state.approvals or rt.questions()):
             try:
                 _ask_first(rt, screen, stop)
             except EOFError:
@@ -112,6 +112,15 @@ def _ask_first(rt: Runtime, screen: "_Screen", stop: "_Stop") -> None:
     session, seq = screen.session, rt.live_state.seq
     with session.changed:
         session.changed.wait_for(lambda: stop.asked or session.seq >= seq, CATCH_UP_S)
+    for question in () if session.approvals() else rt.questions()[:1]:
+        with screen.held():
+            text = approval_prompt.ask_question(
+                question,
+                lambda: not (stop.asked or rt.host.closed) and question in rt.questions(),  # noqa: B023
+            )
+        if text is not None:
+            with suppress(RefusedError):
+                rt.answer(question, text)
     for first in session.approvals()[:1]:
 
         def still_wanted(call: str = first.call) -> bool:

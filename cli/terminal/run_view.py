@@ -12,11 +12,12 @@ from conjure.cli.terminal.tree_view import render_tree
 from conjure.cli.terminal.view_model import ViewModel
 from conjure.interpreters.runtime.resuming import CONFIG_CHANGED
 from conjure.kernel import events as ev
-from conjure.kernel.ids import ROOT
+from conjure.kernel.ids import ROOT, owner_of
 from conjure.kernel.models import NANO, dollars
 from conjure.kernel.spec import NO_LIMIT
-from conjure.kernel.state import State
-from conjure.projections.chat import Approval, approvals
+from conjure.kernel.state import Approval, State
+from conjure.kernel.status import open_questions, stopped_function
+from conjure.projections.chat import approvals
 from conjure.projections.costs import cost_text
 from conjure.projections.describe import NOTABLE, describe
 from conjure.projections.inbox import name_of
@@ -116,8 +117,15 @@ def _about_money(state: State) -> Iterator[str]:
 def next_steps(state: State, status: str, session: str) -> list[str]:
     """The commands that take an unfinished session on."""
     resume = f"conjure resume {session}{' --auto-approve' if state.settings.auto_approve else ''}"
+    if function := stopped_function(state):
+        resume = f"conjure workflow run MODULE:{function} --session {session}"
     if status == "done":
         return []
+    if status == "waiting" and not state.approvals and (questions := open_questions(state)):
+        return [
+            f"Answer with: conjure send {session} {owner_of(questions[0].asker)} TEXT",
+            f"Then run:    {resume}",
+        ]
     if status == "waiting" and not state.approvals:  # an outside engine's request ended with its process
         return [f"Continue in a terminal, or add --auto-approve: {resume}"]
     if status == "waiting":

@@ -14,7 +14,8 @@ from conjure.cli.terminal.view_model import ViewModel, user_text
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER, is_below, is_collector, is_within, owner_of, parent_of
-from conjure.projections.chat import Approval, gist, readable
+from conjure.kernel.state import Approval
+from conjure.projections.chat import gist, readable
 from conjure.projections.describe import VERDICTS, agents_of, describe
 from conjure.projections.text import body_text, count, one_line, plain
 

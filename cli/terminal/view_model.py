@@ -12,9 +12,9 @@ from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER, is_within, lineage, parent_of, tree_order
 from conjure.kernel.machine import Fold
 from conjure.kernel.models import dollars
-from conjure.kernel.state import Account, State, ToolCall
+from conjure.kernel.state import Account, Approval, State, ToolCall
 from conjure.kernel.status import agent_status, session_status
-from conjure.projections.chat import Approval, approvals, result_of
+from conjure.projections.chat import approvals, result_of
 from conjure.projections.costs import Ledger, cost_text
 from conjure.projections.feed import Feed
 from conjure.projections.inbox import name_of

@@ -1,11 +1,10 @@
 """What `workflow run` shows: the script's own phases, findings and log, not a line for each of its agents."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from conjure.cli.terminal.run_view import View
 from conjure.cli.terminal.view_model import ViewModel
-from conjure.effects.programs.workflow import STEP
 from conjure.kernel import events as ev
 from conjure.projections.text import one_line
 from conjure.projections.workflow import finding_text, tally
@@ -16,8 +15,8 @@ if TYPE_CHECKING:
 
 class WorkflowView(View):
     def line(self, session: ViewModel, event: ev.Event, *, live: bool) -> str | None:
-        if isinstance(event, ev.Noted) and event.kind == STEP:
-            return "\n".join(_step_lines(event.data))
+        if isinstance(event, ev.ExecutionStepped):
+            return "\n".join(_step_lines(event.step))
         if isinstance(event, ev.Noted | ev.ToolkitListed | ev.CallFailed | ev.ApprovalRequested):
             return super().line(session, event, live=live)
         return None
@@ -42,13 +41,14 @@ def _tallies(session: ViewModel) -> list[str]:
     ]
 
 
-def _step_lines(step: dict[str, Any]) -> list[str]:
-    lines = [f"An agent gave nothing: {step['failure']}"] if "failure" in step else []
-    for entry in step["requests"]:
-        if entry["op"] == "phase":
-            lines.append(f"Phase: {entry['title']}")
-        elif entry["op"] == "finding":
-            lines.append(f"Finding: {finding_text(entry['fields'])}")
-        elif entry["op"] == "log":
-            lines.append(f"Log: {entry['text']}")
+def _step_lines(step: ev.ExecutionStep) -> list[str]:
+    who = "An agent" if step.agent else "A step"
+    lines = [] if step.failure is None else [f"{who} gave nothing: {step.failure}"]
+    for request in step.requests:
+        if request.op == "phase":
+            lines.append(f"Phase: {request.data['title']}")
+        elif request.op == "finding":
+            lines.append(f"Finding: {finding_text(request.data['fields'])}")
+        elif request.op == "log":
+            lines.append(f"Log: {request.data['text']}")
     return [one_line(line, 400) for line in lines]

@@ -1,35 +1,18 @@
-"""How a script's executions are written in the log, and read back for resume, verify and display.
+"""How a script and its steps are written in the log."""
 
-| Note           | Says |
-|----------------|------|
-| `script.edit`  | The user gave an open program another script |
-| `script.begin` | An execution began, of the script last given |
-| `script.step`  | The answer that it got next, the funds that it read and the requests that it made |
-| `script.agent` | The agent that serves a request, be it new or continued |
-| `script.scope` | The passive agent that is the ceiling of a scope |
-
-A result is stored once, as its agent's reply. A step only names that agent.
-"""
-
-import hashlib
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import orjson
-from attrs import Factory, define
-
-from conjure.effects.programs.workflow_requests import TOP, BoundError, Script, ScriptRequest, ScriptStep
-from conjure.kernel.events import Event, Noted, ProgramEnded, ProgramStarted, Sent
-from conjure.kernel.ids import is_collector
-
-EDIT, BEGIN, STEP, AGENT, SCOPE = (f"script.{kind}" for kind in ("edit", "begin", "step", "agent", "scope"))
-
-Entry = dict[str, Any]  # a request as the log holds it
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
+from conjure.effects.programs.keys import Keys, digest
+from conjure.effects.programs.workflow_requests import (
+    TOP,
+    BoundError,
+    Script,
+    ScriptError,
+    ScriptRequest,
+    ScriptStep,
+)
+from conjure.kernel.events import ExecutionStep, ProgramRequest
 
 
 def script_to_args(script: Script) -> dict[str, Any]:
@@ -42,107 +25,44 @@ def script_from_args(args: dict[str, Any]) -> Script:
 
 
 class Transcriber:
-    """Writes one execution's steps as notes. `content` gives what decides an agent call's result."""
+    """Writes one execution's steps. `content` gives what decides an agent call's result."""
 
     def __init__(self, content: Callable[[ScriptRequest], Any]) -> None:
-        self._content = content
-        self._seen: Counter[str] = Counter()
+        self._content, self._keys = content, Keys()
         self._phases: dict[str, str | None] = {TOP: None}
         self._scope_keys = {TOP: ""}
+        self._labelled: dict[str, str] = {}  # the key of the latest agent call with each label
 
-    def step(self, step: ScriptStep) -> dict[str, Any]:
-        note: dict[str, Any] = {"requests": [self._entry(request) for request in step.requests]}
-        if step.reads:
-            note["reads"] = {scope: dict(step.reads[scope]) for scope in sorted(step.reads)}
-        if step.error:
-            error = step.error
-            note["error"] = {
-                "problem": error.problem,
-                "line": error.line,
-                "bound": isinstance(error, BoundError),
-            }
-        elif step.done:
-            note["result"] = digest(step.result)
-        return note
+    def step(self, step: ScriptStep) -> ExecutionStep:
+        return ExecutionStep(
+            tuple(map(self._request, step.requests)),
+            reads={scope: dict(step.reads[scope]) for scope in sorted(step.reads)},
+            result=digest(step.result) if step.done and not step.error else None,
+            error=_logged(step.error) if step.error else None,
+        )
 
-    def _entry(self, request: ScriptRequest) -> Entry:
-        scope, data = request.scope, request.data
-        if request.op == "phase":
+    def _request(self, request: ScriptRequest) -> ProgramRequest:
+        op, scope, data, key = request.op, request.scope, request.data, None
+        if op == "phase":
             self._phases[scope] = data["title"]
-        entry: Entry = {"op": request.op, "id": request.id, "scope": scope, "phase": self._phases[scope]}
-        if request.op == "agent":
-            entry["key"] = self._key(self._content(request))
-            entry["asked"] = digest(data)
-            entry |= {name: data[name] for name in ("label", "phase") if name in data}
-        else:
-            entry |= data
-        if request.op == "workflow":
-            inner = inner_scope(entry)
-            entry["key"] = self._scope_keys[inner] = self._key([self._scope_keys[scope], data["name"]])
+        phase = self._phases[scope]
+        if op == "agent":
+            key, phase = self._keys.next(self._content(request)), data.get("phase", phase)
+            self._labelled[data.get("label", "")] = key
+            data = {"asked": digest(data), "label": data.get("label")}
+        elif op == "workflow":
+            inner = inner_scope(scope, request.id)
+            key = self._scope_keys[inner] = self._keys.next([self._scope_keys[scope], data["name"]])
             self._phases[inner] = data["name"]
-        return {name: value for name, value in entry.items() if value is not None}
-
-    def _key(self, content: Any) -> str:
-        """Content and occurrence. The order of calls follows that of results, so it is no part of a key."""
-        stem = digest(content)
-        self._seen[stem] += 1
-        return f"{stem}.{self._seen[stem]}"
+        elif request.id is not None:
+            key = self._keys.next([op, data, self._labelled.get(data.get("label"))])  # type: ignore[arg-type]
+        data = {name: value for name, value in data.items() if value is not None}
+        return ProgramRequest(op, request.id, key, scope, phase, data)
 
 
-def inner_scope(opening: Entry) -> str:
-    return f"{opening['scope']}/{opening['id']}"
+def _logged(error: ScriptError) -> dict[str, Any]:
+    return {"problem": error.problem, "line": error.line, "bound": isinstance(error, BoundError)}
 
 
-@define
-class Execution:
-    """One run of a script, from its first line."""
-
-    program: str
-    script: Script
-    seq: int
-    allowed: dict[str, Any]
-    steps: list[dict[str, Any]] = Factory(list)
-    step_seqs: list[int] = Factory(list)
-    entries: dict[int, Entry] = Factory(dict)  # the requests that wait, by id
-    agents: list[tuple[int, str]] = Factory(list)  # request id, the agent that served it
-    ceilings: list[tuple[str, str]] = Factory(list)  # a scope's key, its agent
-    ended: ProgramEnded | None = None
-
-
-@define
-class History:
-    """Every execution in a log, and what its agents answered."""
-
-    executions: list[Execution] = Factory(list)
-    scripts: dict[str, Script] = Factory(dict)  # by program
-    replies: dict[str, Sent] = Factory(dict)  # by agent: its reply or its failure
-    _latest: dict[str, Execution] = Factory(dict)
-
-    def feed(self, events: Iterable[Event]) -> "History":
-        for event in events:
-            match event:
-                case Sent(kind="reply" | "failure") if event.to in self.scripts:
-                    self.replies.setdefault(event.from_, event)
-                case ProgramStarted(kind="script"):
-                    self.scripts[event.program] = script_from_args(event.args)
-                case ProgramEnded() if event.program in self._latest:
-                    self._latest[event.program].ended = event
-                case Noted() if is_collector(event.by) and event.by in self.scripts:
-                    self._note(event)
-        return self
-
-    def _note(self, note: Noted) -> None:
-        if note.kind == EDIT:
-            self.scripts[note.by] = script_from_args(note.data)
-        elif note.kind == BEGIN:
-            self._latest[note.by] = Execution(note.by, self.scripts[note.by], note.seq, note.data)
-            self.executions.append(self._latest[note.by])
-        elif note.kind == STEP:
-            execution = self._latest[note.by]
-            execution.steps.append(note.data)
-            execution.step_seqs.append(note.seq)
-            execution.entries |= {entry["id"]: entry for entry in note.data["requests"] if "id" in entry}
-        elif note.kind == AGENT:
-            self._latest[note.by].agents.append((note.data["id"], note.data["agent"]))
-        elif note.kind == SCOPE:
-            self._latest[note.by].ceilings.append((note.data["key"], note.data["agent"]))
+def inner_scope(scope: str, opening: int | None) -> str:
+    return f"{scope}/{opening}"

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from conjure.effects import work
@@ -15,9 +16,11 @@ from conjure.kernel import events as ev
 from conjure.kernel.ids import USER
 from conjure.kernel.machine import Batch, Effect
 from conjure.kernel.state import State
+from conjure.support.errors import ConjureError
 
 if TYPE_CHECKING:
     from conjure.interpreters.executors.model_calls import ModelCalls
+    from conjure.interpreters.executors.programs.staleness import Staleness
     from conjure.interpreters.executors.ray.executor import RayExecutor
     from conjure.interpreters.executors.tool_calls import ToolCalls
 
@@ -58,19 +61,35 @@ class Executors:
                 self._tools.start(effect, job)
             case work.StartTimer():
                 self._host.loop.launch(self._wait_out, effect, job=job)
+            case work.CheckAnswer():
+                self._host.threads.submit(partial(self._check, effect, job))
             case _:
                 assert isinstance(effect, work.RunScript), effect
-                self._host.loop.launch(self._run_script, effect.key, job=job)
+                with self._host.reading() as d:
+                    if d.programs[effect.key].profile.kind == "script":
+                        self._host.loop.launch(self._run_script, effect.key, job=job)
+
+    def _check(self, effect: work.CheckAnswer, job: Job) -> None:
+        problem = self._host.output_types.problem(effect.output_type, effect.value)
+        with self._host.reading(), suppress(ConjureError):  # the session closed meanwhile
+            if not job.cancelled:
+                self._host.submit(cmd.RejectAnswer(effect.key, problem) if problem else effect.ending)
 
     async def _wait_out(self, timer: work.StartTimer) -> None:
         while (left := timer.deadline - self._host.clock()) > 0:
-            await asyncio.sleep(left / 1e6)
+            await asyncio.sleep(min(left / 1e6, 60))  # the loop's clock stands still while a laptop sleeps
         self._host.submit(cmd.Expire(timer.timer))
 
     async def _run_script(self, program: str) -> None:
-        from conjure.interpreters.executors.scripts.runner import run_script
+        from conjure.interpreters.executors.programs.script import run_script
 
-        await run_script(self._host, lambda: self._tools, program)
+        await run_script(self._host, self.staleness().changed_file, program)
+
+    def staleness(self) -> "Staleness":
+        """For the session's loop."""
+        from conjure.interpreters.executors.programs.staleness import Staleness
+
+        return Staleness(self._host, lambda: self._tools)
 
     def observe(self, d: State, batches: Sequence[Batch]) -> None:
         """Frees what was kept for an agent or a toolkit once it has gone."""

@@ -16,6 +16,7 @@ from conjure.interpreters.executors.org_tools import ORG_HANDLERS
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.jobs import Job
 from conjure.interpreters.tools import import_guard
+from conjure.interpreters.tools.functions import ToolContext, current_call
 from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
@@ -23,7 +24,8 @@ from conjure.kernel.ids import GIVE, USE, USER, toolkit_of
 from conjure.kernel.rules import authority
 from conjure.kernel.rules.authority import clearance
 from conjure.kernel.rules.patterns import patterns_of
-from conjure.kernel.state import Agent, State, ToolCall
+from conjure.kernel.state import Agent, State, ToolCall, context_of
+from conjure.support.values import copy_of
 
 REPLACED = "replaced"  # below the session's folder
 AT_ONCE = 64
@@ -45,7 +47,7 @@ class ToolCalls:
             setup.config,
             setup.env,
             store_dir=setup.store_dir,
-            functions=setup.functions,
+            functions={**setup.functions, "": list(setup.durable_functions)},  # no toolkit, but protected
             importer=setup.importer,
         )
         self._sealed = import_guard.seal(setup.workspace)
@@ -84,22 +86,27 @@ class ToolCalls:
                 was_approved=clearance(d, agent, call.name, call) != "allow",
                 backups=setup.scratch / REPLACED / str(d.seq) if call.name == "Write" else None,
             )
+            request = copy_of(context_of(d, agent))
+        caller = ToolContext(setup.deps, agent.id, setup.name, f"{setup.name}:{call.id}", request)
         if "__" in call.name:
             self._holders.setdefault(toolkit_of(call.name), set()).add(agent.id)
-        return self.host.loop.launch(self._run, effect, context, job=job)
+        return self.host.loop.launch(self._run, effect, context, caller, job=job)
 
     def _connect(self, call: ToolCall, host: str, port: int) -> Outcome:
         return self.host.submit(cmd.Connect(call.by, call.id, host, port))
 
-    async def _run(self, effect: RunTool, context: CallContext) -> None:
+    async def _run(self, effect: RunTool, context: CallContext, caller: ToolContext) -> None:
         host, call = self.host, effect.call
+        current_call.set((caller, host.setup.app_loop))
         async with self._places:
             await host.durable()
             if handler := ORG_HANDLERS.get(call.name):
                 output = await handler(host, effect, self.toolbox.protection)
             elif host.setup.dry_run:
                 output = ToolOutput(f"{call.name} was not run, as this is a dry run.", False)
-            elif self._remote and self._remote.runs(call.name) and not context.connect:
+            elif (
+                self._remote and self._remote.runs(call.name) and not context.connect and caller.deps is None
+            ):
                 host.submit(await self._remote.run_tool(call, effect.args, context))
                 return
             else:

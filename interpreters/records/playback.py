@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
-from conjure.effects.programs.workflow import BEGIN, Execution, History, Transcriber, digest, inner_scope
-from conjure.effects.programs.workflow_calls import Caller
+from conjure.effects.programs.history import Execution, History, Served
+from conjure.effects.programs.keys import digest
+from conjure.effects.programs.workflow import Transcriber, inner_scope, script_from_args
+from conjure.effects.programs.workflow_calls import Caller, file_request_result
 from conjure.effects.programs.workflow_requests import (
     Funds,
     ScriptAnswer,
@@ -18,13 +20,12 @@ from conjure.effects.programs.workflow_requests import (
     ScriptStep,
 )
 from conjure.interpreters.sandboxes.driver import drive
-from conjure.kernel.events import Event, Noted, ProgramEnded, Sent
+from conjure.kernel.codec import to_json
+from conjure.kernel.events import Event, ExecutionBegan, ProgramEnded, Sent
 from conjure.kernel.ids import USER
 from conjure.kernel.machine import Fold
 from conjure.kernel.state import State
-from conjure.support.errors import ConfigError
-
-_DERIVED = ("requests", "reads", "result", "error")
+from conjure.support.errors import ConfigError, ConjureError
 
 
 class Diverged(Exception):
@@ -51,93 +52,99 @@ def verify_scripts(events: Iterable[Event], *, scrubbed: bool = False) -> Playba
     reported: dict[int, Sent] = {}
     for event in events:
         past.add(event)
-        history.feed((event,))
-        if isinstance(event, Noted) and event.kind == BEGIN:
+        history.add(event)
+        if isinstance(event, ExecutionBegan):
             began[event.seq] = past.state
         elif isinstance(event, Sent) and (event.to, event.kind) == (USER, "reply"):
             reported[event.seq] = event
-    report, keys = Playback(), dict[str, Any]()
-    for execution in history.executions:
-        keys |= {agent: execution.entries.get(request, {}).get("key") for request, agent in execution.agents}
-        caller = Caller(began[execution.seq], execution.program, execution.allowed)
-        host = _RecordedHost(execution, history, caller, past.view, keys)
+    report, served = Playback(), dict[tuple[str | None, str | None], Served]()
+    for execution in (one for one in history.executions if one.started.kind == "script"):
+        served |= {(one.request.key, one.event.agent): one for one in execution.served.values()}
+        caller = Caller(began[execution.began.seq], execution.program, execution.began.allowed)
+        host, name = (
+            _RecordedHost(execution, caller, past.view, served),
+            script_from_args(execution.args).name,
+        )
         try:
             with ThreadPoolExecutor(1) as thread:  # the caller may be on an event loop already
                 thread.submit(asyncio.run, host.play()).result()
-            _check_report(execution, reported)
+            _check_report(execution, name, reported)
             report.executions += 1
         except ConfigError as error:
-            report.unchecked.append(f"{execution.script.name} was not run again. {error}")
+            report.unchecked.append(f"{name} was not run again. {error}")
         except Diverged as diverged:
             if not scrubbed:
                 report.diverged = diverged
                 break
             report.notes.append(
-                f"{execution.script.name} differs from line {diverged.seq + 1} on, as scrubbing can cause. "
+                f"{name} differs from line {diverged.seq + 1} on, as scrubbing can cause. "
                 "From there its steps were taken as recorded."
             )
     return report
 
 
-def _check_report(execution: Execution, reported: dict[int, Sent]) -> None:
+def _check_report(execution: Execution, name: str, reported: dict[int, Sent]) -> None:
     end: ProgramEnded | None = execution.ended
     if end and not end.code and (sent := reported.get(end.seq + 1)):
-        returned = execution.steps[-1].get("result") if execution.steps else None
+        returned = execution.steps[-1].step.result if execution.steps else None
         if digest(sent.body) != returned:
-            raise Diverged(
-                sent.seq, f"this is not what {execution.script.name} returned", sent.body, returned
-            )
+            raise Diverged(sent.seq, f"this is not what {name} returned", sent.body, returned)
 
 
 class _RecordedHost:
     def __init__(
-        self, execution: Execution, history: History, caller: Caller, end: State, keys: dict[str, Any]
+        self,
+        execution: Execution,
+        caller: Caller,
+        end: State,
+        served: dict[tuple[str | None, str | None], Served],
     ) -> None:
-        self._execution, self._replies, self._caller = execution, history.replies, caller
-        self._end, self._keys = end, keys
-        self._transcriber = Transcriber(caller.content)
-        self._agents = dict(execution.agents)
+        self._execution, self._caller, self._end, self._served = execution, caller, end, served
+        self._script, self._transcriber = script_from_args(execution.args), Transcriber(caller.content)
         self._index = 0
         # Whether time or memory runs out depends on the machine, so that last step is taken as recorded.
-        self._steps = [step for step in execution.steps if not step.get("error", {}).get("bound")]
+        self._steps = [e.step for e in execution.steps if not (e.step.error or {}).get("bound")]
 
     async def play(self) -> None:
         if self._steps:
             try:
                 with suppress(_Exhausted, ScriptError):
-                    await drive(self._execution.script, self)
-            except (LookupError, TypeError) as error:  # a forged step can name anything
-                raise self._diverged("cannot take this step", self._steps[self._index], repr(error)) from None
+                    await drive(self._script, self)
+            except (LookupError, TypeError, ConjureError) as error:  # a forged step can name anything
+                if isinstance(error, ConfigError):
+                    raise
+                step = to_json(self._steps[self._index])
+                raise self._diverged("cannot take this step", step, repr(error)) from None
         if self._index < len(self._steps):
-            raise self._diverged("ends before this step", self._steps[self._index], None)
+            raise self._diverged("ends before this step", to_json(self._steps[self._index]), None)
 
     def funds(self) -> Funds:
-        funds: Funds = self._steps[self._index].get("reads", {})
-        return funds
+        return self._steps[self._index].reads
 
     def record(self, answer: ScriptAnswer, step: ScriptStep) -> None:
-        note = self._steps[self._index]
-        recorded, derived = {key: note[key] for key in _DERIVED if key in note}, self._transcriber.step(step)
-        if derived != recorded:
-            raise self._diverged("does otherwise when it runs again", recorded, derived)
+        recorded = evolve(self._steps[self._index], answer=None, agent=None, failure=None)
+        if (derived := self._transcriber.step(step)) != recorded:
+            raise self._diverged("does otherwise when it runs again", to_json(recorded), to_json(derived))
         for request in step.requests:
-            if request.id in self._agents:
-                self._check_agent(request, self._agents[request.id])
+            if request.op == "agent" and (served := self._execution.served.get(request.id)):  # type: ignore[arg-type]
+                self._check_agent(request, served.event.agent or "")
         self._index += 1
 
     async def next_answer(self) -> ScriptAnswer:
         if self._index == len(self._steps):
             raise _Exhausted
-        note = self._steps[self._index]
-        entry = self._execution.entries[note["answer"]]
-        if entry["op"] == "workflow":
-            return ScriptAnswer(entry["id"], inner_scope(entry))
-        if self._keys.get(note["agent"]) != entry["key"]:
-            raise self._diverged(
-                "was given another call's result", self._keys.get(note["agent"]), entry["key"]
+        step = self._steps[self._index]
+        request = self._execution.requests[step.answer]  # type: ignore[index]
+        if request.op in ("workflow", "sleep"):
+            return ScriptAnswer(
+                request.id, None if request.op == "sleep" else inner_scope(request.scope, request.id)
             )
-        reply = None if "failure" in note else self._replies.get(note["agent"])
-        return ScriptAnswer(entry["id"], reply and reply.body)
+        if (served := self._served.get((request.key, step.agent))) is None:
+            raise self._diverged("was given another call's result", step.agent, request.key)
+        outcome = served.outcome or {}
+        if request.op != "agent":
+            return ScriptAnswer(request.id, file_request_result(request.op, outcome))
+        return ScriptAnswer(request.id, outcome.get("value") if step.failure is None else None)
 
     def _check_agent(self, request: ScriptRequest, address: str) -> None:
         d, spec = self._end, self._caller.spec(request)
@@ -146,5 +153,5 @@ class _RecordedHost:
             raise self._diverged(f"asks {address} something else", recorded, derived)
 
     def _diverged(self, what: str, recorded: Any, derived: Any) -> Diverged:
-        seq = self._execution.step_seqs[self._index]
-        return Diverged(seq, f"{self._execution.script.name} {what}", recorded, derived)
+        seq = self._execution.steps[self._index].seq
+        return Diverged(seq, f"{self._script.name} {what}", recorded, derived)

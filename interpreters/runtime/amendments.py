@@ -10,7 +10,12 @@ from conjure.effects.programs.org.chart import org_of
 from conjure.effects.tools.catalog import TOOL_GROUPS, is_built_in
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.roles import Staff, additions_to
-from conjure.interpreters.config.workflow_root import is_workflow, workflow_root
+from conjure.interpreters.config.workflow_root import (
+    function_root,
+    is_for_functions,
+    is_workflow,
+    workflow_root,
+)
 from conjure.interpreters.runtime.settings import first_model
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import GIVE, ROOT, USE, USER
@@ -33,6 +38,7 @@ class Amendments:
     old: Config
     new: Config
     is_explicit: bool
+    functions: Sequence[str]  # the toolkits that were given from Python
 
     def commands(self) -> list[cmd.Command]:
         d, new = self.d, self.new
@@ -50,7 +56,9 @@ class Amendments:
 
     def _root(self, root: Agent) -> Iterator[cmd.Command]:
         old, new = self.old.root, self.new.root
-        if is_workflow(self.d):
+        if is_for_functions(self.d):
+            old, new = function_root(self.old, ()), function_root(self.new, self.functions)
+        elif is_workflow(self.d):
             old, new = workflow_root(self.old), workflow_root(self.new)
         if new:
             yield cmd.Reauthorize(ROOT, self._with_users_grants(root, old, new))

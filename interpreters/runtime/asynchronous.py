@@ -1,20 +1,27 @@
-"""The asyncio face. It works from any event loop; the session keeps its own."""
+"""The asyncio face. It works from any event loop, on which async tools then run."""
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.session import blocking_calls
-from conjure.interpreters.session.blocking_calls import run_async
+from conjure.interpreters.session.blocking_calls import Flow, run_async
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Event, Verdict
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.spec import AgentSpec
+from conjure.kernel.state import Approval, Question
 from conjure.kernel.status import SessionStatus
+
+if TYPE_CHECKING:
+    from conjure.interpreters.runtime.durable.context import Context
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 READ_AHEAD = 256
 
@@ -23,16 +30,48 @@ class Runtime(BaseRuntime):
     """`conjure.Runtime`, with every method that writes or waits as a coroutine."""
 
     async def root(self, spec: AgentSpec) -> str:
-        return await run_async(self._root(spec))
+        return await self._run(self._root(spec))
 
     async def spawn(self, parent: str, spec: AgentSpec) -> str:
         return str(await self._do(cmd.Spawn(parent, spec), "address"))
 
-    async def send(self, to: str, body: Any) -> str:
-        return str(await self._do(cmd.Send(USER, to, body), "msg_id"))
+    async def send(self, to: str, body: Any, *, context: Any = None) -> str:
+        """Returns the message's id. The reply arrives in the inbox of `USER`."""
+        return str(await self._do(cmd.Send(USER, to, body, context=context), "msg_id"))
 
-    async def ask(self, to: str, body: Any, *, timeout_s: float | None = None) -> Any:
-        return await run_async(blocking_calls.ask(self.connection, to, body, timeout_s))
+    @overload
+    async def ask(
+        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: type[T]
+    ) -> T: ...
+
+    @overload
+    async def ask(
+        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
+    ) -> Any: ...
+
+    async def ask(
+        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
+    ) -> Any:
+        """Sends, and returns the body of the reply.
+
+        `context` is JSON for the tools that serve this request. `output` is the agent's schema from here on.
+        """
+        return await self._run(self._ask(to, body, timeout_s, context, output))
+
+    async def run(
+        self,
+        function: "Callable[Concatenate[Context[Any], P], Coroutine[Any, Any, T]]",
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Runs a `@durable` function, or goes on with it, and returns its result."""
+        self.use_callers_loop()
+        return await self._functions.run(function, args, kwargs)
+
+    async def answer(self, question: Question | str, text: str) -> None:
+        """Answers one of `questions()`."""
+        await self._do(self._answering(question, text))
 
     async def terminate(self, address: str) -> None:
         await self._do(cmd.Terminate(USER, address))
@@ -40,17 +79,17 @@ class Runtime(BaseRuntime):
     async def interrupt(self, address: str) -> None:
         await self._do(cmd.Interrupt(USER, address))
 
-    async def approve(self, call: str, verdict: Verdict = "once", reason: str = "") -> None:
-        await self._do(cmd.Answer(call, verdict, reason))
+    async def approve(self, call: Approval | str, verdict: Verdict = "once", reason: str = "") -> None:
+        await self._do(cmd.Answer(call.call if isinstance(call, Approval) else call, verdict, reason))
 
     async def set_budget(self, usd: float | None, address: str = ROOT) -> None:
         await self._do(cmd.SetBudget(USER, address, usd))
 
     async def wait_quiet(self, *, timeout_s: float | None = None) -> bool:
-        return await run_async(self._quiet(timeout_s))
+        return await self._run(self._quiet(timeout_s))
 
     async def wait_settled(self, *, timeout_s: float | None = None) -> SessionStatus:
-        return await run_async(self._settle(timeout_s))
+        return await self._run(self._settle(timeout_s))
 
     async def stream(self, *, after: int = 0) -> AsyncIterator[Event | Delta]:
         """The log from `after` events in, then new events and token deltas until the session closes."""
@@ -74,7 +113,7 @@ class Runtime(BaseRuntime):
 
     async def shutdown(self) -> None:
         if self._connection:
-            await asyncio.to_thread(self.host.shutdown)
+            await asyncio.to_thread(self._shut_down)
 
     async def __aenter__(self) -> Self:
         return self
@@ -83,4 +122,13 @@ class Runtime(BaseRuntime):
         await self.shutdown()
 
     async def _do(self, command: cmd.Command, key: str | None = None) -> Any:
-        return await run_async(blocking_calls.do(self.connection, command, key))
+        return await self._run(blocking_calls.do(self.connection, command, key))
+
+    async def _run(self, flow: Flow[T]) -> T:
+        self.use_callers_loop()
+        return await run_async(flow)
+
+    def use_callers_loop(self) -> None:
+        with suppress(RuntimeError):  # it was opened outside any loop
+            if not (self._connection and self._connection.on_loop()):
+                self._setup.app_loop = asyncio.get_running_loop()

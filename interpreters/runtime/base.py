@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from attrs import evolve
 
 from conjure.effects.outcomes import private
+from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime import opening, resuming
 from conjure.interpreters.runtime.opening import ConfigSource, PathLike
 from conjure.interpreters.runtime.past import Past
@@ -29,9 +31,13 @@ from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import NANO
 from conjure.kernel.rules import addresses
 from conjure.kernel.spec import AgentSpec, Limits
-from conjure.kernel.state import Envelope, State
-from conjure.kernel.status import SessionStatus, session_status
+from conjure.kernel.state import Approval, Envelope, Question, State
+from conjure.kernel.status import SessionStatus, open_questions, session_status
 from conjure.support.errors import ConfigError, ConjureError, Paused, RefusedError, SessionClosed, WaitTimeout
+from conjure.support.wording import say
+
+if TYPE_CHECKING:
+    from conjure.interpreters.runtime.durable.driver import DurableFunctions
 
 
 class BaseRuntime(Face):
@@ -47,13 +53,24 @@ class BaseRuntime(Face):
         session_id: str | None = None,
         limits: Limits = Limits(),  # noqa: B008 (it is frozen)
         durability: str = "fsync",
+        deps: Any = None,
     ) -> None:
         """With no `store_dir` the log is kept in memory."""
-        setup = Setup(session_id or folders.fresh_name(), engine_factory=engine_factory)
+        setup = Setup(session_id or folders.fresh_name(), engine_factory=engine_factory, deps=deps)
         self._attach(opening.begin(setup, store_dir, limits, durability, False))
 
     def _attach(self, host: SessionHost) -> None:
         self._host, self._connection, self._setup, self._past = host, host, host.setup, Past(host.store)
+        self.use_callers_loop()
+
+    def use_callers_loop(self) -> None:
+        """The async face has tools run where their pools and clients were made."""
+
+    @cached_property
+    def _functions(self) -> "DurableFunctions":
+        from conjure.interpreters.runtime.durable.driver import DurableFunctions
+
+        return DurableFunctions(self.host)
 
     @classmethod
     def from_config(
@@ -68,6 +85,7 @@ class BaseRuntime(Face):
         toolkits: Functions | None = None,
         auto_approve: bool = False,
         dry_run: bool = False,
+        deps: Any = None,
     ) -> Self:
         """Model-backed, with the config's root at "root". `toolkits` maps names to `@tool` functions.
 
@@ -78,21 +96,41 @@ class BaseRuntime(Face):
             session_id or folders.fresh_name(),
             engine_factory=engine_factory,
             functions=toolkits or {},
+            deps=deps,
             dry_run=dry_run,
         )
+        store = opening.store_of(path_or_mapping, config) if store_dir is None else store_dir
+        output = opening.root_class(path_or_mapping)
+        return cls._begin(
+            setup, config, store, output, limits=limits, durability=durability, auto_approve=auto_approve
+        )
+
+    @classmethod
+    def _begin(
+        cls,
+        setup: Setup,
+        config: Config,
+        store_dir: PathLike | None,
+        output: Any,
+        *,
+        limits: Limits | None = None,
+        durability: str | None = None,
+        auto_approve: bool = False,
+    ) -> Self:
         opening.use_config(setup, config)
         assert setup.config is not None
         root = setup.config.root
-        if root and not setup.config.llms and root.engine in (None, "auto", "api") and engine_factory is None:
+        if (
+            root
+            and not setup.config.llms
+            and root.engine in (None, "auto", "api")
+            and setup.engine_factory is None
+        ):
             from conjure.interpreters.config.detect import NO_MODEL
             from conjure.interpreters.engines.catalog import named_engines
 
             if not named_engines(setup.config):
                 raise ConfigError(NO_MODEL)
-        if store_dir is None and (
-            config is path_or_mapping or config.path or ("runtime", "store_dir") in config.lines
-        ):
-            store_dir = config.store_dir
         rt = cls.__new__(cls)
         rt._attach(
             opening.begin(
@@ -105,11 +143,40 @@ class BaseRuntime(Face):
         )
         try:
             if root:
-                blocking_calls.run_blocking(rt._root(root))
+                blocking_calls.run_blocking(
+                    rt._root(root if output is None else evolve(root, output_schema=output))
+                )
         except RefusedError as refusal:
             rt.host.shutdown()
             raise config.error(("root",), str(refusal)) from None
         return rt
+
+    @classmethod
+    def open(
+        cls,
+        session_id: str,
+        config: ConfigSource | None = None,
+        *,
+        store_dir: PathLike | None = None,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Resumes the session of this name, or makes it. It takes the keywords of `from_config`.
+
+        With no config it uses the keys found, unless an `engine_factory` is all that its agents need.
+        """
+        if config is None and (options.get("engine_factory") is None or options.get("toolkits")):
+            config = {}
+        named = Config() if config is None else opening.loaded(config, options.get("toolkits") or ())
+        store = named.store_dir if store_dir is None else store_dir
+        if (folder := folders.existing(store, session_id)) is None:
+            if config is None:
+                return cls(store_dir=store, session_id=session_id, **options)
+            return cls.from_config(config, store_dir=store, session_id=session_id, dry_run=dry_run, **options)
+        if folders.read_manifest(folder).get("dry_run", False) != dry_run:
+            kind = "a real run" if dry_run else "a dry run"
+            raise ConfigError(f"{session_id} is {kind}, and stays one. Give the session another name.")
+        return cls.resume(folder, config=config, **options)
 
     @classmethod
     def resume(
@@ -125,14 +192,17 @@ class BaseRuntime(Face):
         model: str | None = None,
         confirm: resuming.Confirm | None = None,
         first: Sequence[cmd.Command] = (),
+        deps: Any = None,
     ) -> Self:
         """Continues a session under `config`, or else under its own config's file as that is today.
 
         If the file now allows more, `confirm` gets the list and decides. `first` is done before work starts.
         """
         folder = Path(session_dir).expanduser().resolve()
-        setup = Setup(folder.name, folder, engine_factory=engine_factory, functions=toolkits or {})
+        setup = Setup(folder.name, folder, engine_factory=engine_factory, functions=toolkits or {}, deps=deps)
         rt = cls.__new__(cls)
+        rt._setup = setup
+        rt.use_callers_loop()  # a tool that was under way starts again at once
         asked = resuming.Resumption(
             config=config,
             model=model,
@@ -144,6 +214,8 @@ class BaseRuntime(Face):
         )
         host, rt.notice = resuming.reopen(setup, asked)
         rt._attach(host)
+        if (output := opening.root_class(config)) and not rt.live_state.agents[ROOT].ended:
+            blocking_calls.run_blocking(rt._expect(ROOT, output))
         rt._warn()
         return rt
 
@@ -158,6 +230,11 @@ class BaseRuntime(Face):
         rt._warn()
         return rt
 
+    def _shut_down(self) -> None:
+        if "_functions" in vars(self):
+            self._functions.stop()
+        self.host.shutdown()
+
     def _warn(self) -> None:
         if self.notice:
             logging.getLogger("conjure").warning(self.notice)
@@ -171,6 +248,38 @@ class BaseRuntime(Face):
             opening.use_workspace(host.setup, folder)
             spec = evolve(spec, sandbox_dir=None)
         return blocking_calls.do(host, cmd.Spawn(USER, spec), "address")
+
+    def _expect(self, address: str, output: Any) -> Flow[None]:
+        """Gives an agent the schema of a class, unless it has that already."""
+        schema, name = (
+            (output, None) if isinstance(output, dict) else self.host.output_types.described(output)
+        )
+        with self.host.reading() as d:
+            agent = d.agents.get(addresses.resolve(d, USER, address))
+        if agent is None or (agent.profile.output_schema, agent.profile.output_type) != (schema, name):
+            yield from blocking_calls.do(
+                self.host, cmd.Amend(address, output_schema=schema, output_type=name)
+            )
+
+    def _ask(self, to: str, body: Any, timeout_s: float | None, context: Any, output: Any) -> Flow[Any]:
+        if output is not None:
+            yield from self._expect(to, output)
+        return (yield from blocking_calls.ask(self.connection, to, body, timeout_s, context))
+
+    def _answering(self, question: Question | str, text: str) -> cmd.Command:
+        key = question.id if isinstance(question, Question) else question
+        with self.host.reading() as d:
+            if key not in d.questions:
+                raise RefusedError(say("no_question", given=key), code="no_question")
+            return cmd.Send(USER, d.questions[key].asker, text, in_reply_to=key)
+
+    def approvals(self) -> list[Approval]:
+        """The tool calls that wait for `approve`, oldest first."""
+        return sorted(self.live_state.approvals.values(), key=lambda approval: approval.seq)
+
+    def questions(self) -> list[Question]:
+        """Those that wait for `answer`, oldest first."""
+        return open_questions(self.live_state)
 
     @property
     def connection(self) -> Connection:
@@ -253,11 +362,10 @@ class BaseRuntime(Face):
     def _quiet(self, timeout_s: float | None) -> Flow[bool]:
         yield from self._settle(timeout_s)
         with self.host.reading() as d:
-            if d.pauses or d.approvals:
-                status, reason = session_status(d)
-                raise Paused(
-                    reason or "The tree is paused.", code="approval" if status == "waiting" else None
-                )
+            status, reason = session_status(d)
+            if d.pauses or status in ("waiting", "paused"):
+                code = "question" if d.questions and not d.approvals else "approval"
+                raise Paused(reason or "The tree is paused.", code=code if status == "waiting" else None)
         return True
 
 

@@ -1,6 +1,8 @@
 """The blocking face."""
 
-from typing import Any, Self
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.session import blocking_calls
@@ -9,7 +11,14 @@ from conjure.kernel import commands as cmd
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.spec import AgentSpec
+from conjure.kernel.state import Approval, Question
 from conjure.kernel.status import SessionStatus
+
+if TYPE_CHECKING:
+    from conjure.interpreters.runtime.durable.context import Context
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Runtime(BaseRuntime):
@@ -23,13 +32,45 @@ class Runtime(BaseRuntime):
         """Starts a child in `parent`'s name, under `parent`'s limits."""
         return str(self._do(cmd.Spawn(parent, spec), "address"))
 
-    def send(self, to: str, body: Any) -> str:
+    def send(self, to: str, body: Any, *, context: Any = None) -> str:
         """Returns the message's id. The reply arrives in the inbox of `USER`."""
-        return str(self._do(cmd.Send(USER, to, body), "msg_id"))
+        return str(self._do(cmd.Send(USER, to, body, context=context), "msg_id"))
 
-    def ask(self, to: str, body: Any, *, timeout_s: float | None = None) -> Any:
-        """Sends, and returns the body of the reply."""
-        return run_blocking(blocking_calls.ask(self.connection, to, body, timeout_s))
+    @overload
+    def ask(
+        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: type[T]
+    ) -> T: ...
+
+    @overload
+    def ask(
+        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
+    ) -> Any: ...
+
+    def ask(
+        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
+    ) -> Any:
+        """Sends, and returns the body of the reply.
+
+        `context` is JSON for the tools that serve this request. `output` is the agent's schema from here on.
+        """
+        return run_blocking(self._ask(to, body, timeout_s, context, output))
+
+    def run(
+        self,
+        function: "Callable[Concatenate[Context[Any], P], Coroutine[Any, Any, T]]",
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Runs a `@durable` function, or goes on with it, and returns its result."""
+        from conjure.interpreters.runtime.durable import terminal
+
+        ask = partial(terminal.ask_at_terminal, self.host) if terminal.has_terminal() else None
+        return terminal.run_to_end(self._functions.run(function, args, kwargs, ask))
+
+    def answer(self, question: Question | str, text: str) -> None:
+        """Answers one of `questions()`."""
+        self._do(self._answering(question, text))
 
     def terminate(self, address: str) -> None:
         """Ends an agent and everything below it."""
@@ -39,9 +80,9 @@ class Runtime(BaseRuntime):
         """Ends an agent's current turn. The agent lives on."""
         self._do(cmd.Interrupt(USER, address))
 
-    def approve(self, call: str, verdict: Verdict = "once", reason: str = "") -> None:
-        """Answers one of `state.approvals` with `once`, `session` or `deny`."""
-        self._do(cmd.Answer(call, verdict, reason))
+    def approve(self, call: Approval | str, verdict: Verdict = "once", reason: str = "") -> None:
+        """Answers one of `approvals()` with `once`, `session` or `deny`."""
+        self._do(cmd.Answer(call.call if isinstance(call, Approval) else call, verdict, reason))
 
     def set_budget(self, usd: float | None, address: str = ROOT) -> None:
         """Sets a new ceiling, or with None lifts it. Agents that it had paused go on."""
@@ -58,7 +99,7 @@ class Runtime(BaseRuntime):
     def shutdown(self) -> None:
         """Stops all work and frees the log. What was unfinished can be resumed."""
         if self._connection:
-            self.host.shutdown()
+            self._shut_down()
 
     def __enter__(self) -> Self:
         return self

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from attrs import evolve
 
@@ -15,6 +15,7 @@ from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.executors.dispatch import Executors
 from conjure.interpreters.session.host import SessionHost
+from conjure.interpreters.session.output_types import shape_of
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
 from conjure.interpreters.store.files import FileStore
@@ -34,7 +35,23 @@ ConfigSource = PathLike | Mapping[str, Any] | Config
 def loaded(source: ConfigSource, toolkits: Iterable[str] = ()) -> Config:
     from conjure.interpreters.config.load import load_config
 
+    if kind := root_class(source):
+        assert isinstance(source, Mapping)
+        source = {**source, "root": {**source["root"], "output_schema": shape_of(kind)[0]}}
     return source if isinstance(source, Config) else load_config(source, toolkits=toolkits)
+
+
+def root_class(source: ConfigSource | None) -> Any:
+    """The class that a mapping gives as its root's `output_schema`, if any."""
+    root = source.get("root") if isinstance(source, Mapping) else None
+    schema = root.get("output_schema") if isinstance(root, Mapping) else None
+    return schema if isinstance(schema, type) or get_origin(schema) else None
+
+
+def store_of(source: ConfigSource, config: Config) -> Path | None:
+    """A mapping that names no store keeps its log in memory."""
+    is_named = config is source or config.path or ("runtime", "store_dir") in config.lines
+    return config.store_dir if is_named else None
 
 
 def use_config(setup: Setup, config: Config) -> None:

@@ -19,10 +19,12 @@ from conjure.interpreters.config.model import (
 from conjure.interpreters.config.presets import PRESETS
 from conjure.interpreters.config.source import Node
 from conjure.interpreters.models.catalog import api_models
-from conjure.interpreters.runtime.settings import build_settings, choose_model
+from conjure.interpreters.runtime.settings import build_settings, choose_model, first_model
+from conjure.kernel.models import is_allowed
 from conjure.kernel.spec import AgentSpec
 from conjure.support.errors import ConfigError
 
+DEFAULT_BUDGET_USD = 10.0
 Placed = TypeVar("Placed", AgentSpec, RoleConfig)
 
 
@@ -44,6 +46,18 @@ def with_budget(config: Config, usd: float | None) -> Config:
         workflow=evolve(config.workflow, budget=usd),
         budget_lifted=usd is None,
     )
+
+
+def with_default_budget(config: Config, env: Mapping[str, str]) -> Config:
+    """A ceiling where the user has set none, if there is anything to pay and its price is known."""
+    settings = build_settings(config, env)
+    model = first_model(config, settings)
+    usable = (info for info in settings.models if is_allowed(info.id, settings.allow))
+    costs_money = any(rates.input or rates.output for info in usable for rates in info.rates)
+    is_needed = (
+        budget_of(config) is None and not config.budget_lifted and model and model.rates and costs_money
+    )
+    return with_budget(config, DEFAULT_BUDGET_USD) if is_needed else config
 
 
 def with_deliberation(config: Config, mode: str) -> Config:

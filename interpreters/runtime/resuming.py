@@ -210,7 +210,7 @@ def _amendments(
 
         assert setup.config is not None
         old = for_dry_run(configs.old, setup.env) if setup.dry_run else configs.old
-        ours = Amendments(d, was, old, setup.config, is_whole).commands()
+        ours = Amendments(d, was, old, setup.config, is_whole, list(setup.functions)).commands()
         given = {command.address for command in commands if isinstance(command, cmd.SetBudget)}
         commands[:0] = [c for c in ours if not (isinstance(c, cmd.SetBudget) and c.address in given)]
     # A move to an unpriced model needs the ceiling lifted first; a new ceiling needs the priced model.

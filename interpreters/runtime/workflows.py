@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from conjure.effects.outcomes import error_of
-from conjure.effects.programs.workflow import EDIT, script_to_args
+from conjure.effects.programs.workflow import script_to_args
 from conjure.effects.programs.workflow_requests import Script
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.workflow_root import PROGRAM, is_workflow, workflow_folder, workflow_root
@@ -42,7 +42,8 @@ def resume_workflow(
             "root was ended. Give --session another name."
         )
     # An open program keeps its suspended agents, for this script to claim.
-    again = cmd.Note(root.programs[0], EDIT, script_to_args(script)) if root.programs else _start(script)
+    scripts = [key for key in root.programs if state.programs[key].profile.kind == "script"]
+    again = cmd.EditProgram(scripts[0], script_to_args(script)) if scripts else _start(script)
     return Runtime.resume(session_dir, first=[*first, again], **options)
 
 

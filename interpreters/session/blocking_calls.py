@@ -147,8 +147,8 @@ def do(connection: Connection, command: cmd.Command, key: str | None = None) -> 
     return outcome[key] if key else None
 
 
-def ask(connection: Connection, to: str, body: Any, timeout_s: float | None) -> Flow[Any]:
-    return do(connection, cmd.Call(USER, body, to, None, timeout_s), "result")
+def ask(connection: Connection, to: str, body: Any, timeout_s: float | None, context: Any) -> Flow[Any]:
+    return do(connection, cmd.Call(USER, body, to, None, timeout_s, context=context), "result")
 
 
 def hosted(

@@ -61,14 +61,15 @@ class SessionHost:
         self._jobs: dict[str, Job] = {}
         self._waiting: dict[str, Future[Outcome]] = {}
         self._settling: Future[SessionStatus] | None = None
+        self._changing: Future[None] | None = None
         self._subscriptions: list[Subscription] = []
-        self._output_types = OutputTypes()
+        self.output_types = OutputTypes()
         self._syncer = Syncer(self.flush, self.sync)
         self._is_moving = self._will_flush = self._will_collect = False
         self._posted: deque[cmd.Command] = deque()
         self.in_burst = False  # the command in hand is one of a run of them, from a program in Python
         self._shut = threading.Lock()
-        self._executor = executor(self)
+        self.executor = executor(self)
 
     # Commands
 
@@ -127,7 +128,7 @@ class SessionHost:
     def act(self, command: cmd.Command, token: TurnToken | None = None, tool: str = "") -> Flow[Outcome]:
         """For Python callers: it waits out any wait that the command opens, and knows their output types."""
         try:
-            command, parse = self._output_types.with_schema(command)
+            command, parse = self.output_types.with_schema(command)
         except (RefusedError, TypeError) as refusal:
             return failed("bad_spec", str(refusal))
         whole = cmd.Act(token.agent, token.turn, tool, command) if token else command
@@ -143,7 +144,7 @@ class SessionHost:
                     outcome = self.decide(admitted)
                 finally:
                     self.in_burst = False
-        return self._output_types.typed(outcome, parse)
+        return self.output_types.typed(outcome, parse, self._view.agents)
 
     def _decide(self, command: cmd.Command, future: Future[Outcome] | None) -> Outcome:
         outcome = self._machine.submit(command, self.clock())
@@ -166,12 +167,12 @@ class SessionHost:
 
     def _hand_over(self) -> None:
         batches, cancel, start, outcomes = self._recorder.ready(self.clock() if self._is_moving else None)
-        self._executor.observe(self._view, batches)
+        self.executor.observe(self._view, batches)
         for key in cancel:
             self.loop.cancel(self._jobs.pop(key))
         for effect in start:
             self._jobs[effect.key] = job = Job()
-            self._executor.start(effect, job)
+            self.executor.start(effect, job)
         for key, outcome in outcomes:
             if key in self._waiting:
                 self._answer(self._waiting.pop(key), with_mail(self._view, outcome))
@@ -179,6 +180,9 @@ class SessionHost:
             self._publish(self._recorder.prune(self.clock()))
         elif batches and not self._will_flush:
             self._flush_soon()
+        if self._changing and batches:
+            changing, self._changing = self._changing, None
+            self._answer(changing, None)
         if self._settling and (status := session_status(self._view)[0]) != "running":
             settling, self._settling = self._settling, None
             self._answer(settling, status)
@@ -215,6 +219,14 @@ class SessionHost:
             future = self._settling = self._settling or _promise()
             self._round(lambda: None)
             return future
+
+    def changed(self) -> Future[None]:
+        """Comes true with the next event."""
+        with self._lock:
+            if self.closed:
+                raise self.closed
+            self._changing = self._changing or _promise()
+            return self._changing
 
     def subscribe(
         self,
@@ -320,8 +332,9 @@ class SessionHost:
                     self.loop.cancel(self._jobs.popitem()[1])
                 for future in self._waiting.values():
                     future.set_exception(reason)
-                if self._settling:
-                    self._settling.set_exception(reason)
+                for waiter in (self._settling, self._changing):
+                    if waiter:
+                        waiter.set_exception(reason)
                 self._waiting.clear()
             return self.closed
 
@@ -339,7 +352,7 @@ class SessionHost:
                     self.flush()
                 self._close(SessionClosed("The runtime was shut down. Runtime.resume continues its session."))
             self.threads.close()
-            self.loop.close(self._executor.aclose, self._syncer.close)  # a sync in flight reports to the loop
+            self.loop.close(self.executor.aclose, self._syncer.close)  # a sync in flight reports to the loop
             self._journal.close()
             self.setup.close()
         for subscription in self._subscriptions:

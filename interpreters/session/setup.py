@@ -18,6 +18,8 @@ from conjure.support.errors import ConfigError
 from conjure.support.values import repair
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from conjure.interpreters.config.importer import SessionImporter
 
 COPIES = "workspaces/copies"  # below the session's folder
@@ -32,6 +34,9 @@ class Setup:
     env: Mapping[str, str] = Factory(dict)
     engine_factory: EngineFactory | None = None
     functions: Functions = Factory(dict)
+    durable_functions: set[Callable[..., Any]] = Factory(set)  # whose files agents may not change
+    deps: Any = None
+    app_loop: "AbstractEventLoop | None" = None  # under `conjure.aio`, where async tools run
     dry_run: bool = False
     root_folder: Path | None = None  # the root's sandbox_dir, if it has one
     has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says

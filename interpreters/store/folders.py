@@ -34,6 +34,16 @@ def make_parts(folder: Path) -> None:
             (folder / part).mkdir(mode=0o700, exist_ok=True)
 
 
+def existing(store_dir: str | os.PathLike[str], name: str) -> Path | None:
+    """The session of this name, if one has begun."""
+    journal = Path(store_dir).expanduser().resolve() / "sessions" / str(name) / JOURNAL
+    return (
+        journal.parent
+        if _NAME.fullmatch(str(name)) and journal.is_file() and journal.stat().st_size
+        else None
+    )
+
+
 def free_folder(store_dir: str | os.PathLike[str], name: str) -> Path:
     """Where a new session of this name goes, in a store that is ready for it."""
     if not _NAME.fullmatch(name) or name == "latest":
@@ -51,8 +61,7 @@ def free_folder(store_dir: str | os.PathLike[str], name: str) -> Path:
         private.chmod(0o700)
         if not (store / ".gitignore").exists() or not ours:
             (private / ".gitignore").write_text("*\n")
-        journal = folder / JOURNAL
-        if journal.exists() and journal.stat().st_size:
+        if existing(store, name):
             raise ConfigError(
                 f"A session called {name} exists. Choose another name, or run: conjure resume {name}",
                 code="exists",

@@ -26,9 +26,11 @@ _TRAITS = {
 
 
 def from_format_1(line: Json) -> None:
-    """Adds the traits that format 1 knew by name, and the codes that it kept only as words."""
+    """Adds the traits that format 1 knew by name, and what it kept only as words or notes."""
     if line["type"] == "configured":
         _add_traits(line["settings"])
+    elif line["type"] == "noted" and line["kind"].startswith("script.") and "#" in line["by"]:
+        _type_script_note(line)
     elif line["type"] == "routed":
         line["code"], _, why = line["reason"].partition(": ")
         line["certificate"] = why.split()[1] if line["code"] == "revoked" else None
@@ -39,6 +41,28 @@ def from_format_1(line: Json) -> None:
             "repeated": True,
             "stale": line["outcome"]["text"].endswith("call it once more.]"),
         }
+
+
+def _type_script_note(line: Json) -> None:
+    """A script's executions were untyped notes."""
+    line["cmd"] = {"do": "note", "by": line["by"], "kind": line["kind"]}
+    kind, data = line.pop("kind").removeprefix("script."), line.pop("data")
+    line["program"] = line.pop("by")
+    if kind == "edit":
+        line.update(type="program_edited", args=data)
+    elif kind == "begin":
+        line.update(type="execution_began", allowed=data)
+    elif kind == "agent":
+        line.update(type="request_served", request=data["id"], agent=data["agent"])
+    elif kind == "scope":
+        line.update(type="ceiling_named", **data)
+    else:
+        requests = [
+            {name: entry.pop(name) for name in ("op", "id", "key", "scope", "phase") if name in entry}
+            | {"data": entry}
+            for entry in data["requests"]
+        ]
+        line.update(type="execution_stepped", step=data | {"requests": requests})
 
 
 def _add_traits(settings: Json) -> None:

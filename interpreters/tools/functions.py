@@ -2,12 +2,14 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from contextvars import Context, ContextVar
+from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 import attrs
 from attrs import frozen
+from typing_extensions import TypeVar
 
 from conjure.interpreters.tools.base import Listing, ToolError, ToolOutput, explain, own_name
 from conjure.interpreters.tools.schemas import adapt, aliases
@@ -15,11 +17,34 @@ from conjure.kernel.models import ToolSchema
 from conjure.support.errors import ConfigError
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from conjure.interpreters.config.importer import SessionImporter
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+Deps = TypeVar("Deps", default=Any)
 MARK = "__conjure_tool__"
+_CONTEXT = "x-conjure-context"
+
+
+@frozen
+class ToolContext(Generic[Deps]):
+    """A tool that has a parameter of this type is given one. The model does not see that parameter."""
+
+    deps: Deps
+    agent: str
+    session_id: str
+    call_id: str  # the same when a call is run again, so it can be an idempotency key
+    request: Any  # the JSON given as `ask(..., context=)`
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return {"type": "any", "metadata": {"pydantic_js_updates": {_CONTEXT: True}}}
+
+
+# The call in hand, and the application's event loop if async tools are to run there.
+current_call: ContextVar[tuple[ToolContext, "AbstractEventLoop | None"]] = ContextVar("conjure_call")
 
 
 @frozen
@@ -95,7 +120,12 @@ class _Tool:
                     raise ConfigError(f"{parameter.name} cannot be passed by name")
             # Validating a function's arguments also calls it, with dates, enums and models converted.
             self.adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, function))
-            self.parameters = adapt(self.adapter.json_schema())
+            schema = self.adapter.json_schema()
+            self.contexts = [name for name, part in schema["properties"].items() if _CONTEXT in str(part)]
+            for name in self.contexts:
+                del schema["properties"][name]
+            required = [name for name in schema.pop("required", ()) if name not in self.contexts]
+            self.parameters = adapt(schema | ({"required": required} if required else {}))
         except Exception as error:
             cause = explain(error).split("\n")[0].split(". ")[0]
             raise ConfigError(f"{self.name or function} cannot be a tool: {cause}. Use JSON types.") from None
@@ -107,11 +137,13 @@ class _Tool:
     async def call(self, args: Mapping[str, Any]) -> ToolOutput:
         import asyncio
 
+        context, loop = current_call.get((None, None))
+        args = {**args, **dict.fromkeys(self.contexts, context)}
         try:
             async with asyncio.timeout(self.options.timeout_s) as deadline:
-                result = await _in_thread(lambda: self.adapter.validate_python(dict(args)))
+                result = await _in_thread(lambda: self.adapter.validate_python(args))
                 if inspect.isawaitable(result):
-                    result = await result
+                    result = await _on_loop(result, loop)
         except (Exception, SystemExit) as error:
             if deadline.expired():
                 waited = f"{self.options.timeout_s:g} s"
@@ -120,6 +152,30 @@ class _Tool:
                 ) from None
             raise ToolError(explain(error)) from None
         return ToolOutput(result if isinstance(result, str) else _exact_text(self.name, result))
+
+
+async def _on_loop(result: Awaitable[Any], loop: "AbstractEventLoop | None") -> Any:
+    import asyncio
+
+    async def guarded() -> Any:
+        try:
+            return await result
+        except SystemExit as error:  # it would end the application's loop
+            raise ToolError(explain(error)) from None
+
+    if loop is None or loop.is_closed():
+        return await result
+    return await asyncio.wrap_future(Context().run(asyncio.run_coroutine_threadsafe, guarded(), loop))
+
+
+def selector_of(function: Function, toolkits: Mapping[str, Sequence[Function]]) -> str:
+    """What a spec calls one of the functions that a runtime was given."""
+    name = getattr(function, MARK, Options()).name or getattr(function, "__name__", "")
+    if (toolkit := next((key for key, held in toolkits.items() if function in held), None)) is None:
+        raise ConfigError(
+            f"The runtime does not have the tool {name}. Open it with toolkits={{'mine': [{name}]}}."
+        )
+    return f"{toolkit}__{name}"
 
 
 def _exact_text(name: str, result: Any) -> str:

@@ -36,6 +36,8 @@ def _resumed(d: Draft, e: ev.Resumed) -> None:
             d.work.put(timer_work(key), Work("timer", key, timer.deadline + e.downtime))
     for key in list(d.programs):
         d.programs.put(key, replace(d.programs[key], floor=len(d.programs[key].workers), calls=0))
+        if d.programs[key].profile.kind == "function":  # it waits for the user to run it
+            d.work.put(key, None)
     for key in list(d.conversations):
         talk, turn = d.conversations[key], d.agents[key].turn
         if talk.windows or talk.squeeze:  # the server may have been given more since
@@ -83,6 +85,8 @@ def _amended(d: Draft, e: ev.Amended) -> None:
     profile = attrs.evolve(was, model=e.model or was.model, role_prompt=e.role_prompt or was.role_prompt)
     given = {"settings": e.settings, "output_schema": e.output_schema, "routing": e.routing}
     changes: dict[str, Any] = {name: value or None for name, value in given.items() if value is not None}
+    changes |= {} if e.routing is None else {"routing": e.routing}  # an empty one shows that it had one
+    changes |= {} if e.output_schema is None else {"output_type": e.output_type}
     profile = attrs.evolve(profile, **changes)
     store(d, replace(agent, profile=profile, turn=agent.turn and replace(agent.turn, routes=())))
 

@@ -1,13 +1,13 @@
 """Folds messages, requests, waits and timers."""
 
-from typing import Any
+from typing import Any, cast
 
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
 from conjure.kernel.folding.index import clear_timer, folds, reindex, timer_work, without
 from conjure.kernel.folding.tools import slot_waits
-from conjure.kernel.ids import USER, are_kin
-from conjure.kernel.state import Envelope, OpenRequest, Work
+from conjure.kernel.ids import USER, are_kin, owner_of
+from conjure.kernel.state import Envelope, OpenRequest, Question, State, Work, context_of
 from conjure.support.records import appended, replace
 
 
@@ -28,6 +28,7 @@ def _sent(d: Draft, e: ev.Sent) -> None:
             e.cause,
             e.tag,
             e.reasoning,
+            _context(d, e) if e.cause else e.context,
         ),
     )
     box = d.mailboxes[sender]
@@ -42,6 +43,8 @@ def _sent(d: Draft, e: ev.Sent) -> None:
             d.programs.put(sender, replace(program, asking=program.asking + 1))
     elif kind == "note":
         _count_rights(d, e)
+    elif kind == "question":
+        d.questions.put(e.id, Question(e.id, sender, e.body, e.ts))
     elif e.in_reply_to is None:
         _record_answer(d, e)
     elif kind == "paused":
@@ -50,6 +53,12 @@ def _sent(d: Draft, e: ev.Sent) -> None:
         _close(d, e.in_reply_to, **({"answer": e.body} if kind == "reply" else {}))
     if not box.has_unread and (recipient := d.agents.get(to)):
         reindex(d, recipient)
+
+
+def _context(d: Draft, e: ev.Sent) -> Any:
+    if (program := d.programs.get(e.from_)) and not program.profile.in_turn:
+        return None  # it was not started for whatever its owner is working on
+    return context_of(cast(State, d), d.agents[owner_of(e.from_)])
 
 
 def _count_rights(d: Draft, e: ev.Sent) -> None:
@@ -69,6 +78,8 @@ def _record_answer(d: Draft, e: ev.Sent) -> None:
 
 
 def _close(d: Draft, key: str, **changes: Any) -> None:
+    if key in d.questions:
+        return d.questions.put(key, None)
     request = d.requests[key]
     d.requests.put(key, None)
     agent = d.agents[request.agent]

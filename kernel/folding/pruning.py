@@ -80,16 +80,22 @@ def _without_compacted(talk: Conversation) -> Conversation:
 def _tool_calls(d: Draft) -> dict[str, ToolCall]:
     items = (item for talk in d.conversations.values() for item in talk.items)
     replies, lasting = {item.call for item in items if isinstance(item, ModelReply)}, set(d.standing.values())
+    widening = {tool.name for tool in d.settings.tools if "widens_authority" in tool.traits}  # for a resume
     whole = {address for address in d.conversations if _looks_far_back(d, d.agents[address])}
     return {
         key: call
         for key, call in d.tools.items()
-        if call.status != "done" or key in lasting or call.by in whole or key.rpartition(".")[0] in replies
+        if call.status != "done"
+        or key in lasting
+        or call.by in whole
+        or key.rpartition(".")[0] in replies
+        or call.by in d.programs
+        or call.name in widening
     }
 
 
 def _mail(d: Draft, live: dict[str, Agent], calls: dict[str, ToolCall]) -> set[str]:
-    keys = {*d.requests, *(wait.request or "" for wait in d.waits.values())}
+    keys = {*d.requests, *d.questions, *(wait.request or "" for wait in d.waits.values())}
     for address in (USER, *live, *d.programs):
         keys.update(_mail_of(d, address))
     for call in calls.values():

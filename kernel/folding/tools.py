@@ -1,10 +1,12 @@
 """Folds tool calls, approvals and programs."""
 
+from typing import cast
+
 from conjure.kernel import events as ev
 from conjure.kernel.draft import Draft
-from conjure.kernel.folding.index import change_turn, clear_timer, folds, reindex, without
+from conjure.kernel.folding.index import FOLDERS, change_turn, clear_timer, folds, reindex, without
 from conjure.kernel.ids import USER, owner_of, parent_of
-from conjure.kernel.state import Files, Mailbox, Program, ToolCall, Work
+from conjure.kernel.state import Approval, Files, Mailbox, Program, State, ToolCall, Work, context_of
 from conjure.support.records import appended, replace
 
 PARALLEL_TOOLS = 32  # of one reply; the rest follow as these finish
@@ -70,8 +72,12 @@ def _tool_finished(d: Draft, e: ev.ToolFinished) -> None:
 
 @folds(ev.ApprovalRequested)
 def _approval_requested(d: Draft, e: ev.ApprovalRequested) -> None:
-    d.tools.put(e.call, replace(d.tools[e.call], status="asking"))
-    d.approvals.put(e.call, e.seq)
+    call = d.tools[e.call]
+    agent, schema = d.agents[owner_of(call.by)], d.settings.tools_by_name.get(call.name)
+    subject = f"this {schema.subject}" if schema and schema.subject else "these arguments"
+    about = (agent.profile.label, agent.authority.workspace, subject, context_of(cast(State, d), agent))
+    d.tools.put(e.call, replace(call, status="asking"))
+    d.approvals.put(e.call, Approval(e.call, agent.id, call.name, call.args, *about, e.seq, e.ts))
     d.work.put(e.call, None)
 
 
@@ -130,15 +136,54 @@ def _program_started(d: Draft, e: ev.ProgramStarted) -> None:
     d.programs.put(e.program, Program(e))
     d.mailboxes.put(e.program, Mailbox())
     slot_waits(d, e.slot)
-    if e.kind != "hosted":
+    if e.kind in ("pure", "script"):
         d.work.put(e.program, Work("program" if e.kind == "pure" else "script", e.program))
+
+
+@folds(ev.ProgramAsked)
+def _program_asked(d: Draft, e: ev.ProgramAsked) -> None:
+    d.programs.put(e.program, replace(d.programs[e.program], asked=e.key))
+
+
+@folds(ev.ExecutionBegan)
+def _execution_began(d: Draft, e: ev.ExecutionBegan) -> None:
+    d.programs.put(e.program, replace(d.programs[e.program], steps=(), calls=0))
+    d.work.put(e.program, Work("script", e.program))
+
+
+@folds(ev.ExecutionStopped)
+def _execution_stopped(d: Draft, e: ev.ExecutionStopped) -> None:
+    d.work.put(e.program, None)
+
+
+@folds(ev.RequestServed)
+def _request_served(d: Draft, e: ev.RequestServed) -> None:
+    if e.step:
+        d.programs.put(
+            e.program, replace(d.programs[e.program], steps=(*d.programs[e.program].steps, e.step))
+        )
+
+
+@folds(ev.StepFinished)
+def _step_finished(d: Draft, e: ev.StepFinished) -> None:
+    program = d.programs[e.program]
+    d.programs.put(e.program, replace(program, steps=without(program.steps, e.step)))
+
+
+def _for_the_next_execution(d: Draft, e: ev.Event) -> None:
+    """It reads these from the log."""
+
+
+FOLDERS.update(
+    dict.fromkeys((ev.ProgramEdited, ev.ExecutionStepped, ev.CeilingNamed), _for_the_next_execution)
+)
 
 
 @folds(ev.Stepped)
 def _stepped(d: Draft, e: ev.Stepped) -> None:
     program = d.programs[e.program]
-    answers = appended(program.answers, e.outcome)
-    d.programs.put(e.program, replace(program, answers=answers))
+    answers = appended(program.answers, e)
+    d.programs.put(e.program, replace(program, answers=answers, asked=None))
     d.work.put(e.program, Work("program", e.program, len(answers)))
 
 

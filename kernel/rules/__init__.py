@@ -24,6 +24,7 @@ Each module uses only those before it:
 - `files`: the record of files, and isolated copies
 - `tools`: using a tool, and approvals
 - `programs`: the scope of a program
+- `executions`: a script's or durable function's requests, and questions to the user
 - `agents`: spawning and inspection
 - `turns`: a turn's start and end, and the limits on loops
 - `calls`: a model call, its retries and its fallback

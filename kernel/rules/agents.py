@@ -33,7 +33,7 @@ MAX_LABEL = 200
 def spawn(tx: Transaction, c: cmd.Spawn) -> ev.Outcome:
     if spent := programs.pause_if_spent(tx, c.by):
         return spent
-    address = _create(tx, c.by, c.spec, c.under)
+    address = _create(tx, c.by, c.spec, c.output_type, c.under)
     outcome: ev.Outcome = {"ok": True, "address": address}
     if c.spec.initial_message is not None:
         outcome["msg_id"] = sending.ask(tx, c.by, address, c.spec.initial_message)
@@ -48,14 +48,15 @@ def call(tx: Transaction, c: cmd.Call) -> ev.Outcome:
         refuse("bad_call.target")
     if c.to and c.by != USER and not addresses.holds(d, c.by, addresses.resolve(d, c.by, c.to)):
         refuse("no_capability.call", why=addresses.unreachable(d, c.by, c.to))
-    name = _create(tx, c.by, c.spec) if c.spec else c.to or ""
+    name = _create(tx, c.by, c.spec, c.output_type) if c.spec else c.to or ""
     if c.spec and c.spec.initial_message is not None:  # it is read with the body, and only that is answered
         sending.send(tx, cmd.Send(c.by, name, c.spec.initial_message))
-    request = sending.ask(tx, c.by, name, c.body, apart=c.apart, tag=c.tag, reasoning=c.reasoning)
+    more = {"tag": c.tag, "reasoning": c.reasoning, "context": c.context}
+    request = sending.ask(tx, c.by, name, c.body, apart=c.apart, **more)
     return waits.await_reply(tx, request, c.timeout_s)
 
 
-def _create(tx: Transaction, by: str, spec: AgentSpec, under: str | None = None) -> str:
+def _create(tx: Transaction, by: str, spec: AgentSpec, output_type: Any, under: str | None = None) -> str:
     d, scope = tx.d, by if is_collector(by) else None
     parent = addresses.actor(d, by)
     if under:
@@ -86,6 +87,7 @@ def _create(tx: Transaction, by: str, spec: AgentSpec, under: str | None = None)
             spec.phase or (parent.profile.phase if parent else None),
             spec.routing,
             dict(spec.settings) if spec.settings else None,
+            output_type,
         )
     )
     if spec.budget is not None:
@@ -106,7 +108,7 @@ def _create(tx: Transaction, by: str, spec: AgentSpec, under: str | None = None)
 
 def _check_room(d: State, by: str, address: str, spec: AgentSpec) -> None:
     limits, program = d.settings.limits, d.programs.get(by)
-    is_script = program and program.profile.kind == "script"
+    is_script = program and program.profile.runs_again
     if (depth := address.count("/")) > limits.max_depth:
         ceilings = sum(programs.is_ceiling(d, above) for above in lineage(address)[1:])
         if depth - min(ceilings, MAX_CEILINGS) > limits.max_depth:
@@ -161,7 +163,7 @@ def amend(tx: Transaction, c: cmd.Amend) -> None:
         placement.check_model(d, agent.id, agent.authority, model)
     _check_settings(c.settings, model or d.models.get(agent.profile.model or ""))
     _check_schema(c.output_schema)
-    changes = (c.role_prompt, c.settings, c.output_schema, c.routing)
+    changes = (c.role_prompt, c.settings, c.output_schema, c.routing, c.output_type)
     tx.emit(ev.Amended(agent.id, model.id if model else None, *changes))
     pauses.lift(tx, [agent.id] if agent.id in d.pauses else [])
 

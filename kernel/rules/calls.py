@@ -140,7 +140,9 @@ def _give_up(tx: Transaction, address: str, fault: Fault) -> None:
     # Nor has a worker of the pure program that the user started.
     program = tx.d.programs.get(tx.d.agents[address].profile.scope or "")
     users_program = program.profile.kind if program and program.profile.slot == USER else None
-    if users_program == "script" and fault.kind == "setup":  # the script could only go on without it
+    if (
+        users_program in ("script", "function") and fault.kind == "setup"
+    ):  # the script could only go on without it
         return pauses.pause(tx, address, "provider", error, ROOT)
     if (address == ROOT or users_program == "pure") and fault.kind in ("setup", "transient", "rate_limit"):
         return pauses.pause(tx, address, "provider", error)

@@ -72,6 +72,8 @@ def end_program(tx: Transaction, key: str, outcome: ev.Outcome) -> None:
     for wait in d.mailboxes[key].waits:
         tx.emit(ev.WaitEnded(wait, ev.failed(code or "ended", why)))
     results.cancel(tx, program.tools, why)
+    for question in sorted(one.id for one in d.questions.values() if one.asker == key):
+        tx.emit(ev.RequestDropped(question))
     for worker in program.workers if program.live else ():
         end_agent(tx, worker, key)
     tx.emit(ev.ProgramEnded(key, code, error, outcome.get("failures")))

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
@@ -29,7 +29,7 @@ def narrow(d: State, parent: Agent | None, spec: AgentSpec, *, model_worker: boo
         return above
     inherited = _with_trait(d, above.tools, "for_workers") if model_worker else above.tools
     tools = inherited if spec.tools is None else _expand(d, spec.tools)
-    tools = tuple(sorted({*tools, *_tools_with_domains(d, spec)}))
+    tools = tuple(sorted({*tools, *tools_with_domains(d, spec.permissions or {})}))
     grants = _expand(d, (name for name in spec.grants or () if name in d.settings.members))
     if parent and (beyond := [name for name in tools + grants if name not in above.tools + above.grants]):
         refuse("no_capability.tools", agent=parent.id, tools=", ".join(beyond))
@@ -46,9 +46,9 @@ def with_copy(d: State, held: Authority, address: str, workspace: str | None) ->
     return evolve(held, copy=address) if is_isolated else held
 
 
-def _tools_with_domains(d: State, spec: AgentSpec) -> list[str]:
+def tools_with_domains(d: State, permissions: Mapping[str, str]) -> list[str]:
     """To allow a domain is to give the tool that reaches it, for that domain alone."""
-    allowed = (split_key(key) for key, level in (spec.permissions or {}).items() if level == "allow")
+    allowed = (split_key(key) for key, level in permissions.items() if level == "allow")
     return [tool for tool, pattern in allowed if pattern and has_trait(d, tool, "reaches_domains")]
 
 
@@ -90,7 +90,7 @@ def check_permission_keys(d: State, spec: AgentSpec) -> None:
 def _permissions(d: State, parent: Agent | None, spec: AgentSpec) -> dict[str, str]:
     given = dict(parent.authority.permissions) if parent else {}
     asked, rank = dict(spec.permissions or {}), PERMISSIONS.index
-    for tool in _tools_with_domains(d, spec):
+    for tool in tools_with_domains(d, spec.permissions or {}):
         asked.setdefault(tool, "deny")
     # Groups and toolkits go first, so that a single tool's entry wins over them.
     for key in sorted(

@@ -3,7 +3,7 @@
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, USER
-from conjure.kernel.rules import addresses, endings, pauses, results, tools, waits
+from conjure.kernel.rules import addresses, endings, mail, pauses, results, tools, waits
 from conjure.kernel.rules.transaction import Transaction, failure, pending, refuse, rule, stale
 from conjure.kernel.spec import PASSIVE
 from conjure.kernel.state import State
@@ -30,7 +30,9 @@ def step(tx: Transaction, c: cmd.Step) -> None:
     tools.check_action(c.action, c.program)
     tx.slot = c.program
     if "pending" not in (outcome := tx.attempt(c.action, c.program)):
-        results.deliver(tx, c.program, outcome)
+        results.deliver(tx, c.program, outcome, key=c.key)
+    elif c.key:
+        tx.emit(ev.ProgramAsked(c.program, c.key))
 
 
 @rule(cmd.EndProgram)
@@ -54,8 +56,9 @@ def at_work(d: State, script: str) -> int:
     """Its workers that owe it a reply and are not suspended."""
     program = d.programs[script]
     earlier = (d.agents[worker] for worker in span(program.workers, 0, program.floor))
+    asleep = (agent.id for agent in earlier if agent.suspended and not agent.ended)
     return program.asking - sum(
-        agent.suspended and not agent.ended and agent.profile.engine != PASSIVE for agent in earlier
+        d.requests[key].asker == script for a in asleep for key in mail.requests_to(d, a)
     )
 
 
@@ -73,7 +76,7 @@ def pause_if_spent(tx: Transaction, by: str) -> ev.Outcome | None:
     """The user's own script pauses at its cap, once its agents are done. An agent's is refused, and fails."""
     d, most = tx.d, tx.d.settings.limits.max_workflow_calls
     script = d.programs.get(by)
-    if not script or (script.profile.kind, script.profile.slot) != ("script", USER):
+    if not (script and script.profile.runs_again and script.profile.slot == USER):
         return None
     if script.calls < most or at_work(d, by):
         return None
@@ -87,7 +90,7 @@ def is_ceiling(d: State, address: str) -> bool:
     """A passive agent of a script's, which is there to hold a budget for the workers under it."""
     profile = d.agents[address].profile
     scope = d.programs.get(profile.scope or "")
-    return profile.engine == PASSIVE and scope is not None and scope.profile.kind == "script"
+    return profile.engine == PASSIVE and scope is not None and scope.profile.runs_again
 
 
 @rule(cmd.Wake)

@@ -7,7 +7,13 @@ from conjure.kernel.models import FileVersion
 from conjure.kernel.rules.transaction import Transaction, failure
 
 
-def deliver(tx: Transaction, slot: str | None, outcome: ev.Outcome, file: FileVersion | None = None) -> None:
+def deliver(
+    tx: Transaction,
+    slot: str | None,
+    outcome: ev.Outcome,
+    file: FileVersion | None = None,
+    key: str | None = None,
+) -> None:
     """Gives an outcome to the tool call or pure program that awaits it."""
     d = tx.d
     if slot and (call := d.tools.get(slot)):
@@ -16,7 +22,17 @@ def deliver(tx: Transaction, slot: str | None, outcome: ev.Outcome, file: FileVe
         tx.emit(ev.ToolFinished(slot, outcome, file))
         slot = call.by
     if slot and (program := d.programs.get(slot)) and program.profile.kind == "pure":
-        tx.emit(ev.Stepped(slot, outcome))
+        tx.emit(ev.Stepped(slot, outcome, key or program.asked))
+    elif slot and slot in d.programs:
+        rouse(tx, slot)
+
+
+def rouse(tx: Transaction, program: str) -> None:
+    """An execution that waits for mail counts as idle, so that wait ends when it has another answer."""
+    if tx.d.programs[program].profile.runs_again:
+        for key in tx.d.mailboxes[program].waits:
+            if tx.d.waits[key].count:
+                tx.emit(ev.WaitEnded(key, {"ok": True, "mail": []}))
 
 
 def cancel(tx: Transaction, calls: Iterable[str], why: str) -> None:

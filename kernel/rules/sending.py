@@ -8,7 +8,8 @@ from conjure.kernel.ids import USER, is_collector, owner_of
 from conjure.kernel.rules import addresses, answers, mail, pauses
 from conjure.kernel.rules.transaction import Transaction, refuse, rule
 from conjure.kernel.spec import PASSIVE
-from conjure.kernel.state import Agent, State
+from conjure.kernel.state import Agent, Question, State
+from conjure.kernel.status import open_questions
 from conjure.support.values import admit
 
 
@@ -19,8 +20,15 @@ def send(tx: Transaction, c: cmd.Send) -> ev.Outcome:
     more: dict[str, Any] = {"thread_id": c.thread_id, "tag": c.tag, "reasoning": c.reasoning}
     if c.in_reply_to and not _was_sent(d, c.in_reply_to, to, c.by):
         refuse("bad_reply", by=c.by, given=c.in_reply_to, sender=c.to)
+    if agent is None and (question := _question_from(d, to, c.in_reply_to)):
+        admit(c.body, d.settings.limits)
+        return {
+            "ok": True,
+            "msg_id": mail.post(tx, USER, question.asker, "reply", c.body, in_reply_to=question.id),
+        }
     if c.ask or agent is None:
-        return {"ok": True, "msg_id": ask(tx, c.by, c.to, c.body, in_reply_to=c.in_reply_to, **more)}
+        more |= {"in_reply_to": c.in_reply_to, "context": c.context}
+        return {"ok": True, "msg_id": ask(tx, c.by, c.to, c.body, **more)}
     admit(c.body, d.settings.limits)
     held = addresses.holds(d, c.by, to)
     if request := _answered_by(d, agent, c, to, held):
@@ -33,6 +41,15 @@ def send(tx: Transaction, c: cmd.Send) -> ev.Outcome:
     _check_listening(d, to)
     sent = mail.post(tx, c.by, to, "note", c.body, in_reply_to=c.in_reply_to, on_right=not held, **more)
     return {"ok": True, "msg_id": sent}
+
+
+def _question_from(d: State, address: str, key: str | None) -> Question | None:
+    """What the user sends to one that has asked answers its oldest question, unless it names another."""
+    if key and key not in d.questions and (asked := d.messages.get(key)) and asked.kind == "question":
+        refuse("no_question", given=key)
+    if key:
+        return d.questions.get(key)
+    return next((one for one in open_questions(d) if address in (one.asker, owner_of(one.asker))), None)
 
 
 def _was_sent(d: State, key: str, sender: str, to: str) -> bool:
@@ -69,6 +86,8 @@ def ask(tx: Transaction, by: str, name: str, body: Any, *, apart: bool = False, 
         raise addresses.unreachable(d, by, name)
     _check_listening(d, to)
     admit(body, d.settings.limits)
+    if agent and more.get("context") is not None:
+        refuse("no_capability.context")
     if to not in d.agents:
         refuse("no_mail.not_awaited" if agent else "no_mail.not_an_agent", address=to)
     cause = addresses.current_request(d, agent) if agent and not apart else None

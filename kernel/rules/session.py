@@ -87,7 +87,7 @@ def resume(tx: Transaction, c: cmd.Resume) -> None:
         if d.work[key].kind == "tool":
             tx.emit(ev.ToolStarted(key, d.tools[key].attempt + 1))
     for key in sorted(d.programs):
-        if d.programs[key].profile.kind == "script":
+        if d.programs[key].profile.runs_again:
             workers = [d.agents[worker] for worker in d.programs[key].workers]
             live = (a for worker in workers if not worker.ended for a in addresses.subtree(d, worker))
             if asleep := tuple(dict.fromkeys(live)):

@@ -17,7 +17,7 @@ from conjure.support.wording import say
 ACTIONS = (
     *(cmd.Spawn, cmd.Send, cmd.Call, cmd.Recv, cmd.WaitFor, cmd.Introduce, cmd.Revoke, cmd.GrantToolkits),
     *(cmd.RequestToolkits, cmd.Terminate, cmd.Interrupt, cmd.Wake, cmd.Peek, cmd.ListInbox, cmd.SetBudget),
-    *(cmd.Note, cmd.RequestTool, cmd.StartProgram),
+    *(cmd.Note, cmd.RequestTool, cmd.StartProgram, cmd.AskUser, cmd.Withdraw),
 )
 # The earlier calls of a reply that a call waits for, by their effects. Reads run together, as do sends.
 _WAITS_FOR: dict[Impact | None, tuple[Impact, ...]] = {

@@ -91,12 +91,8 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
         return endings.fail_turn(tx, c.agent, refusal.code, say("failed", agent=c.agent, why=refusal))
     if due or (answer == "" and _heard_back(d, agent, turn)):
         answer, code, problem = answers.judge_final(agent, answer)
-        if code and agent.profile.model and turn.repairs < answers.MAX_REPAIRS:
-            return tx.emit(ev.Corrected(c.agent, say(f"correct.{code}", problem=problem), repair=True))
         if code:
-            return endings.fail_turn(
-                tx, c.agent, code, say(code, agent=c.agent, what="answer", problem=problem)
-            )
+            return _repair(tx, agent, turn, code, problem)
     answered = due or (turn.caller and turn.caller not in d.requests)
     # A model's answer to an earlier request must not stand for one to this.
     is_silent = answer == "" and not (agent.profile.model and turn.caller in turn.mail)
@@ -107,6 +103,13 @@ def end_turn(tx: Transaction, c: cmd.EndTurn) -> None:
     for key in d.agents[c.agent].serving:
         tx.later(waits.untangle, key)
     return None
+
+
+def _repair(tx: Transaction, agent: Agent, turn: Turn, code: str, problem: str | None) -> None:
+    if agent.profile.model and turn.repairs < answers.MAX_REPAIRS:
+        tx.emit(ev.Corrected(agent.id, say(f"correct.{code}", problem=problem), repair=True))
+    else:
+        endings.fail_turn(tx, agent.id, code, say(code, agent=agent.id, what="answer", problem=problem))
 
 
 def _heard_back(d: State, agent: Agent, turn: Turn) -> bool:
@@ -134,6 +137,11 @@ def fail_turn(tx: Transaction, c: cmd.FailTurn) -> None:
 def correct(tx: Transaction, c: cmd.Correct) -> None:
     between_steps(tx.d, c.agent)
     tx.emit(ev.Corrected(c.agent, c.text, by_check=True))
+
+
+@rule(cmd.RejectAnswer)
+def reject_answer(tx: Transaction, c: cmd.RejectAnswer) -> None:
+    _repair(tx, *between_steps(tx.d, c.agent), "schema", c.problem)
 
 
 @rule(cmd.Route)

@@ -39,7 +39,7 @@ def wait_for(tx: Transaction, c: cmd.WaitFor) -> ev.Outcome:
     if tx.slot in d.tools and c.timeout_s:
         _check_patience(d, c.count, c.timeout_s)
     target = source if source and _is_agent(source) and addresses.holds(d, c.by, source) else None
-    owed = (program := d.programs.get(c.by)) and (program.asking or program.profile.kind == "script")
+    owed = (program := d.programs.get(c.by)) and (program.asking or program.profile.runs_again)
     timeout_s = DEFAULT_WAIT_S if c.timeout_s is None and not owed else c.timeout_s
     wait = ev.WaitOpened(_next_id(d, c.by), c.by, tx.slot, None, source, c.thread_id, c.count, target)
     return _open(tx, wait, timeout_s)
@@ -187,8 +187,13 @@ def set_timer(tx: Transaction, key: str, mailbox: str, timeout_s: float | None) 
         refuse("bad_call.timeout", timeout_s=timeout_s)
     span, owner = round(min(timeout_s, LONGEST_WAIT_S) * 1e6), owner_of(mailbox)
     # Hosted programs and the user are told of a pause rather than left waiting, so their clocks run on.
+    # So does the sleep of a script or function, which is in real time.
     program = tx.d.programs.get(mailbox)
-    owner = USER if program and program.profile.kind == "hosted" else owner
+    owner = (
+        USER
+        if program and (program.profile.kind == "hosted" or program.profile.runs_again and key != mailbox)
+        else owner
+    )
     stopped = pauses.stops_clock(tx.d, owner)
     tx.emit(ev.TimerSet(key, owner, None, span) if stopped else ev.TimerSet(key, owner, tx.now + span))
 
@@ -206,6 +211,8 @@ def expire(tx: Transaction, c: cmd.Expire) -> None:
     wait = d.waits[c.timer]
     if not wait.count:
         end(tx, c.timer, {"ok": True, "mail": []})
+        if wait.mailbox in d.programs:
+            results.rouse(tx, wait.mailbox)
     elif wait.request:
         end(tx, c.timer, failure("timeout.reply", address=wait.target) | {"address": wait.target})
     else:

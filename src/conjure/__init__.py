@@ -16,12 +16,15 @@ if TYPE_CHECKING:
         agent_supervisor,
     )
     from conjure.interpreters.runtime.blocking import Runtime
+    from conjure.interpreters.runtime.durable.context import Context
+    from conjure.interpreters.runtime.durable.function import durable
+    from conjure.interpreters.runtime.one_task import run
     from conjure.interpreters.session.scripted import BehaviorRegistry, ScriptedEngine
     from conjure.interpreters.session.subscriptions import Delta
-    from conjure.interpreters.tools.functions import tool
+    from conjure.interpreters.tools.functions import ToolContext, tool
     from conjure.kernel.ids import USER
     from conjure.kernel.spec import AgentSpec, Limits
-    from conjure.kernel.state import Envelope
+    from conjure.kernel.state import Approval, Envelope, Question
     from conjure.support.errors import (
         AgentFailed,
         ConfigError,
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
         Paused,
         RefusedError,
         SessionClosed,
+        StepFailed,
+        StepInterrupted,
         WaitTimeout,
     )
 else:
@@ -41,34 +46,43 @@ else:
                 "agent_ensemble agent_critic agent_supervisor agent_fixed_point"
             ),
             "conjure.interpreters.runtime.blocking": "Runtime",
+            "conjure.interpreters.runtime.durable.context": "Context",
+            "conjure.interpreters.runtime.durable.function": "durable",
+            "conjure.interpreters.runtime.one_task": "run",
             "conjure.interpreters.session.scripted": "BehaviorRegistry ScriptedEngine",
             "conjure.interpreters.session.subscriptions": "Delta",
-            "conjure.interpreters.tools.functions": "tool",
+            "conjure.interpreters.tools.functions": "ToolContext tool",
             "conjure.support.errors": (
                 "AgentFailed ConfigError ConjureError JournalError "
-                "Paused RefusedError SessionClosed WaitTimeout"
+                "Paused RefusedError SessionClosed StepFailed StepInterrupted WaitTimeout"
             ),
             "conjure.kernel.ids": "USER",
             "conjure.kernel.spec": "AgentSpec Limits",
-            "conjure.kernel.state": "Envelope",
+            "conjure.kernel.state": "Approval Envelope Question",
         },
     )
 
 __all__ = [
     "AgentFailed",
     "AgentSpec",
+    "Approval",
     "BehaviorRegistry",
     "ConfigError",
     "ConjureError",
+    "Context",
     "Delta",
     "Envelope",
     "JournalError",
     "Limits",
     "Paused",
+    "Question",
     "RefusedError",
     "Runtime",
     "ScriptedEngine",
     "SessionClosed",
+    "StepFailed",
+    "StepInterrupted",
+    "ToolContext",
     "USER",
     "WaitTimeout",
     "agent_critic",
@@ -79,5 +93,7 @@ __all__ = [
     "agent_map",
     "agent_race",
     "agent_supervisor",
+    "durable",
+    "run",
     "tool",
 ]

@@ -11,6 +11,7 @@ from conjure.effects.programs.combinators import supervisor as _supervisor
 from conjure.interpreters.runtime import combinators as _flows
 from conjure.interpreters.runtime import primitives as _primitives
 from conjure.interpreters.runtime.asynchronous import Runtime
+from conjure.interpreters.runtime.one_task import run_awaited as run
 
 agent_map = _flows.awaitable(_flows.for_python(_map.agent_map))
 agent_fold = _flows.awaitable(_flows.for_python(_fold.agent_fold))
@@ -26,6 +27,7 @@ wait_for_impl = _flows.awaitable(_primitives.wait_for_impl)
 
 __all__ = [
     "Runtime",
+    "run",
     "agent_map",
     "agent_fold",
     "agent_filter",

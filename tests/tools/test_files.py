@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from conjure.effects.tools.files import describe, page
+from conjure.effects.tools.files import page
 from conjure.interpreters.tools import search
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.text import decode
 from conjure.interpreters.tools.workspace import Workspace
+from conjure.support.approval_text import describe
 
 
 def plant(folder, files):

@@ -37,7 +37,7 @@ def cost(
     log = Log(resolve_session(session, store), until)
     outline, routing = log.outline(), RoutingLedger()
     ledger = outline.ledger
-    if any(agent.profile.routing for agent in outline.view.agents.values()):
+    if any(agent.profile.routing is not None for agent in outline.view.agents.values()):
         with (whole := Log(log.folder, until)).naming_damage():
             for event in whole.events():
                 routing.add(event)

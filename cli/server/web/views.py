@@ -9,7 +9,6 @@ from attrs import asdict
 
 from conjure.cli.server.web import markup
 from conjure.cli.server.web.query import Query, quick_view, view
-from conjure.effects.tools.files import describe as describe_call
 from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO
@@ -24,6 +23,7 @@ from conjure.projections.text import one_line
 from conjure.projections.timeline import Bar, Timeline
 from conjure.projections.tree import agent_row, tree_rows
 from conjure.projections.workflow import Workflows
+from conjure.support.approval_text import describe as describe_call
 from conjure.support.errors import ConfigError
 
 Json = dict[str, Any]

@@ -16,7 +16,7 @@ from conjure.interpreters.session.blocking_calls import TurnToken
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.scripted import EngineFactory, ScriptedEngine
 from conjure.interpreters.tools.base import CallContext, ToolOutput
-from conjure.interpreters.tools.functions import FunctionToolkit
+from conjure.interpreters.tools.functions import FunctionToolkit, current_call
 from conjure.interpreters.tools.toolbox import _printable, exact_arguments
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import toolkit_of
@@ -51,7 +51,8 @@ class RayExecutor:
         try:
             link = await self.pool.pick()
             link.keep(key, toolkit, f"The {key}")
-            output: ToolOutput = await link.run("tool", (key, call.name, exact_arguments(args, context)))
+            job = (key, call.name, exact_arguments(args, context), current_call.get()[0])
+            output: ToolOutput = await link.run("tool", job)
         except WorkerLost:
             return cmd.LoseTool(call.id, LOST)
         except ConjureError as error:

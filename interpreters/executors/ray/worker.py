@@ -20,7 +20,7 @@ from conjure.interpreters.session.blocking_calls import TurnToken, current_token
 from conjure.interpreters.session.jobs import Job
 from conjure.interpreters.session.scripted import ScriptedEngine
 from conjure.interpreters.session.threads import GrowingPool
-from conjure.interpreters.tools.functions import FunctionToolkit
+from conjure.interpreters.tools.functions import FunctionToolkit, current_call
 from conjure.support.errors import ConjureError
 
 TIDYING_S = 2.0
@@ -104,7 +104,8 @@ class Worker:
 
         return await self._callers[name].attempt(request, lessons, tell, tell)
 
-    async def _tool(self, number: int, key: str, name: str, args: dict[str, Any]) -> Any:
+    async def _tool(self, number: int, key: str, name: str, args: dict[str, Any], caller: Any) -> Any:
+        current_call.set((caller, None))
         toolkit: FunctionToolkit = self._kept(key)
         return await toolkit.call(name, args)
 

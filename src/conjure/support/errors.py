@@ -32,6 +32,18 @@ class AgentFailed(ConjureError):
     code = "failed"
 
 
+class StepFailed(ConjureError):
+    """A durable function's step gave nothing that can be handed to it."""
+
+    code = "step"
+
+
+class StepInterrupted(StepFailed):
+    """A step was cut off, so it may or may not have taken effect."""
+
+    code = "interrupted"
+
+
 class WaitTimeout(ConjureError):
     """A deadline passed."""
 

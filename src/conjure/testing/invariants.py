@@ -52,9 +52,7 @@ def _check_waits(s: State) -> None:
         )
     for key in s.waits:
         wait = s.waits[key]
-        owed = (program := s.programs.get(wait.mailbox)) and (
-            program.asking or program.profile.kind == "script"
-        )
+        owed = (program := s.programs.get(wait.mailbox)) and (program.asking or program.profile.runs_again)
         assert wait.request in s.requests or key in s.timers or owed, f"nothing will ever end the wait {key}"
     for address in s.agents:
         if (turn := s.agents[address].turn) and turn.queued:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from attrs import define
+from attrs import define, evolve
 
-from conjure.effects.programs.workflow import SCOPE, Entry, inner_scope
-from conjure.effects.programs.workflow_calls import Earlier
+from conjure.effects.programs.earlier import Earlier
+from conjure.effects.programs.workflow import inner_scope
 from conjure.effects.programs.workflow_requests import TOP, Funds
 from conjure.interpreters.session.host import SessionHost
 from conjure.kernel import commands as cmd
-from conjure.kernel.events import Outcome
-from conjure.kernel.ids import USE, is_below, lineage, owner_of, parent_of
+from conjure.kernel.events import Outcome, ProgramRequest
+from conjure.kernel.ids import GIVE, USE, is_below, lineage, owner_of, parent_of
 from conjure.kernel.models import NANO, to_nano
 from conjure.kernel.rules import authority, inheritance
 from conjure.kernel.rules.addresses import reads_as_address
@@ -40,17 +40,24 @@ class Scopes:
         self._past = earlier.ceilings
         # A root that was made for this script is its ceiling. Any other owner has more, which is fenced off.
         self._own_root = self._owner.profile.engine == "program"
-        fenced = not self._own_root or not self._has_just_the_allowance(self._owner.id)
         config = host.setup.config
         budget = config.workflow.budget if config and not self._own_root else None
+        fenced = not self._own_root or not self._has_just_the_allowance(self._owner.id)
+        if (
+            d.programs[program].profile.kind == "function"
+        ):  # the user's own code needs no fence, only a ceiling
+            held = self._owner.authority
+            toolkits, grants = authority.selectors(self._owner, USE), authority.selectors(self._owner, GIVE)
+            self._allowed = {"tools": held.tools, "toolkits": toolkits, "grants": [*held.grants, *grants]}
+            fenced = budget is not None
         self._scopes = {
             TOP: ScriptScope("", "workflow", _nano(budget), None, None if fenced else self._owner.id)
         }
 
-    def open(self, entry: Entry) -> str:
-        scope = inner_scope(entry)
+    def open(self, request: ProgramRequest) -> str:
+        scope, data = inner_scope(request.scope, request.id), request.data
         self._scopes[scope] = ScriptScope(
-            entry["key"], entry["name"], _nano(entry.get("budget")), entry["scope"]
+            request.key or "", data["name"], _nano(data.get("budget")), request.scope
         )
         return scope
 
@@ -91,9 +98,9 @@ class Scopes:
                 self._host.submit(cmd.Terminate(self._program, agent))
         return self._d.alive < before
 
-    def spawn(self, spec: AgentSpec, parent: str) -> str:
+    def spawning(self, spec: AgentSpec, parent: str, output_type: Any = None) -> cmd.Spawn:
         under = None if parent == self._owner.id else parent
-        return str(self.must(cmd.Spawn(self._program, spec, under))["address"])
+        return cmd.Spawn(self._program, evolve(spec, label=self.free_label(spec.label)), under, output_type)
 
     def must(self, command: cmd.Command) -> Outcome:
         if not (outcome := self._host.submit(command))["ok"]:
@@ -132,13 +139,13 @@ class Scopes:
         past = self._past[scope.key]
         spec = AgentSpec(
             f"The workflow {scope.name}.",
-            label=self.free_label(scope.name),
+            label=scope.name,
             engine="program",
             budget=_usd(scope.budget and max(scope.budget - self._spent(past), 0)),
             **self._allowed,
         )
-        past.append(self.spawn(spec, parent))
-        self.must(cmd.Note(self._program, SCOPE, {"key": scope.key, "agent": past[-1]}))
+        past.append(self.must(self.spawning(spec, parent))["address"])
+        self.must(cmd.NameCeiling(self._program, scope.key, past[-1]))
         return past[-1]
 
     def _has_just_the_allowance(self, address: str) -> bool:

@@ -1,0 +1,127 @@
+"""What a new execution can take from earlier ones: their results, by key, and their order."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from conjure.effects.programs.history import Execution, History, Served
+from conjure.kernel.events import ExecutionStepped
+from conjure.kernel.ids import USER, owner_of
+
+
+@frozen
+class PathStep:
+    """One step of an earlier execution, by its keys."""
+
+    answer: str | None
+    asked: frozenset[str]
+    withdrawn: frozenset[str]
+    after_s: float  # since the step before it
+    reads: dict[str, Any]
+
+
+class Earlier:
+    def __init__(
+        self, history: History, executions: Sequence[Execution], shared: Mapping[str, Served] = {}
+    ) -> None:
+        self.served: dict[str, Served] = {}  # by key, the latest
+        self.ceilings: dict[str, list[str]] = defaultdict(list)
+        self.times: dict[str, int] = {}  # what the clock said
+        self.last_served, self._shared = history.last_served, shared
+        self.path: list[PathStep] = []
+        self.standing_failures: set[str] = set()  # of agents, which are given again and not tried again
+        self.retried_steps: set[str] = set()
+        self.began: dict[str, int] = {}  # when each sleep first did
+        self._slept: set[str | None] = set()
+        self.settled_before = 0  # the event that last ended one of these executions
+        for execution in executions:
+            self.served |= {one.request.key or "": one for one in execution.served.values()}
+            self._note_sleeps(execution)
+            for ceiling in execution.ceilings:
+                self.ceilings[ceiling.key].append(ceiling.agent)
+            self.settled_before = execution.ended.seq if execution.ended else self.settled_before
+
+    def _note_sleeps(self, execution: Execution) -> None:
+        """One that was given up, as a timeout that never came, begins anew if it is ever needed."""
+        for served in execution.served.values():
+            if served.request.op == "sleep":
+                self.began.setdefault(served.request.key or "", served.event.ts)
+        steps, requests = [event.step for event in execution.steps] if self.began else [], execution.requests
+        self._slept |= {requests[step.answer].key for step in steps if step.answer is not None}
+        for number in requests if execution.ended else (one for step in steps for one in step.withdrawn):
+            if requests[number].key not in self._slept:
+                self.began.pop(requests[number].key or "", None)
+
+    def find(self, key: str) -> Served | None:
+        return self.served.get(key) or self._shared.get(key)
+
+
+def for_script(history: History, program: str, slot: str | None) -> Earlier:
+    """The user's script builds on the whole session. An agent that runs one again after a success wants new
+    answers, so its script builds only on the failures since then."""
+    scripts = [e for e in history.executions if e.started.kind == "script"]
+    chain: list[Execution] = []
+    ends = {execution.program: execution.ended for execution in scripts}
+    for execution in scripts:
+        end = ends[execution.program]
+        if owner_of(execution.program) != owner_of(program) or not (end or execution.program == program):
+            continue
+        if end and not end.code and slot != USER:
+            chain = [earlier for earlier in chain if earlier.program == program]
+        else:
+            chain.append(execution)
+    earlier = Earlier(history, chain)
+    # A script that was cut off is led along its old path as far as that goes. Otherwise a loop that
+    # watches the budget would see all its spend at once, and stop before it had its results back.
+    same = (e for e in chain if e.program == program and e.args == history.args[program])
+    earlier.path = max(map(_path_of, same), key=len, default=[])
+    return earlier
+
+
+def for_function(history: History, run: str) -> Earlier:
+    """Steps, questions and times belong to the run with these arguments. Agents' replies are shared."""
+    earlier = Earlier(history, executions := history.runs.get(run, ()), history.replies)
+    for execution in executions:
+        path = _path_of(execution)
+        answered, asked = {step.answer for step in path}, {key for step in path for key in step.asked}
+        # One that was cut off while it was being led along the path leaves the rest of that.
+        rest = [s for s in earlier.path if (s.answer not in answered if s.answer else not s.asked <= asked)]
+        earlier.path = path if execution.ended else path + rest
+        requests = (request for event in execution.steps for request in event.step.requests)
+        earlier.times |= {one.key or "": one.data["at"] for one in requests if one.op == "now"}
+        _note_failures(earlier, execution)
+    return earlier
+
+
+def _note_failures(earlier: Earlier, execution: Execution) -> None:
+    """A function that was cut off has acted on its failures, so it must meet them again. Once it has ended,
+    its failed agents get another try, and so do the steps that it failed by."""
+    again = {one.request.key for one in execution.served.values()}
+    earlier.standing_failures -= again
+    earlier.retried_steps -= again
+    given = [
+        (execution.requests[e.step.answer], e.step) for e in execution.steps if e.step.answer is not None
+    ]
+    earlier.standing_failures |= {request.key or "" for request, step in given if step.failure is not None}
+    if execution.ended is None:
+        return
+    earlier.standing_failures.clear()
+    if error := execution.steps and execution.steps[-1].step.error:
+        earlier.retried_steps.update(error["steps"])
+        for request, step in reversed(given):  # such as all the tries of a loop that gave up
+            if step.failure is None and request.op != "sleep":
+                break
+            earlier.retried_steps.add(request.key or "")
+
+
+def _path_of(execution: Execution) -> list[PathStep]:
+    def step(event: ExecutionStepped, since: int) -> PathStep:
+        answer = None if event.step.answer is None else execution.requests[event.step.answer].key
+        asked = frozenset(request.key for request in event.step.requests if request.key)
+        withdrawn = frozenset(execution.requests[one].key or "" for one in event.step.withdrawn)
+        return PathStep(answer, asked, withdrawn, (event.ts - since) / 1e6, event.step.reads)
+
+    times = [execution.began.ts, *(event.ts for event in execution.steps)]
+    return list(map(step, execution.steps, times))

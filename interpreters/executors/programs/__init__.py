@@ -1,0 +1,1 @@
+"""Runs a workflow script or a durable function in a live session."""

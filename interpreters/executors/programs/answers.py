@@ -1,0 +1,73 @@
+"""The order in which an execution gets its answers: that of the last execution, and then that of the log."""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from conjure.effects.programs.earlier import PathStep
+from conjure.interpreters.executors.programs.requests import Asked
+from conjure.kernel.events import Outcome
+
+Rank = tuple[int, int]  # when it came, and the number of its event
+GRACE_S = 0.05
+
+
+class Answers:
+    """With `is_patient`, it waits for what the last execution did unprompted, as at a timeout."""
+
+    def __init__(self, path: Iterable[PathStep], *, is_patient: bool) -> None:
+        self.path, self._is_patient = deque(path), is_patient
+        self._expected = {key for step in self.path for key in step.asked}
+        self._asked: set[str] = set()
+        self._withdrawn: set[str] = set()
+        self._ready: dict[str, tuple[Asked, Outcome, str | None]] = {}
+        self._order: list[tuple[Rank, str]] = []
+        self._given: str | None = None
+        self._since = time.monotonic()
+
+    def __bool__(self) -> bool:
+        return bool(self._ready)
+
+    def offer(self, asked: Asked, outcome: Outcome, rank: Rank, agent: str | None = None) -> None:
+        self._ready[asked.key] = asked, outcome, agent
+        heapq.heappush(self._order, (rank, asked.key))
+
+    def follow(self, asked: list[str], withdrawn: list[str]) -> None:
+        """Takes note of a step that the execution took."""
+        for key in withdrawn:
+            self._ready.pop(key, None)
+        if not self._expected.issuperset(asked):
+            self.path.clear()
+        if self.path:
+            self._asked.update(asked)
+            self._withdrawn.update(withdrawn)
+            if self._given and self.path[0].answer == self._given:
+                self.path.popleft()
+            self._given, self._since = None, time.monotonic()
+
+    def patience_s(self) -> float:
+        """How much longer to give the execution before its next answer."""
+        while self.path and (step := self.path[0]).answer is None:
+            if step.asked <= self._asked and step.withdrawn <= self._withdrawn:
+                self.path.popleft()
+            elif (
+                self._is_patient
+                and (left := self._since + step.after_s * 1.5 + GRACE_S - time.monotonic()) > 0
+            ):
+                return left
+            else:
+                self.path.clear()
+        return 0
+
+    def take(self) -> tuple[Asked, Outcome, str | None] | None:
+        if self.path and self.path[0].answer not in self._ready:
+            self.path.clear()
+        if not self._ready:
+            self._order.clear()
+            return None
+        key = self.path[0].answer if self.path else None
+        while key not in self._ready:
+            key = heapq.heappop(self._order)[1]
+        self._given = key
+        return self._ready.pop(key)

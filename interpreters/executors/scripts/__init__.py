@@ -1,1 +1,0 @@
-"""Runs a workflow script in a live session."""

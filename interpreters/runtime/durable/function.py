@@ -1,0 +1,49 @@
+"""`@durable`."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar, overload
+
+from conjure.support.errors import ConfigError
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+MARK = "__conjure_durable__"
+
+
+@overload
+def durable(function: F, /) -> F: ...
+
+
+@overload
+def durable(*, name: str) -> Callable[[F], F]: ...
+
+
+def durable(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Marks an async function, whose first parameter is a `Context`, for `rt.run`. It stays a plain function.
+
+    The log knows it by `name`, which is its own by default. Give the old one when you rename it.
+    """
+
+    def mark(target: F) -> F:
+        if not inspect.iscoroutinefunction(target):
+            given = getattr(target, "__name__", target)
+            raise ConfigError(
+                f"@durable is for an async function, and {given!r} is not one. Write `async def`."
+            )
+        setattr(target, MARK, name or target.__name__)
+        return target
+
+    return mark if function is None else mark(function)
+
+
+def name_of(function: object) -> str:
+    if not isinstance(name := getattr(function, MARK, None), str):
+        if inspect.iscoroutine(function):
+            function.close()
+            raise ConfigError(
+                "Give run() the function and then its arguments, as in rt.run(triage, tickets)."
+            )
+        raise ConfigError(
+            f"{getattr(function, '__name__', function)!r} is not durable. Put @durable above it."
+        )
+    return name

@@ -1,0 +1,70 @@
+"""A durable function for a caller that blocks: on a loop of its own, with questions asked at the terminal."""
+
+import asyncio
+import sys
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from conjure.interpreters.session.host import SessionHost
+from conjure.kernel import commands as cmd
+from conjure.kernel.ids import USER
+from conjure.kernel.state import Question
+from conjure.projections.text import plain
+from conjure.support.errors import Paused
+
+T = TypeVar("T")
+
+
+def run_to_end(run: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _beside_a_loop(run)
+    return asyncio.run(run)
+
+
+def _beside_a_loop(run: Coroutine[Any, Any, T]) -> T:
+    """As in a notebook."""
+    tasks: list[asyncio.Task[T]] = []
+
+    async def main() -> T:
+        tasks.append(asyncio.create_task(run))
+        return await tasks[0]
+
+    with ThreadPoolExecutor(1, "conjure-durable") as thread:
+        try:
+            return thread.submit(copy_context().run, asyncio.run, main()).result()
+        except KeyboardInterrupt:
+            with suppress(RuntimeError, IndexError):
+                tasks[0].get_loop().call_soon_threadsafe(tasks[0].cancel)
+            raise
+
+
+def has_terminal() -> bool:
+    return all(
+        stream is not None and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr)
+    )
+
+
+async def ask_at_terminal(host: SessionHost, question: Question) -> None:
+    """Returns once it is answered, here or elsewhere."""
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    print(f"{plain(question.text)} ", end="", file=sys.stderr, flush=True)
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        while not typed.is_set():
+            with host.reading() as d:
+                if question.id not in d.questions:
+                    return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(typed.wait(), 1)
+    finally:
+        loop.remove_reader(sys.stdin)
+    if not (line := sys.stdin.readline()):
+        raise Paused(f"The input ended with no answer to: {question.text}", code="question")
+    host.submit(cmd.Send(USER, question.asker, line.rstrip("\r\n"), in_reply_to=question.id))
