@@ -66,9 +66,15 @@ def _checked(d: State, agent: Agent, command: cmd.Command) -> cmd.Command | Effe
 
 
 class Planner:
-    def __init__(self, programs: dict[str, Program] | None = None, *, prepares_calls: bool = False) -> None:
+    def __init__(
+        self,
+        programs: dict[str, Program] | None = None,
+        *,
+        prepares_calls: bool = False,
+        is_scrubbed: bool = False,
+    ) -> None:
         """`programs` are the session's own. With `prepares_calls`, `PrepareCall` comes before each call."""
-        self._prepares_calls = prepares_calls
+        self._prepares_calls, self._is_scrubbed = prepares_calls, is_scrubbed
         self._programs = ChainMap({} if programs is None else programs, PROGRAMS)
         self._runs: dict[str, ProgramRun] = {}
         self.last_request: ModelRequest | None = None  # of the latest CallModel, to save building it twice
@@ -106,7 +112,9 @@ class Planner:
         if work.kind == "program":
             if work.subject not in self._runs:
                 self._runs = {key: run for key, run in self._runs.items() if key in d.programs}
-                self._runs[work.subject] = ProgramRun(d, work.subject, self._programs)
+                self._runs[work.subject] = ProgramRun(
+                    d, work.subject, self._programs, is_scrubbed=self._is_scrubbed
+                )
             return self._runs[work.subject].next_command(d)
         return self._step(d, d.agents[work.subject])
 

@@ -545,6 +545,7 @@ class BeginExecution(Command):
 class StepExecution(Command):
     program: str
     step: ExecutionStep
+    starts: tuple[int, ...] = ()  # of its requests, the steps that begin at once
 
 
 @wire("stop_execution")

@@ -25,8 +25,8 @@ MAX_PROGRAM_STEPS = 1_000_000
 class ProgramRun:
     """A live generator. It is only a cache: a new one catches up over the recorded answers."""
 
-    def __init__(self, d: State, key: str, programs: Mapping[str, Program]) -> None:
-        self.key, self._recorded = key, _Recorded()
+    def __init__(self, d: State, key: str, programs: Mapping[str, Program], *, is_scrubbed: bool) -> None:
+        self.key, self._recorded = key, _Recorded(is_scrubbed)
         self.steps = self._begin(d, programs)
         self.command = self._feed(d, None)
 
@@ -67,7 +67,8 @@ class ProgramRun:
 class _Recorded:
     """Answers by the content of their requests. After an edit, mail waits until its request is made again."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_scrubbed: bool) -> None:
+        self._is_scrubbed = is_scrubbed  # so its keys no longer fit. It is never edited, so its order will do
         self._count = 0
         self._by_key: dict[str | None, deque[Outcome]] = {}
         self._unclaimed: set[str] = set()  # the messages that those answers name
@@ -75,7 +76,7 @@ class _Recorded:
 
     def extend(self, answers: PVector[Stepped]) -> None:
         for answer in span(answers, self._count):
-            self._by_key.setdefault(answer.key, deque()).append(answer.outcome)
+            self._by_key.setdefault(None if self._is_scrubbed else answer.key, deque()).append(answer.outcome)
             self._unclaimed.update([answer.outcome["msg_id"]] if "msg_id" in answer.outcome else ())
         self._count = len(answers)
 

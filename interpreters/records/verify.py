@@ -131,7 +131,7 @@ class Checker:
     def __init__(self, *, archive: bool = False) -> None:
         self.archive = archive
         self.trusted: dict[str, list[int]] = {trust: [] for trust in TRUST}
-        self.fold, self.planner, self.report = Fold(), Planner(), Verification()
+        self.fold, self.planner, self.report = Fold(), Planner(is_scrubbed=archive), Verification()
         self.past = Fold(keeps_past=True)  # kept only for an export, which describes the whole run
         self.has_scripts = False
 
@@ -180,6 +180,8 @@ class Checker:
         self.report.requests += isinstance(recorded, cmd.CallModel)
         if trust and isinstance(derived, cmd.CallModel) and isinstance(recorded, cmd.CallModel):
             derived = evolve(derived, digest=recorded.digest, size=recorded.size, extends=recorded.extends)
+        if trust and isinstance(derived, cmd.Step) and isinstance(recorded, cmd.Step):
+            derived = evolve(derived, key=recorded.key)
         if self._is_same(derived, recorded):
             return None
         _, outcome = self.fold.attempt(derived, batch.events[0].ts)

@@ -47,6 +47,9 @@ def stop_execution(tx: Transaction, c: cmd.StopExecution) -> None:
 def step_execution(tx: Transaction, c: cmd.StepExecution) -> None:
     _open(tx.d, c.program)
     tx.emit(ev.ExecutionStepped(c.program, c.step))
+    for request in c.step.requests if c.starts else ():
+        if request.id is not None and request.id in c.starts:
+            tx.emit(ev.RequestServed(c.program, request.id, None, None, request.key))
 
 
 @rule(cmd.Serve)

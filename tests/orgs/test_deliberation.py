@@ -11,7 +11,7 @@ import pytest
 from conjure import Runtime
 from conjure.cli.common.sessions import resolve_session
 from conjure.interpreters.records.verify import verify
-from conjure.testing.server import ModelServer, calls, hang, say
+from conjure.testing.server import ModelServer, calls, hang, http_error, say
 from tests.cli.shell import conjure, report, write_config
 from tests.orgs.office import (
     TEAM,
@@ -174,6 +174,28 @@ def test_the_deliberation_in_the_manual_runs_and_resumes_in_a_new_process():
         run("Ship it.", "--session", "s", code=3)
         assert report("resume", "s", "--budget", "1")["result"] == "v1"
     assert ballots(looked_at("s")) == [{"Tester": False, "Writer": True}]
+
+
+def test_a_deliberation_that_is_edited_before_a_resume_gets_no_other_requests_answer():
+    def write_mode(*tasks):
+        lines = [f"    said.append((yield from org.work('Lead', {task!r})).text)" for task in tasks]
+        Path("my_modes.py").write_text(
+            "\n".join(["def chain(org):", "    said = []", *lines, "    return str(said)"])
+        )
+
+    def respond(req):
+        task = req.last_user.splitlines()[-1]
+        return http_error(401, "no") if task == "last" and not is_mended else submit(task.upper())
+
+    with ModelServer(respond) as server:
+        write_org(server, deliberation="my_modes:chain")
+        write_mode("one", "two", "last")
+        is_mended = False
+        run("Go.", "--session", "s", code=1)
+        write_mode("new", "two", "last", "one")
+        is_mended = True
+        assert report("resume", "s")["result"] == str(["NEW", "TWO", "LAST", "ONE"])
+    assert len(server.requests) == 5 and verify(resolve_session("s", None)).ok
 
 
 def test_the_goal_outlasts_a_compaction():

@@ -129,6 +129,15 @@ def write_routed_org(server, agents=TEAM[:1], **org):
     write_config(llms=tiers(server), runtime={"durability": "os"}, org=org)
 
 
+def test_cost_keeps_its_routing_section_once_a_resume_has_removed_the_routing():
+    with ModelServer(lambda req: "novel" if purpose(req) == "classify" else "done") as server:
+        write_config(llms=tiers(server), root={"role_prompt": "Help.", "routing": ROUTING})
+        conjure("run", "--task", "Go.", "--session", "s")
+        write_config(llms=tiers(server), root={"role_prompt": "Help."})
+        conjure("resume", "s", "--task", "Again.")
+    assert len(report("cost", "s")["routing"]["decisions"]) == 1
+
+
 def test_work_that_is_sent_back_twice_is_escalated():
     def respond(req):
         if purpose(req) == "classify":

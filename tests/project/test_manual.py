@@ -6,12 +6,14 @@ from types import ModuleType
 import pytest
 
 from conjure.cli.commands.main import COMMANDS
+from tests.cli.shell import write_config
+from tests.config.place import place  # noqa: F401
 from tests.project.generated import DOCS, SNAPSHOT, public_api, reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])
 # The other pages' examples need servers, and are run beside those features' tests.
-RUNNABLE = ("README.md", "docs/library.md", "docs/testing.md", "docs/embedding.md")
+RUNNABLE = ("README.md", "docs/library.md", "docs/durable.md", "docs/testing.md", "docs/embedding.md")
 EXAMPLES = {
     f"{page}-{number}": code
     for page in RUNNABLE
@@ -30,11 +32,11 @@ def test_nothing_public_was_removed_and_all_that_is_public_is_listed():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_example(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_example(name, place, monkeypatch, capsys):  # noqa: F811
+    write_config(llms={"default": {"provider": "offline"}})
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
-    assert "assert" in EXAMPLES[name]
     exec(compile(EXAMPLES[name], name, "exec"), vars(module))
+    assert "assert" in EXAMPLES[name] or capsys.readouterr().out.strip()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

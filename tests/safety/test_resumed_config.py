@@ -9,8 +9,12 @@ import threading
 from pathlib import Path
 
 import pytest
+from attrs import evolve
 
 from conjure import AgentSpec, ConfigError, Runtime, tool
+from conjure.interpreters.runtime.amendments import Amendments
+from conjure.kernel import fold
+from conjure.kernel.events import Pruned
 from conjure.kernel.models import NANO
 from conjure.testing.server import ModelServer, call
 from tests.cli.shell import conjure, report, write_config
@@ -153,6 +157,18 @@ def test_a_toolkit_that_is_taken_away_goes_from_all_but_one_granted_on_request_s
     rt = project.resume(rt)
     assert "holds no tool" in do(rt, ("shop__price", {}), to=child)[0]
     assert do(rt, ("more__price", {})) == ["7"]
+
+
+def test_a_toolkit_granted_on_request_outlasts_the_pruning_of_its_conversation(project):
+    Path("shop.py").write_text(SHOP)
+    rt = project.start(python_tools={"shop": ["shop"]})
+    rt.approve(*asked(rt, ("RequestToolkits", {"toolkits": ["shop"], "reason": "Why not."})))
+    last_results(rt)
+    forgetful = evolve(rt.state, conversations={})  # as once that call has been compacted
+    pruned = fold([Pruned(seq=forgetful.seq, ts=forgetful.now)], forgetful)
+    config = rt.host.setup.config
+    [kept] = Amendments(pruned, pruned.settings, config, config, False, ()).commands()
+    assert kept.spec.toolkits == ["shop"]
 
 
 def test_flags_and_top_ups_outlast_an_edit_of_other_keys(project):

@@ -44,7 +44,10 @@ def overview(q: Query) -> Json:
     """With `seen`, the event whose tree the page has, it brings the tree of its own event if that differs."""
     state, totals = q.state, summary(q)
     account = state.accounts.get(ROOT) or Account()
-    waiting = [asdict(approval) for approval in approvals(state)]
+    waiting = [
+        {name: getattr(one, name) for name in ("call", "agent", "tool", "text", "subject")}
+        for one in approvals(state)
+    ]
     for approval in waiting[:APPROVALS_RENDERED]:
         # What is being approved is never cut.
         approval["html"] = markup.code(

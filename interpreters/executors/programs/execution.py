@@ -69,12 +69,24 @@ class Execution:
         self._open |= {one.id: one for one in asked}
         withdrawn = [self._open.pop(number) for number in step.withdrawn]
         self.answers.follow([one.key for one in step.requests if one.key], [one.key for one in withdrawn])
-        self.scopes.must(cmd.StepExecution(self._program, replace(step, **self._given)))
-        self._given = {}
+        step, self._given = replace(step, **self._given), {}
+        if self._is_one_new_step(step, asked):  # the usual case, which is worth a command and a check less
+            self._host.decide(cmd.StepExecution(self._program, step, (asked[0].id,)))
+            return self.steps.launch(asked)
+        self.scopes.must(cmd.StepExecution(self._program, step))
         self._new += asked
         self.calls += sum(one.request.op in TO_AGENTS for one in asked)
         for one in withdrawn:
             self._withdraw(one)
+        return None
+
+    def _is_one_new_step(self, step: ExecutionStep, asked: Sequence[Asked]) -> bool:
+        if not (len(step.requests) == len(asked) == len(self._open) == 1 and asked[0].step):
+            return False
+        has_no_text = not (
+            step.failure or step.error or step.result or step.withdrawn or step.requests[0].phase
+        )
+        return has_no_text and not self.answers.path and self._earlier.find(asked[0].key) is None
 
     def interrupt(self) -> None:
         """It has something to record."""
@@ -188,6 +200,8 @@ class Execution:
 
     async def _advance(self) -> bool:
         """Starts what it can, and returns whether there is an answer now."""
+        if len(self._open) == len(self.steps.running) > 0:
+            return False
         if self._mail and self._mail[0] not in self._d.waits:
             future, self._mail = self._mail[1], None
             self._hear(future.result() if future.done() else await asyncio.wrap_future(future))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -30,7 +30,11 @@ class Steps:
         for asked in starting:
             self._host.decide(cmd.Serve(self._program, asked.id, step=asked.key))
         if starting:
-            self._host.flush()  # here, or each thread would contend for the host
+            self.launch(starting)
+
+    def launch(self, starting: Sequence[Asked]) -> None:
+        """Once their start is in the log."""
+        self._host.flush()  # here, or each thread would contend for the host
         for asked in starting:
             assert asked.step is not None
             if asked.step.is_async:

@@ -57,7 +57,7 @@ class Description:
     def function(self, function: Any) -> Any:
         if isinstance(function, partial):
             return [self.function(function.func), self.of(function.args), self.of(function.keywords)]
-        if not inspect.isroutine(function):
+        if type(function) is not FunctionType and not inspect.isroutine(function):
             return (
                 self.of(function)
                 if _is_fixed(function) or isinstance(function, type)
@@ -66,7 +66,7 @@ class Description:
         if (owner := getattr(function, "__self__", None)) is not None:  # a service keeps counts and tokens
             fixed = _is_fixed(owner) or isinstance(owner, type | ModuleType)
             return [function.__name__, self.of(owner) if fixed else self._by_class(owner)]
-        if not isinstance(plain := inspect.unwrap(function), FunctionType):
+        if not isinstance(plain := _unwrapped(function), FunctionType):
             return [function.__name__]
         is_lambda = plain.__name__ == "<lambda>"
         module = "" if plain.__module__ in ("__main__", self._durable.__module__) else plain.__module__
@@ -75,6 +75,8 @@ class Description:
         )
         if not is_lambda:
             self.opaque.append(plain.__code__)
+        if not (plain.__closure__ or plain.__defaults__ or plain.__kwdefaults__):
+            return [name]
         is_inner = is_lambda or any(plain.__code__ in code.co_consts for code in self._callers)
         return [name, *map(self.of, self._captured(plain, is_inner=is_inner))]
 
@@ -93,6 +95,10 @@ class Description:
     def _by_class(self, value: Any) -> Any:
         self.opaque.append(value)
         return ["object", type(value).__name__]
+
+
+def _unwrapped(function: Any) -> Any:
+    return inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
 
 
 def _scalar(value: Any) -> Any:
@@ -140,7 +146,7 @@ def code_digest(function: Any) -> str | None:
     """It changes with what the function does, and not with its place in the file."""
     while isinstance(function, partial):
         function = function.func
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = getattr(_unwrapped(function), "__code__", None)
     return _digest_of(code) if isinstance(code, CodeType) else None
 
 

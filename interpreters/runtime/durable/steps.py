@@ -38,7 +38,7 @@ class Stepper:
         key, live = self._calls.key(["step", content]), list[Any]()
         if self._calls.host.setup.dry_run:
             return self._calls.note("log", {"text": f"The step {name} was not run, as this is a dry run."})
-        is_async = inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(call.func).__call__)
+        is_async = inspect.iscoroutinefunction(call.func)
         step = Step(partial(self._await if is_async else self._call, name, call, live), is_async, idempotent)
         outcome = await self._calls.request(
             "step", key, {"label": name, "code": code_digest(call)}, step=step
@@ -66,7 +66,11 @@ class Stepper:
         described = Description(self._durable, callers)
         try:
             keywords = tuple(sorted(call.keywords.items()))
-            return [described.function(call.func), described.of(call.args), described.of(keywords)], described
+            return [
+                described.function(call.func),
+                [*map(described.of, call.args)],
+                keywords and described.of(keywords),
+            ], described
         except RecursionError:
             raise RefusedError(f"An argument of the step {name} contains itself.", code="bad_args") from None
 
