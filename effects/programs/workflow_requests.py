@@ -20,12 +20,15 @@ MAX_TITLE_CHARS = 200
 MAX_LOG_CHARS = 10_000
 MAX_VALUE_CHARS = 32 * 1024 * 1024
 MAX_VALUE_DEPTH = 64
+MAX_SLEEP_DAYS = 366
+ANSWERED = ("agent", "workflow", "sleep", "changes", "merge")  # the requests that have an id
 TOP = ""  # the scope of the script itself; a nested one is its parent's plus "/" and the opening request's id
 
 Language = Literal["python", "javascript"]
 Funds = Mapping[str, Mapping[str, float | None]]  # by scope: `total`, `spent` and `remaining`, in USD
 
-_AGENT_OPTIONS = ("schema", "model", "label", "phase", "tools")
+_AGENT_OPTIONS = ("schema", "model", "label", "phase", "tools", "workspace")
+_SIDES = ("mine", "theirs")
 _AWAITABLE = re.compile(r"<(coroutine|gather)[ (][^>]*>")  # as the Python sandbox hands one over
 
 
@@ -65,7 +68,7 @@ class Script:
 
 @frozen
 class ScriptRequest:
-    """One call of the script API. `agent` and `workflow` have an id, and wait for an answer to it."""
+    """One call of the script API. Those in `ANSWERED` have an id, and wait for an answer to it."""
 
     op: str
     scope: str
@@ -106,6 +109,10 @@ def parse(op: str, scope: str, args: Sequence[Any], options: Mapping[str, Any]) 
             return {"text": repair(" ".join(args)[:MAX_LOG_CHARS])}
         case "finding", _:
             return _finding(args, options)
+        case "sleep", [seconds]:
+            return _sleep(seconds)
+        case "changes" | "merge", _:
+            return _of_copy(op, args, options)
     raise ScriptError(f"{op}() takes one text and no options")
 
 
@@ -168,6 +175,32 @@ def _agent(args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(data["tools"], list) or not all(isinstance(name, str) for name in data["tools"]):
             raise ScriptError('agent(tools) is a list of names, such as ["Read", "Grep"]')
         data["tools"] = sorted(set(data["tools"]))
+    if data.get("workspace", "shared") not in ("shared", "isolated"):
+        raise ScriptError(f'agent(workspace) is "shared" or "isolated", but is {_shown(data["workspace"])}')
+    return data
+
+
+def _sleep(seconds: Any) -> dict[str, Any]:
+    if type(seconds) not in (int, float) or not 0 < seconds <= MAX_SLEEP_DAYS * 86_400:
+        raise ScriptError(f"the length of a sleep must be a number, and at most {MAX_SLEEP_DAYS} days")
+    return {"seconds": float(seconds)}
+
+
+def _of_copy(op: str, args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` and `merge` name an isolated agent by its label."""
+    labels, sides = [*args, *([options["label"]] if "label" in options else [])], _SIDES * (op == "merge")
+    if len(labels) != 1 or options.keys() - {"label", *sides}:
+        more = ", and then the options mine and theirs" if sides else ""
+        raise ScriptError(f'{op}() takes the label of an earlier agent(..., workspace="isolated"){more}')
+    data: dict[str, Any] = {"label": _title(f"{op}(label)", labels[0])}
+    for side in sides:
+        if (paths := json_value(options.get(side), side)) is None:
+            continue
+        if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
+            raise ScriptError(f'merge({side}) is a list of files, such as ["src/app.py"]')
+        data[side] = sorted(set(paths))
+    if both := set(data.get("mine", ())).intersection(data.get("theirs", ())):
+        raise ScriptError(f"merge() has {_shown(min(both))} in both mine and theirs. Keep it in one")
     return data
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from conjure.effects.programs.workflow_requests import (
+    ANSWERED,
     MAX_LOG_CHARS,
     BoundError,
     Funds,
@@ -26,7 +27,9 @@ from conjure.interpreters.system.processes import start_process, stop_process
 from conjure.support.errors import missing_extra
 
 _COMMENT_OR_TEXT = re.compile(r"""//.*|/\*[\s\S]*?\*/|(["'`])(?:\\[\s\S]|(?!\1)[^\\])*\1""")
-_OUTSIDE = re.compile(r"(?<![\w.$])(?:(require|fetch|import)\s*\(|(process)\.(?:env|argv|exit|cwd)\b)")
+_OUTSIDE = re.compile(
+    r"(?<![\w.$])(?:(require|fetch|import|setInterval)\s*\(|(process)\.(?:env|argv|exit|cwd)\b)"
+)
 
 
 class JavaScriptSandbox:
@@ -78,7 +81,7 @@ class JavaScriptSandbox:
             data = parse(op, scope, sent["args"], sent["options"])
         except ScriptError as error:
             raise ScriptError(error.problem, line) from None
-        return ScriptRequest(op, scope, data, next(self._ids) if op in ("agent", "workflow") else None, line)
+        return ScriptRequest(op, scope, data, next(self._ids) if op in ANSWERED else None, line)
 
     async def check(self) -> list[ScriptError]:
         await self._start()

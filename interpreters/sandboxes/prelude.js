@@ -62,6 +62,8 @@ globalThis.__conjure = ((settings) => {
   const api = (scope) => ({
     agent: (prompt, options) => ask("agent", scope, prompt, options),
     workflow: async (name, body, options) => await body(api(await ask("workflow", scope, name, options))),
+    changes: (label, options) => ask("changes", scope, label, options),
+    merge: (label, options) => ask("merge", scope, label, options),
     phase: (title) => request("phase", scope, [title]),
     log: (...parts) => request("log", scope, parts.map(show)),
     finding: (...parts) => request("finding", scope, parts),
@@ -75,20 +77,37 @@ globalThis.__conjure = ((settings) => {
   });
 
   // Nothing that a script can observe may differ between two executions.
-  const now = settings.epoch * 1000;
+  let now = settings.epoch * 1000;
   const LiveDate = Date;
   globalThis.Date = LiveDate.prototype.constructor = new Proxy(LiveDate, {
     construct: (target, args, kind) => Reflect.construct(target, args.length ? args : [now], kind),
     apply: () => new LiveDate(now).toString(),
   });
-  LiveDate.now = () => now;
+  LiveDate.now = () => Math.floor(now);
   let seed = 1;
   Math.random = () => (seed = (seed * 48271 + 1_000_000_007) % 2147483647) / 2147483647;
   const live = ["Temporal", "SharedArrayBuffer", "Atomics", "WeakRef", "FinalizationRegistry", "WebAssembly"];
   for (const name of live) delete globalThis[name];
   delete Intl.DateTimeFormat;
-  globalThis.__timer_manager = globalThis.clearTimeout = undefined;
-  globalThis.setTimeout = (callback, _delay, ...args) => void Promise.resolve().then(() => callback(...args));
+
+  const timers = new Set();
+  let lastTimer = 0;
+  globalThis.__timer_manager = undefined;
+  globalThis.clearTimeout = (timer) => void timers.delete(timer);
+  globalThis.setTimeout = (callback, delay = 0, ...args) => {
+    if (typeof callback !== "function") throw new TypeError("setTimeout() takes a function, and then a delay");
+    const timer = ++lastTimer, ms = Math.max(Number(delay), 0), end = now + ms;
+    const slept = ms === 0 ? Promise.resolve() : ask("sleep", "", Number.isFinite(ms) ? ms / 1000 : null);
+    timers.add(timer);
+    slept.then(() => {
+      if (outcome.done || !timers.delete(timer)) return;
+      now = Math.max(now, end);
+      return callback(...args);
+    }).catch((error) => {
+      if (!outcome.done) outcome = { done: true, error: show(error), line: lineOf(error) };
+    });
+    return timer;
+  };
 
   async function run(script) {
     const top = api("");

@@ -10,6 +10,7 @@ import math
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -21,7 +22,9 @@ from typing import Any, TypeVar
 import pydantic_monty as monty
 
 from conjure.effects.programs.workflow_requests import (
+    ANSWERED,
     MAX_LOG_CHARS,
+    TOP,
     BoundError,
     Funds,
     Script,
@@ -38,7 +41,8 @@ from conjure.interpreters.sandboxes.sandbox import EPOCH_S, Bounds
 T = TypeVar("T")
 
 _SCRIPT_FILE = "<python-input-1>"  # Monty's name for the second feed; the first is the prelude
-_HOST_FUNCTIONS = ("agent", "workflow", "phase", "log", "finding", "spent", "remaining")
+_HOST_FUNCTIONS = ("agent", "workflow", "changes", "merge", "phase", "log", "finding", "spent", "remaining")
+_CLOCKS, _SLEEPS = ("time.time", "datetime.now", "date.today"), ("asyncio.sleep", "time.sleep")
 _NO_OUTSIDE = "A script has no files, network or environment: ask an agent, or pass the value in `args`."
 
 
@@ -59,13 +63,17 @@ class PythonSandbox:
         self._thread = ThreadPoolExecutor(1, "conjure-script")
         self._resources = ExitStack()
         self._pid: int | None = None
-        self._waiting: monty.FutureSnapshot | None = None
+        self._waiting: monty.FutureSnapshot | monty.FunctionSnapshot | None = None  # the last in `time.sleep`
+        self._unheard: deque[tuple[int, Any]] = deque()  # answers that `time.sleep` holds up, by Monty's id
+        self._yields: deque[int] = deque()  # Monty's ids for sleeps of zero
+        self._wakes: dict[int, float] = {}  # when each sleep ends, by our id
+        self._now = float(EPOCH_S)
         self._call_ids: list[int] = []  # Monty's id for each request that waits, by our id
         self._funds: Funds = {}
         self._reads: dict[str, Any] = {}
         self._requests: list[ScriptRequest] = []
         self._printed = ""
-        self._calls = self._chars = 0
+        self._calls, self._chars = 0.0, 0
         self._given: list[tuple[ScriptAnswer, Funds]] = []
         self._lost = False
 
@@ -115,9 +123,9 @@ class PythonSandbox:
                 "max_suspensions": 2**31,  # ours are bounded per step, with a better message
             },
             os_policy={
-                "datetime": datetime.fromtimestamp(EPOCH_S, UTC),
+                "datetime": "call_host",
                 "random_start": {"seed": 0},
-                "sleep": "zero",
+                "sleep": "call_host",
             },
         )
         session = self._resources.enter_context(checkout)
@@ -138,12 +146,12 @@ class PythonSandbox:
 
     def _step(self, answer: ScriptAnswer, funds: Funds) -> ScriptStep:
         self._funds, self._reads, self._requests = funds, {}, []
-        self._calls = self._chars = 0
+        self._calls, self._chars = 0.0, 0
         result = error = None
         self._lost = False
         try:
             state = self._advance(self._start() if answer.id is None else self._deliver(answer.id, answer))
-            self._waiting = state if isinstance(state, monty.FutureSnapshot) else None
+            self._waiting = None if isinstance(state, monty.MontyComplete) else state
             if isinstance(state, monty.MontyComplete):
                 result = json_value(state.output, "the result")
         except monty.MontyError as failure:
@@ -156,6 +164,7 @@ class PythonSandbox:
 
     def _start(self) -> monty.SyncSnapshot:
         session, self._call_ids = self._open(), []
+        self._unheard, self._yields, self._wakes, self._now = deque(), deque(), {}, float(EPOCH_S)
         prelude = files(__package__).joinpath("prelude.monty").read_text()
         self._advance(session.feed_start(prelude, inputs={"_bind": _host_function("bind@")}))
         inputs = {"args": self._script.args}
@@ -163,25 +172,71 @@ class PythonSandbox:
 
     def _deliver(self, request: int, answer: ScriptAnswer) -> monty.SyncSnapshot:
         assert self._waiting is not None
-        if self._call_ids[request] not in self._waiting.pending_call_ids:
-            return self._waiting  # the script dropped that call
-        return self._waiting.resume({self._call_ids[request]: {"return_value": answer.value}})
+        self._now = max(self._now, self._wakes.pop(request, 0))
+        if isinstance(self._waiting, monty.FunctionSnapshot) and request == len(self._call_ids) - 1:
+            return self._waiting.resume({"return_value": None})
+        self._unheard.append((self._call_ids[request], answer.value))
+        return self._waiting
 
-    def _advance(self, state: monty.SyncSnapshot) -> monty.FutureSnapshot | monty.MontyComplete:
-        while isinstance(state, monty.FunctionSnapshot | monty.NameLookupSnapshot):
-            self._calls += 1
-            if self._calls > self._bounds.calls_per_step or self._chars > self._bounds.chars_per_step:
-                raise self._bounds.flooded(self._line(state.position))
-            if isinstance(state, monty.NameLookupSnapshot):
+    def _advance(
+        self, state: monty.SyncSnapshot
+    ) -> monty.FutureSnapshot | monty.FunctionSnapshot | monty.MontyComplete:
+        """Until the script ends, waits for answers, or is held by `time.sleep`."""
+        while not isinstance(state, monty.MontyComplete):
+            if isinstance(state, monty.FutureSnapshot):
+                if not (self._yields or self._unheard):
+                    return state
+                call_id, value = (self._yields.popleft(), None) if self._yields else self._unheard.popleft()
+                if call_id in state.pending_call_ids:  # or the script dropped that call
+                    state = state.resume({call_id: {"return_value": value}})
+            elif isinstance(state, monty.NameLookupSnapshot):
+                self._count(state, 1)
                 state = state.resume()
-            elif not state.is_os_function and "@" in state.function_name:
-                state = state.resume(self._serve(state))
-            elif state.is_os_function and state.function_name != "import":
-                refusal = PermissionError(f"{state.function_name}() is refused. {_NO_OUTSIDE}")
-                state = state.resume({"exception": refusal})
+            elif self._call_ids and state.call_id == self._call_ids[-1]:
+                return state  # a request that was made but not resumed
+            elif state.is_os_function and state.function_name in _CLOCKS:
+                self._count(state, 0.1)  # a script may well read it for each row of its data
+                state = state.resume({"return_value": self._clock(state)})
             else:
-                state = state.resume_auto()  # raises the ImportError or NameError in the script
+                self._count(state, 1)
+                state = self._answer(state)
         return state
+
+    def _count(self, call: monty.FunctionSnapshot | monty.NameLookupSnapshot, calls: float) -> None:
+        self._calls += calls
+        if self._calls > self._bounds.calls_per_step or self._chars > self._bounds.chars_per_step:
+            raise self._bounds.flooded(self._line(call.position))
+
+    def _answer(self, call: monty.FunctionSnapshot) -> monty.SyncSnapshot:
+        if not call.is_os_function and "@" in call.function_name:
+            return call.resume(self._serve(call))
+        if call.is_os_function and call.function_name in _SLEEPS:
+            return self._sleep(call)
+        if call.is_os_function and call.function_name != "import":
+            refusal = PermissionError(f"{call.function_name}() is refused. {_NO_OUTSIDE}")
+            return call.resume({"exception": refusal})
+        return call.resume_auto()  # raises the ImportError or NameError in the script
+
+    def _clock(self, call: monty.FunctionSnapshot) -> Any:
+        if call.function_name == "time.time":
+            return self._now
+        now, zone = datetime.fromtimestamp(self._now, UTC), call.args[0] if call.args else None
+        if call.function_name == "date.today":
+            return now.date()
+        return now.astimezone(zone) if zone else now.replace(tzinfo=None)
+
+    def _sleep(self, call: monty.FunctionSnapshot) -> monty.SyncSnapshot:
+        is_async = call.function_name == "asyncio.sleep"
+        if call.args[0] == 0:
+            self._yields.extend([call.call_id] * is_async)
+            return call.resume({"future": ...} if is_async else {"return_value": None})
+        try:
+            data = parse("sleep", TOP, call.args, {})
+        except ScriptError as error:
+            return call.resume({"exception": ValueError(error.problem)})
+        self._wakes[len(self._call_ids)] = self._now + data["seconds"]
+        self._request(call, "sleep", TOP, data)
+        return call.resume({"future": ...}) if is_async else call
 
     def _serve(self, call: monty.FunctionSnapshot) -> monty.ExternalResult:
         op, _, scope = call.function_name.partition("@")
@@ -196,15 +251,16 @@ class PythonSandbox:
             data = parse(op, scope, call.args, call.kwargs)
         except ScriptError as error:
             return {"exception": ValueError(error.problem)}
+        self._request(call, op, scope, data)
+        return {"future": ...} if op in ANSWERED else {"return_value": None}
+
+    def _request(self, call: monty.FunctionSnapshot, op: str, scope: str, data: dict[str, Any]) -> None:
         self._flush_prints()
         self._chars += len(str(data))
-        waits = op in ("agent", "workflow")
-        request = len(self._call_ids) if waits else None
+        request = len(self._call_ids) if op in ANSWERED else None
         self._requests.append(ScriptRequest(op, scope, data, request, self._line(call.position)))
-        if not waits:
-            return {"return_value": None}
-        self._call_ids.append(call.call_id)
-        return {"future": ...}
+        if request is not None:
+            self._call_ids.append(call.call_id)
 
     def _read(self, scope: str) -> Any:
         if scope not in self._funds:

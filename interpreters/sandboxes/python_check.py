@@ -8,11 +8,12 @@ import builtins
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 from conjure.effects.programs.workflow_requests import ScriptError, parse
 
-API = frozenset({"agent", "args", "budget", "finding", "log", "parallel", "phase", "pipeline", "workflow"})
-_AWAITED = ("agent", "parallel", "pipeline", "workflow")
+_AWAITED = ("agent", "changes", "merge", "parallel", "pipeline", "workflow")
+API = frozenset({*_AWAITED, "args", "budget", "finding", "log", "phase"})
 
 Attempt = Callable[[str], ScriptError | None]  # runs a snippet in the sandbox, and gives its error
 
@@ -38,7 +39,7 @@ def find_problems(source: str, attempt: Attempt) -> list[ScriptError]:
         if not attempt(f"import {alias.name} as _module")
     }
     for node in nodes:
-        for problem in (*_missing(node, bound, modules, attempt), *_misused(node, bound)):
+        for problem in (*_missing(node, bound, modules, attempt), *_misused(node, bound, modules)):
             problems.append(ScriptError(problem, getattr(node, "lineno", None)))
     return sorted(problems, key=lambda problem: problem.line or 0)
 
@@ -74,16 +75,32 @@ def _missing(node: ast.AST, bound: set[str], modules: dict[str, str], attempt: A
                 yield "asyncio.gather() takes no options here. A failed agent gives None and raises nothing"
 
 
-def _misused(node: ast.AST, bound: set[str]) -> Iterator[str]:
+def _misused(node: ast.AST, bound: set[str], modules: dict[str, str]) -> Iterator[str]:
     match node:
         case ast.Expr(value=ast.Call(func=ast.Name(id=name))) if name in _AWAITED and name not in bound:
             yield f"{name}() is never awaited: put `await` before it"
-        case ast.Call(func=ast.Name(id="agent"), keywords=keywords) if "agent" not in bound:
-            try:
-                parse("agent", "", ["?"], {k.arg: None for k in keywords if k.arg and k.arg != "prompt"})
-            except ScriptError as error:
-                yield error.problem
+        case ast.Call(func=ast.Name(id="agent" | "changes" | "merge" as name)) if name not in bound:
+            first = "prompt" if name == "agent" else "label"
+            options = {k.arg: _constant(k.value) for k in node.keywords if k.arg and k.arg != first}
+            yield from _refusal(name, "?", options)
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="sleep"))):
+            if modules.get(name) == "asyncio":
+                yield "asyncio.sleep() is never awaited: put `await` before it"
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="sleep"), args=[length, *_]):
+            if modules.get(name) in ("asyncio", "time") and (seconds := _constant(length)):
+                yield from _refusal("sleep", seconds, {})
         case ast.Call(func=ast.Name(id="pipeline"), args=[_, *stages]) if "pipeline" not in bound:
             for stage in stages:
                 if isinstance(stage, ast.Lambda) and not stage.args.vararg and len(stage.args.args) < 3:
                     yield "a pipeline stage is called with (previous, item, index): write `lambda x, *_: ...`"
+
+
+def _constant(node: ast.expr) -> Any:
+    return node.value if isinstance(node, ast.Constant) else None
+
+
+def _refusal(op: str, first: Any, options: dict[str, Any]) -> Iterator[str]:
+    try:
+        parse(op, "", [first], options)
+    except ScriptError as error:
+        yield error.problem

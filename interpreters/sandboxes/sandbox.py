@@ -13,7 +13,8 @@ from conjure.effects.programs.workflow_requests import (
 )
 
 MAX_SCRIPT_CHARS = 1_000_000
-# The clock stands still here, so a prompt made from it has the same key in every execution.
+# The clock starts here, and moves only to the end of each sleep that is answered. So a loop that sleeps until
+# a deadline ends, and a prompt made from the clock has the same key in every execution.
 EPOCH_S = 1_767_225_600  # 2026-01-01T00:00:00Z
 
 
@@ -38,7 +39,7 @@ class Bounds:
     def flooded(self, line: int | None = None) -> ScriptError:
         return ScriptError(
             f"stopped at the limit of {self.calls_per_step:,} calls or {self.chars_per_step:,} characters "
-            "sent without waiting for an agent. Look for an endless loop or a missing `await`.",
+            "sent without waiting for an answer. Look for an endless loop or a missing `await`.",
             line,
         )
 

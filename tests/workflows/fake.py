@@ -8,6 +8,12 @@ from textwrap import dedent
 from conjure.effects.programs.workflow_requests import Script, ScriptAnswer
 from conjure.interpreters.sandboxes.driver import drive
 
+ANSWERS = {
+    "sleep": None,
+    "changes": {"files": ["a.py"], "diff": "+new"},
+    "merge": {"merged": True, "files": ["a.py"], "conflicts": [], "text": "Merged 1 file."},
+}
+
 
 class FakeHost:
     """Answers in an order drawn from `seed`, or newest first with `seed=None`. Each answer costs $1."""
@@ -34,6 +40,8 @@ class FakeHost:
             scope = f"{request.scope}/{request.id}"
             self.totals[scope] = request.data["budget"]
             return ScriptAnswer(request.id, scope)
+        if request.op != "agent":
+            return ScriptAnswer(request.id, ANSWERS[request.op])
         self.spent += 1
         return ScriptAnswer(request.id, self.reply(request.data))
 

@@ -73,10 +73,12 @@ def test_javascript_is_not_given_a_number_that_it_would_round():
 
 RACY = {
     "script.py": """
-        import random, time, datetime
+        import asyncio, random, time, datetime
         order = []
         async def one(n):
-            order.append([await agent(f"n{n}"), random.random()])
+            reply = await agent(f"n{n}")
+            await asyncio.sleep(1000)
+            order.append([reply, random.random()])
         await parallel([lambda n=n: one(n) for n in range(8)])
         return [time.time(), str(datetime.datetime.now()), list({"a", "b", "c", "d"}), order]
     """,
@@ -96,7 +98,7 @@ RACY = {
 def test_only_the_order_of_answers_decides_a_run(name):
     first, again, other = (run(RACY[name], FakeHost(seed=seed), name=name) for seed in (1, 1, 2))
     assert first == again != other
-    assert first[0] == 1_767_225_600 and first[1].startswith("2026-01-01")
+    assert first[0] - 1_767_225_600 in range(1000, 8001, 1000) and first[1].startswith("2026-01-01")
     assert len({draw for _, draw in first[3]}) == 8
 
 
