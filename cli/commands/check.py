@@ -25,6 +25,7 @@ from conjure.interpreters.models.clients import setup_problem
 from conjure.interpreters.runtime import own_code
 from conjure.interpreters.runtime.overrides import budget_of
 from conjure.interpreters.runtime.settings import build_settings, first_model, rejected_settings
+from conjure.interpreters.system.installation import missing_extra
 from conjure.interpreters.tools.toolbox import Toolbox
 from conjure.kernel import commands as cmd
 from conjure.kernel.decision import Refusal, decide, fold
@@ -33,7 +34,7 @@ from conjure.kernel.ids import USER, toolkit_of
 from conjure.kernel.models import NANO, ModelInfo, dollars, is_allowed, to_nano
 from conjure.kernel.spec import AgentSpec, Settings
 from conjure.projections.text import count
-from conjure.support.errors import ConfigError, missing_extra
+from conjure.support.errors import ConfigError
 
 
 def check(

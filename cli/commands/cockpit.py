@@ -16,7 +16,8 @@ from conjure.cli.server import daemon
 from conjure.cli.server.address import FILE_NAME
 from conjure.cli.server.client import Client
 from conjure.cli.terminal import tmux
-from conjure.support.errors import ConfigError, ConjureError, missing_extra
+from conjure.interpreters.system.installation import missing_extra
+from conjure.support.errors import ConfigError, ConjureError
 
 
 def cockpit(path: Path | None, flags: Flags, *, attach: bool, web: bool) -> None:

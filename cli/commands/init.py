@@ -22,6 +22,7 @@ from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.engines.catalog import problems
 from conjure.interpreters.engines.declaration import CliDeclaration, declaration
+from conjure.interpreters.system.installation import install_command
 from conjure.support.errors import ConfigError
 
 # Each is a config without `llms`, whose first line is a comment that describes it.
@@ -114,6 +115,6 @@ def _models_section(env: Mapping[str, str], clis: list[str]) -> str:
         return "\n".join([*lines, offers])
     note("Found no key, so the config uses a stand-in that is not a model. For a real one:")
     note("  conjure config set ANTHROPIC_API_KEY    (or OPENAI_API_KEY), then delete llms from the config")
-    extra = "" if find_spec("xllamacpp") else ", after pip install '.[local]'"
+    extra = "" if find_spec("xllamacpp") else f", after: {install_command('local')}"
     note(f"  or change offline to local, which runs an open model on this machine{extra}")
     return _OFFLINE + offers

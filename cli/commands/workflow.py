@@ -12,8 +12,9 @@ from conjure.cli.common import options as o
 from conjure.cli.common.output import note, say, say_json
 from conjure.cli.common.sessions import as_argument, resolve_session
 from conjure.effects.programs.workflow_requests import Script, ScriptError, json_value
+from conjure.interpreters.system.installation import missing_extra
 from conjure.interpreters.system.text import decode, read_text
-from conjure.support.errors import ConfigError, missing_extra
+from conjure.support.errors import ConfigError
 
 if TYPE_CHECKING:
     from conjure.cli.common.launch import Flags

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from conjure.interpreters.archive.scrub import Scrubber
+from conjure.interpreters.system.installation import missing_extra
 from conjure.kernel.events import Event
 from conjure.projections.spans import Span, Spans
-from conjure.support.errors import ConfigError, ConjureError, missing_extra
+from conjure.support.errors import ConfigError, ConjureError
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from conjure.interpreters.engines.declaration import CliDeclaration
-from conjure.support.errors import missing_extra
+from conjure.interpreters.system.installation import missing_extra
 
 _QUIET = (
     *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"),

@@ -10,7 +10,8 @@ from typing import Any
 from conjure.interpreters.config import presets
 from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.system.http_bodies import cut_body
-from conjure.support.errors import ConfigError, missing_extra
+from conjure.interpreters.system.installation import missing_extra
+from conjure.support.errors import ConfigError
 
 MAX_ERROR_BYTES = 1024 * 1024
 CONNECT_TIMEOUT_S = 5.0

@@ -19,9 +19,10 @@ from conjure.interpreters.models import local_server
 from conjure.interpreters.models.rate_limit import Gate
 from conjure.interpreters.models.remote import Remote
 from conjure.interpreters.models.watch import OnProgress
+from conjure.interpreters.system.installation import missing_extra
 from conjure.interpreters.system.processes import start_process, stop_process
 from conjure.kernel.models import Fault, Reply
-from conjure.support.errors import ConfigError, missing_extra
+from conjure.support.errors import ConfigError
 
 SILENCE_TIMEOUT_S = 1800.0  # a long prompt on a CPU
 LOAD_TIMEOUT_S = 600.0

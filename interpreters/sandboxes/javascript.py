@@ -23,8 +23,8 @@ from conjure.effects.programs.workflow_requests import (
     parse,
 )
 from conjure.interpreters.sandboxes.sandbox import EPOCH_S, Bounds
+from conjure.interpreters.system.installation import missing_extra
 from conjure.interpreters.system.processes import start_process, stop_process
-from conjure.support.errors import missing_extra
 
 _COMMENT_OR_TEXT = re.compile(r"""//.*|/\*[\s\S]*?\*/|(["'`])(?:\\[\s\S]|(?!\1)[^\\])*\1""")
 _OUTSIDE = re.compile(

@@ -18,6 +18,7 @@ from conjure.interpreters.config.importer import SessionImporter
 from conjure.interpreters.config.load import map_text
 from conjure.interpreters.config.model import Config, McpServerConfig
 from conjure.interpreters.config.secrets import expand
+from conjure.interpreters.system.installation import missing_extra
 from conjure.interpreters.system.processes import guarded
 from conjure.interpreters.tools import mcp_transports, search
 from conjure.interpreters.tools.base import (
@@ -38,7 +39,7 @@ from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.shell import Shell
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.kernel.ids import toolkit_of
-from conjure.support.errors import ConfigError, missing_extra
+from conjure.support.errors import ConfigError
 
 __all__ = ["Listing", "CallContext", "ToolOutput", "Toolbox"]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from conjure.interpreters.system.installation import install_command
 from conjure.testing.server import ModelServer, say
 from tests.cli.shell import conjure, write_config
 
@@ -58,7 +59,7 @@ def test_help_and_version_are_understood_as_words(typed):
 def test_a_script_whose_extra_is_missing_leaves_no_session(monkeypatch):
     monkeypatch.setitem(sys.modules, "py_mini_racer", None)
     Path("job.js").write_text("return 1;")
-    assert "pip install '.[js]'" in conjure("workflow", "run", "job.js", "--dry-run", code=2).stderr
+    assert install_command("js") in conjure("workflow", "run", "job.js", "--dry-run", code=2).stderr
     assert not Path(".conjure").exists()
 
 
@@ -93,8 +94,8 @@ main.main()
 @pytest.mark.parametrize(
     ("sections", "advice"),
     [
-        ({"llms": {"default": {"provider": "local"}}}, "'.[local]'"),
-        ({"root": {"role_prompt": "Help.", "engine": "claude_agent"}}, "'.[claude-agent]'"),
+        ({"llms": {"default": {"provider": "local"}}}, "'local' extra. Run: "),
+        ({"root": {"role_prompt": "Help.", "engine": "claude_agent"}}, "'claude-agent' extra. Run: "),
         (
             {
                 "root": {"role_prompt": "Help.", "engine": "codex"},

@@ -21,7 +21,7 @@ def no_ray(monkeypatch):
 
 
 def test_a_missing_extra_gives_the_install_command_and_leaves_no_session(tmp_path):
-    with pytest.raises(ConfigError, match=r"pip install '\.\[ray\]'"):
+    with pytest.raises(ConfigError, match="'ray' extra. Run: .* install"):
         Runtime.from_config(ON_RAY | {"runtime": {"executor": "ray"}}, store_dir=tmp_path / "store")
     assert not (tmp_path / "store").exists()
 

@@ -153,7 +153,7 @@ def test_without_tmux_it_says_what_to_install_and_offers_the_repl(model, termina
 def test_without_the_extra_or_a_terminal_it_starts_nothing(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "textual", None)
     said = conjure("run", code=2).stderr
-    assert all(part in said for part in ("--task", "conjure repl", "pip install '.[ui]'"))
+    assert all(part in said for part in ("--task", "conjure repl", "'ui' extra. Run: "))
     assert not STORE.exists()
 
 

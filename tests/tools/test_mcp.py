@@ -99,7 +99,7 @@ def test_a_server_that_never_answers_is_given_up(bench, monkeypatch):
 def test_unknown_toolkits_and_a_missing_extra(bench, tmp_path):
     box = bench(env={"PATH": str(tmp_path), "HOME": str(tmp_path)}, toolbase=ToolbaseConfig(("calc/basic",)))
     assert "No toolkit is named other" in box.listing("other").error
-    assert re.search(r"pip install '\.\[toolbase\]'|tb install calc", box.listing("calc").error)
+    assert re.search(r"Run: .* install .*toolbase|tb install calc", box.listing("calc").error)
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from conjure.interpreters.config.model import Config
-from conjure.support.errors import ConfigError, missing_extra
+from conjure.interpreters.system.installation import missing_extra
+from conjure.support.errors import ConfigError
 
 KNOCK_S = 30.0
 _lock = threading.Lock()

@@ -54,11 +54,3 @@ class SessionClosed(ConjureError):
     """The runtime was shut down, or is a read-only replay."""
 
     code = "closed"
-
-
-def missing_extra(extra: str, purpose: str) -> ConfigError:
-    spelt = extra.replace("_", "-")  # the only spelling that an older pip finds
-    return ConfigError(
-        f"{purpose} needs the '{spelt}' extra. In a clone of conjure, run: pip install '.[{spelt}]'",
-        code="missing_extra",
-    )

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+from conjure.interpreters.system.installation import missing_extra
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import USER, is_below
 from conjure.kernel.spec import PERMISSIONS, AgentSpec
 from conjure.kernel.state import State
-from conjure.support.errors import missing_extra
 
 try:
     from hypothesis import strategies as st
