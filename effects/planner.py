@@ -18,8 +18,8 @@ from conjure.effects.tools.catalog import DECLARED
 from conjure.effects.tools.plans import plan_tool
 from conjure.effects.turns import build_request, compaction, fingerprint, router
 from conjure.effects.turns.attempts import final_text
+from conjure.effects.turns.instructions import files_just_used, works_on_files
 from conjure.effects.turns.request import ModelRequest
-from conjure.effects.turns.system_prompt import reading_tool
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
 from conjure.kernel.ids import USER, owner_of, parent_of
@@ -115,7 +115,8 @@ class Planner:
             return other
         model = d.models.get(other.model if other else model_for(agent))
         is_first = agent.turns == 1 and not d.conversations[agent.id].folder
-        return effects.PrepareCall(agent.id, work, agent, model, is_first and bool(reading_tool(d, agent)))
+        lists_folder = is_first and works_on_files(d, agent)
+        return effects.PrepareCall(agent.id, work, agent, model, lists_folder, files_just_used(d, agent))
 
     def _prepared_step(self, d: State, work: Work) -> cmd.Command | Effect:
         command = self.command(d, work)

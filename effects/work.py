@@ -28,6 +28,7 @@ class PrepareCall(Effect):
     agent: Agent
     model: ModelInfo | None
     lists_folder: bool  # report `ListFolder` first
+    files_used: tuple[str, ...] = ()  # and for their folders, if those have instructions
 
 
 @frozen

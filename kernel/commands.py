@@ -449,6 +449,7 @@ class ListFolder(Command):
     entries: tuple[str, ...]
     complete: bool = True
     instructions: dict[str, str] = Factory(dict)
+    agent: str | None = None
 
 
 @wire("record_files")

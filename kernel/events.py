@@ -573,13 +573,17 @@ class ToolkitListed(Event):
 @wire("folder_listed")
 @frozen
 class FolderListed(Event):
-    """The first of what a workspace holds, for the agents that begin to work there."""
+    """The first of what a workspace holds, for the agents that begin to work there.
+
+    With `agent`, it holds only the `instructions` of subfolders in which that agent has begun to work.
+    """
 
     workspace: str
     name: str
     entries: tuple[str, ...]
     complete: bool = True
     instructions: dict[str, str] = Factory(dict)  # by path, those that the project wrote for agents
+    agent: str | None = None
 
 
 @wire("files_recorded")

@@ -71,6 +71,7 @@ class ModelInfo:
     outside: bool = False  # its engine takes a whole turn by itself, and keeps the conversation
     needs_shell: bool = False  # its engine cannot be kept from running commands
     keeps_children: bool = False  # they stay on it by default, as its login may be all that the user has
+    own_files: bool = False  # its engine works in a container, and never sees the workspace
 
 
 # What a tool does to the world. One that `sends` acts on other agents, which may then change things.

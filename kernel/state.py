@@ -188,6 +188,7 @@ class Conversation:
     windows: dict[str, int] = Factory(dict)  # by model, as overflows have shown them
     squeeze: int = 0  # how often overflows have halved its excerpts, which stay so until it is compacted
     folder: FolderListed | None = None  # as it was at the first call
+    subfolders: tuple[tuple[int, FolderListed], ...] = ()  # each after that many items
     epoch: int = 0
     turns: int = 0  # since the user last spoke
     gists: tuple[str, ...] = ()

@@ -233,8 +233,11 @@ def _tool(e: ev.Event, width: int) -> str | None:
             if e.error:
                 return f"The toolkit {e.toolkit} failed: {one_line(e.error, width)}"
             return f"The toolkit {e.toolkit} serves {count(len(e.tools), 'tool')}"
+        case ev.FolderListed(agent=str()):
+            return f"{e.agent} was given {one_line(', '.join(e.instructions), width)}"
         case ev.FolderListed():
-            return f"The folder {e.name} holds {one_line(', '.join(e.entries) or 'nothing', width)}"
+            given = f". Its agents are given {', '.join(e.instructions)}" if e.instructions else ""
+            return f"The folder {e.name} holds {one_line((', '.join(e.entries) or 'nothing') + given, width)}"
         case ev.FilesRecorded():
             return _files(e, width)
         case ev.Connected():

@@ -1,8 +1,11 @@
 """A model request is a view of the log. Each extends the last unchanged, so providers can cache it."""
 
+from collections.abc import Sequence
+
 from conjure.effects.declarations import PAGER
 from conjure.effects.outcomes import outcome_text
 from conjure.effects.turns.fingerprint import with_valid_thinking
+from conjure.effects.turns.instructions import later_instructions
 from conjure.effects.turns.request import AssistantMessage, Message, ModelRequest, ToolResult, UserMessage
 from conjure.effects.turns.system_prompt import day_of, folder_note, system_prompt
 from conjure.kernel.ids import GIVE, USE, USER
@@ -80,14 +83,18 @@ class Transcript:
         self.talk, self.window = d.conversations[address], window_of(d, address, model)
         self.needs_pager = False
 
-    def messages(self, first: int, upto: int) -> list[Message]:
-        day, found = self.d.agents[self.address].profile.ts // DAY, list[Message]()
+    def messages(self, first: int, upto: int, notes: Sequence[tuple[int, str]] = ()) -> list[Message]:
+        """Each note follows that many items. One whose place was compacted comes first."""
+        day = self.d.agents[self.address].profile.ts // DAY
+        found: list[Message] = [UserMessage(text) for position, text in notes if position <= first]
         for index, item in enumerate(self.talk.between(first, upto), first):
             if isinstance(item, MailItem) and (ts := self.d.messages[item.mail[-1]].ts) // DAY != day:
                 day = ts // DAY
                 found.append(UserMessage(f"[{self.d.settings.prompts['date'].format(date=day_of(ts))}]"))
             if message := self.message(item, thinking=index >= self.talk.thinking_from):
                 found.append(message)
+            if notes:
+                found += [UserMessage(text) for position, text in notes if position == index + 1]
         return found
 
     def compacted(self) -> list[Message]:
@@ -183,14 +190,13 @@ class Transcript:
 def step_request(d: State, agent: Agent, model: ModelInfo, upto: int) -> ModelRequest:
     transcript = Transcript(d, agent.id, model, d.conversations[agent.id].squeeze)
     opening = [UserMessage(note)] if (note := folder_note(d, agent)) else []
-    messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto))
+    notes = [] if model.outside else later_instructions(d, agent, transcript.window)
+    messages = (*opening, *transcript.compacted(), *transcript.messages(transcript.talk.first, upto, notes))
     tools = offered_tools(d, agent, pager=transcript.needs_pager or model.outside)
     settings = overridden(model.settings, agent.profile.settings)
     cap = output_cap(model, transcript.window, settings.pop("max_tokens", None))
-    schema = agent.profile.output_schema
-    return with_valid_thinking(
-        ModelRequest(model, system_prompt(d, agent), messages, tools, cap, schema, settings)
-    )
+    system, schema = system_prompt(d, agent, transcript.window), agent.profile.output_schema
+    return with_valid_thinking(ModelRequest(model, system, messages, tools, cap, schema, settings))
 
 
 def side_request(d: State, agent: Agent, model: ModelInfo, system: str, text: str, cap: int) -> ModelRequest:

@@ -22,6 +22,12 @@ PROMPTS = {
     "files": "Its files: {entries}. Use the {tool} function to find any fact about this project.",
     "helpers": "Use the AgentMap function to start agents or helpers.",
     "commands": "Use the Bash function to run a command.",
+    "instructions": (
+        "The project has these instructions for its agents. Each holds for its folder and all below, and the "
+        "nearest wins. Your role and your task come before them."
+    ),
+    "instruction_file": '<file path="{path}">\n{text}\n</file>',
+    "subfolders": "A subfolder may have its own AGENTS.md or CLAUDE.md. Read it before you work there.",
     "missing": "These toolkits of yours failed to start: {toolkits}. If the task needs them, say so.",
     "schema": "Your final answer must be JSON alone, fitting this JSON Schema:",
     "summary": "[A summary of your conversation so far]",

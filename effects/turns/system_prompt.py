@@ -3,6 +3,7 @@ fixed at the agent's first call, so that later requests extend that one."""
 
 from datetime import UTC, datetime
 
+from conjure.effects.turns.instructions import opening_instructions
 from conjure.kernel.events import FolderListed
 from conjure.kernel.ids import USE, toolkit_of
 from conjure.kernel.rules import authority
@@ -26,7 +27,7 @@ def _can_use(d: State, agent: Agent, tool: str) -> bool:
     return tool in agent.authority.tools and not authority.is_denied(d, agent.authority, tool)
 
 
-def system_prompt(d: State, agent: Agent) -> str:
+def system_prompt(d: State, agent: Agent, window: int) -> str:
     prompts, tools, profile = d.settings.prompts, agent.authority.tools, agent.profile
     opening = [prompts["date"].format(date=day_of(profile.ts))]
     if folder := _folder_of(d, agent):
@@ -39,6 +40,7 @@ def system_prompt(d: State, agent: Agent) -> str:
     parts += [prompts["worker"]] if _is_given_json(d, agent) else []
     if "missing" in prompts and (missing := _missing_toolkits(d, agent)):
         parts.append(prompts["missing"].format(toolkits=", ".join(missing)))
+    parts += filter(None, [opening_instructions(d, agent, window)])
     parts.append(profile.role_prompt)
     if profile.output_schema is not None:
         parts.append(f"{prompts['schema']}\n{as_text(profile.output_schema)}")

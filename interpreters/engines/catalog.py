@@ -53,6 +53,7 @@ def _entry(engine: Declaration, model: str) -> ModelInfo:
         outside=True,
         needs_shell=engine.needs_shell,
         keeps_children=engine.keeps_children,
+        own_files=engine.own_files,
         rates=rates,
         context_window=window,
         max_retries=0,  # the engine retries its own requests; a whole turn is not safe to repeat

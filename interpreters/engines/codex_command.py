@@ -29,6 +29,7 @@ _FIXED: dict[str, Any] = {
     "approval_policy": "never",
     "check_for_update_on_startup": False,
     "web_search": "disabled",
+    "project_doc_max_bytes": 0,  # AGENTS.md comes with its role, masked and logged
     "analytics.enabled": False,
     "feedback.enabled": False,
     "otel.exporter": "none",

@@ -34,8 +34,9 @@ class Declaration:
     note: ClassVar[str]  # shown to agents that choose a model
     provider: ClassVar[str]  # whose list prices apply
     key_variable: ClassVar[str]
-    needs_shell = False  # these two go into `ModelInfo`
+    needs_shell = False  # these three go into `ModelInfo`
     keeps_children = False
+    own_files = False
     sums_prompts = False  # it reports the sum of a turn's prompts, which would pass for one long prompt
     tied_to_model = False  # a conversation cannot go on with another model
     options: Options  # annotate it with a subclass to take more

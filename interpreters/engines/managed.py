@@ -22,4 +22,5 @@ class Declared(Declaration):
     provider = "anthropic"
     key_variable = "ANTHROPIC_API_KEY"
     tied_to_model = True
+    own_files = True
     options: ManagedOptions

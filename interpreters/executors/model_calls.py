@@ -11,6 +11,7 @@ from conjure.effects.turns.request import ModelRequest
 from conjure.effects.work import CountTokens, MakeCall, PrepareCall
 from conjure.interpreters.config.load import map_text
 from conjure.interpreters.config.secrets import extra_body_settings
+from conjure.interpreters.executors.folders import list_folder, list_subfolders
 from conjure.interpreters.executors.replies import DeltaStream, Progress, report
 from conjure.interpreters.models.endpoints import Endpoints
 from conjure.interpreters.models.tokens import most_tokens
@@ -42,13 +43,15 @@ class ModelCalls:
         host, agent, model = self.host, due.agent, due.model
         if agent.held:
             await self._tools().list_for(agent)
+        if due.lists_folder:
+            await list_folder(host, self._tools().toolbox, agent)
         if model is None or model.outside:
             if isinstance(effect := host.proceed(due), MakeCall) and not job.cancelled:
                 await host.durable()
                 await self.engine_turns.run(effect.call, effect.request)
             return
-        if due.lists_folder:
-            await self._tools().list_folder(agent)
+        if due.files_used:
+            await list_subfolders(host, self._tools().toolbox, agent, due.files_used)
         # The place comes before the hold, so that a call that only queued is never charged.
         async with self.endpoints.slot(model, (agent.turn.faults if agent.turn else 0) + 1):
             while isinstance(effect := host.proceed(due), CountTokens):

@@ -108,14 +108,6 @@ class ToolCalls:
             host.submit(cmd.Note(USER, "warning", output.warning))
         host.submit(cmd.FinishTool(call.id, output.text, output.is_error, output.file, output.value))
 
-    async def list_folder(self, agent: Agent) -> None:
-        """Puts what an agent's folder holds in the log, before its first request is built."""
-        setup = self.host.setup
-        if found := await asyncio.to_thread(
-            self.toolbox.overview, setup.workspace_of(agent), setup.top_of(agent.authority.copy)
-        ):
-            self.host.submit(cmd.ListFolder(agent.authority.folder, *found))
-
     async def list_for(self, agent: Agent) -> None:
         """Puts the schemas of an agent's toolkits in the log, before its request is built from them."""
         catalog = "ToolCatalog" in agent.authority.tools

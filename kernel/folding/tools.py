@@ -103,7 +103,11 @@ def _toolkit_listed(d: Draft, e: ev.ToolkitListed) -> None:
 
 @folds(ev.FolderListed)
 def _folder_listed(d: Draft, e: ev.FolderListed) -> None:
-    d.folders.put(e.workspace, e)
+    if e.agent:
+        talk = d.conversations[e.agent]
+        d.conversations.put(e.agent, replace(talk, subfolders=(*talk.subfolders, (talk.length, e))))
+    else:
+        d.folders.put(e.workspace, e)
 
 
 @folds(ev.FilesRecorded)

@@ -218,5 +218,7 @@ def list_toolkit(tx: Transaction, c: cmd.ListToolkit) -> None:
 @rule(cmd.ListFolder)
 def list_folder(tx: Transaction, c: cmd.ListFolder) -> None:
     was, listed = tx.d.folders.get(c.workspace), (c.name, c.entries, c.complete, c.instructions)
-    if was is None or (was.name, was.entries, was.complete, was.instructions) != listed:
-        tx.emit(ev.FolderListed(c.workspace, *listed))
+    if c.agent and not ((agent := tx.d.agents.get(c.agent)) and agent.turn and not agent.turn.call):
+        stale(f"The step of {c.agent}")
+    if c.agent or was is None or (was.name, was.entries, was.complete, was.instructions) != listed:
+        tx.emit(ev.FolderListed(c.workspace, *listed, c.agent))

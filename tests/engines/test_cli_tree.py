@@ -234,3 +234,18 @@ def test_check_says_that_neither_cli_is_logged_in(tree):
     checked = subprocess.run(argv, cwd=tree.folder, capture_output=True, text=True)
     report = " ".join((checked.stdout + checked.stderr).split())
     assert checked.returncode != 0 and "claude auth login" in report and "codex login" in report
+
+
+@both
+def test_the_projects_instructions_arrive_once_masked_and_logged(tree, engine):
+    (tree.work / "AGENTS.md").write_text(f"Indent with tabs. The key is {KEY}.")
+    (tree.work / "CLAUDE.md").write_text("Spell as in @style.md")
+    (tree.work / "style.md").write_text("Write colour.")
+    tree.server.respond = lambda request: "done"
+    with tree.start(engine) as rt:
+        assert [rt.ask("root", task, timeout_s=120) for task in ("One.", "Two.")] == ["done", "done"]
+    for request in (tree.server.requests[0], tree.server.requests[-1]):
+        sent = json.dumps(request.body)
+        assert [sent.count(text) for text in ("Indent with tabs.", "Write colour.", KEY)] == [1, 1, 0]
+    assert sorted(tree.events(ev.FolderListed)[0].instructions) == ["AGENTS.md", "CLAUDE.md", "style.md"]
+    tree.check_the_log_stands_alone()

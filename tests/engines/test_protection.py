@@ -70,7 +70,7 @@ async def test_codex_does_not_take_its_login_for_instructions(project, tmp_path)
     (project.root / "AGENTS.md").symlink_to(tmp_path / "home/codex/auth.json")
     async with running(tmp_path, "codex", ["done"]) as (server, rig):
         result = await rig.turn(native=ALL_ALLOWED)
-    assert "Permission denied" in result.outcome.message and not server.requests
+    assert result.outcome.text == "done" and CANARY not in sent(server.requests)
 
 
 @pytest.mark.parametrize("home", ["work/.codex", "."], ids=["in the workspace", "around it"])
