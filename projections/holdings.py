@@ -160,14 +160,13 @@ class Holdings:
         if not self.has_tool(agent, tool):
             return "deny"
         level = self.permission(agent, tool)
-        if (
-            tool == "Bash"
-            and isinstance(command, str)
-            and any(key[:5] == "Bash(" for key in held.permissions)
-        ):
+        if tool == "Bash" and isinstance(command, str) and patterns_of(held, tool):
             line = read_command(command)
-            levels = [permission(held, f"Bash({part})") for part in line.parts] + [level] * line.is_opaque
-            level = min(levels, key=PERMISSIONS.index, default=level)
+            limits = {key: limit for key, limit in patterns_of(held, tool).items() if limit != "allow"}
+            levels = [permission(held, f"Bash({part})") for part in line.parts] or [level]
+            levels += [limits[key] for key in limits for run in line.wrapped if _covers(key, f"Bash({run})")]
+            levels += [level, *(["ask"] if limits else [])] if line.is_opaque else []
+            level = min(levels, key=PERMISSIONS.index)
         return "ask" if (tool, level, self.settings.shell_confined) == ("Bash", "allow", False) else level
 
     def permission(self, agent: str, tool: str) -> str:
@@ -188,6 +187,8 @@ def toolkit_of(selector: str) -> str:
 
 def permission(authority: ev.Authority, tool: str) -> str:
     given, (name, _, subject) = authority.permissions, tool.partition("(")
+    if name == "Bash" and subject.endswith(":*)") and " " not in subject:
+        tool = f"{tool[:-3]} *)"
     if subject:
         matching = (level for key, level in given.items() if _covers(key, tool))
         return min(matching, key=PERMISSIONS.index, default=permission(authority, name))
@@ -200,8 +201,15 @@ def permission(authority: ev.Authority, tool: str) -> str:
     return "ask" if tool in ASK_BY_DEFAULT else "allow"
 
 
+def patterns_of(authority: ev.Authority, tool: str) -> dict[str, str]:
+    return {key: level for key, level in authority.permissions.items() if key.startswith(f"{tool}(")}
+
+
 def _covers(key: str, call: str) -> bool:
-    pattern = key.replace("[", "[[]").replace("?", "[?]").replace(":*)", " *)")
+    pattern = key.replace("[", "[[]").replace("?", "[?]")
     if key.startswith("Network("):
-        pattern, call = pattern.lower(), call.lower()
-    return fnmatchcase(call, pattern) or fnmatchcase(call, pattern.replace(" *)", ")"))
+        host = f"{call.rpartition(':')[0]})" if call.rpartition(":")[2][:-1].isdigit() else call
+        return fnmatchcase(call, pattern) or fnmatchcase(host, pattern)
+    forms = [pattern] * (" " in key or not key.endswith(":*)"))
+    forms += [f"{pattern[:-3]} *)", f"{pattern[:-3]})"] if key.endswith((" *)", ":*)")) else []
+    return any(fnmatchcase(call, form) for form in forms)

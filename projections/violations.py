@@ -100,10 +100,8 @@ class Checker:
                 yield from self._use(e)
             case ev.Connected():
                 agent = owner_of(self.uses[e.call].by)
-                levels = {
-                    self.held.permission(agent, f"Network({e.host}{port})") for port in ("", f":{e.port}")
-                }
-                if not self.held.has_tool(agent, "Network") or "allow" not in levels:
+                level = self.held.permission(agent, f"Network({e.host}:{e.port})")
+                if not self.held.has_tool(agent, "Network") or level != "allow":
                     yield f"{agent} reached {e.host}, which it was not allowed."
             case Acted():
                 self.checked["tool_uses"] += 1

@@ -7,7 +7,16 @@ from conjure.effects.tools.catalog import BUILT_IN_TOOLS
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, is_collector, lineage, owner_of, parent_of
 from conjure.projections.describe import describe
-from conjure.projections.holdings import GIVE, HELD_BY_ALL, USE, Holdings, permission, toolkit_of
+from conjure.projections.holdings import (
+    FOLLOWS,
+    GIVE,
+    HELD_BY_ALL,
+    USE,
+    Holdings,
+    patterns_of,
+    permission,
+    toolkit_of,
+)
 from conjure.projections.inbox import find_labelled
 from conjure.support.errors import ConfigError
 from conjure.support.spelling import nearest
@@ -43,7 +52,7 @@ def why(events: Iterable[ev.Event], source: str, target: str) -> dict[str, Any]:
     elif kind == "address":
         allowed, reason, chain = _address(held, agent, target, answered.get((agent, target)))
     else:
-        allowed, reason, chain = _tool(held, agent, target, standing.get(target, []))
+        allowed, reason, chain = _tool(held, agent, target, standing.get(target.partition("(")[0], []))
     for address in dict.fromkeys((agent, target)):
         if (holder := held.agents.get(address)) and holder.end:
             reason += f" {address} ended at event {holder.end.seq}."
@@ -60,6 +69,8 @@ def _target(held: Holdings, labels: dict[str, str | None], typed: str) -> tuple[
     tools = {*BUILT_IN_TOOLS, HELD_BY_ALL}
     toolkits = {*held.listings, *map(toolkit_of, held.settings.toolkits)}
     name = typed.removeprefix("tool:")
+    if name.startswith(("Bash(", "Network(")) and name.endswith(")"):
+        return "tool", name
     if (name in tools or toolkit_of(name) in toolkits) and typed not in labels.values():
         return "tool", name
     if is_collector(typed) and owner_of(typed) in labels:
@@ -104,9 +115,36 @@ def _kinship(held: Holdings, holder: str, address: str) -> list[Link]:
     return [{"seq": held.agents[address].birth.seq, "text": f"{holder} spawned {address}, and so holds it"}]
 
 
-def _tool(held: Holdings, agent: str, tool: str, standing: list[ev.ApprovalAnswered]) -> Finding:
+def _tool(held: Holdings, agent: str, target: str, standing: list[ev.ApprovalAnswered]) -> Finding:
+    """`target` may name one command or domain, as in `Bash(git push)`."""
+    tool, bracket, subject = (target[:-1] if target.endswith(")") else target).partition("(")
+    allowed, reason, chain = _whole_tool(held, agent, tool, standing)
+    some = patterns_of(held.agents[agent].authority, tool)
+    if not (some and held.has_tool(agent, tool)):
+        return allowed, reason, chain
+    for key, level in some.items():
+        origin = [a for a in lineage(agent) if held.agents[a].authority.permissions.get(key) == level][-1]
+        holder = held.agents[origin]
+        event, by = (holder.changed, USER) if holder.changed else (holder.birth, parent_of(origin))
+        chain.append({"seq": event.seq, "text": f"{by} set {key} to {level} for {origin}"})
+    chain.sort(key=lambda link: link["seq"])
+    if not bracket:
+        opened = {"allow", *(["ask"] if tool == "Bash" else [])}.intersection(some.values())
+        rules = ", ".join(f"{key}: {level}" for key, level in some.items())
+        return allowed or bool(opened), f"{agent} has {rules}. For all else: {reason}", chain
+    level = (
+        held.level(agent, tool, subject)
+        if tool == "Bash"
+        else held.permission(agent, f"{tool}({subject.lower()})")
+    )
+    if level == "ask" and tool == "Bash":
+        return True, f"{agent} may use {target} with the user's approval.", chain
+    return level == "allow", f"{agent} may {'' if level == 'allow' else 'not '}use {target}.", chain
+
+
+def _whole_tool(held: Holdings, agent: str, tool: str, standing: list[ev.ApprovalAnswered]) -> Finding:
     built_in = tool in BUILT_IN_TOOLS or tool == HELD_BY_ALL
-    has, reason, chain = (_built_in if built_in else _outside)(held, agent, tool)
+    has, reason, chain = (_built_in if built_in else _outside)(held, agent, FOLLOWS.get(tool, tool))
     if not has:
         return False, reason, chain
     level = held.permission(agent, tool)

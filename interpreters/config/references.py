@@ -7,14 +7,17 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from conjure.effects.tools.catalog import BUILT_IN_TOOLS, TOOL_GROUPS
+from conjure.effects.tools.catalog import BUILT_IN, BUILT_IN_TOOLS, TOOL_GROUPS
 from conjure.interpreters.config.conform import Document
 from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 from conjure.interpreters.config.model import OUTSIDE_ROOT_TOOLS, Where
 from conjure.interpreters.config.spelling import quoted, spelt, suggest
 from conjure.kernel.ids import toolkit_of
-from conjure.kernel.rules.patterns import split_key
-from conjure.kernel.spec import PERMISSIONS
+from conjure.kernel.rules.authority import spelt_key
+from conjure.kernel.rules.inheritance import check_permission_keys
+from conjure.kernel.spec import PERMISSIONS, AgentSpec, Settings
+from conjure.kernel.state import State
+from conjure.support.errors import RefusedError
 from conjure.support.model_settings import MODEL_SETTINGS, settings_problem
 
 _TOOLS = (*TOOL_GROUPS, *sorted(BUILT_IN_TOOLS))
@@ -134,9 +137,12 @@ class References:
             here = (*where, "permissions", written)
             # A role's own toolkits may be integrations that are not set up yet.
             own = "role" in spec and toolkit_of(written) in spec.get("tools", ())
-            tool, pattern = split_key(written.strip())
-            name = written if own else self.either(here, tool.strip())
-            name = name if pattern is None else f"{name}({pattern.strip()})"
+            tool, bracket, pattern = written.strip().partition("(")
+            if bracket and "__" not in tool:
+                tool = spelt(tool.strip(), BUILT_IN_TOOLS) or self.either(here, tool.strip())
+                name = self.pattern(here, f"{tool}({pattern}")
+            else:
+                name = written if own else self.either(here, written.strip())
             if name in TOOL_GROUPS:
                 by_group |= dict.fromkeys(TOOL_GROUPS[name], level)
             elif name in singly:
@@ -145,6 +151,14 @@ class References:
                 singly[name] = level
         if "permissions" in spec:
             spec["permissions"] = by_group | singly
+
+    def pattern(self, where: Where, key: str) -> str:
+        d = State(settings=Settings(tools=BUILT_IN))
+        try:
+            check_permission_keys(d, AgentSpec("", permissions={key: "deny"}))
+        except RefusedError as refusal:
+            raise self.doc.error(where, str(refusal).removeprefix(key).lstrip(": ")) from None
+        return spelt_key(d, key) or key
 
     def json_schema(self, where: Where, schema: Any) -> None:
         if schema is None:

@@ -12,10 +12,12 @@ from conjure.interpreters.config.load import freeze
 from conjure.interpreters.config.model import DELIBERATIONS, Config, RoleConfig
 from conjure.interpreters.config.workflow_root import workflow_root
 from conjure.interpreters.runtime.overrides import budget_of
+from conjure.kernel.events import Authority
 from conjure.kernel.ids import toolkit_of
 from conjure.kernel.models import is_allowed
 from conjure.kernel.rules.authority import permission
 from conjure.kernel.rules.inheritance import narrow
+from conjure.kernel.rules.patterns import patterns_of, split_key
 from conjure.kernel.spec import PERMISSIONS, AgentSpec, Settings
 from conjure.kernel.state import State
 
@@ -112,12 +114,31 @@ def _gains(old: AgentSpec, new: AgentSpec) -> Iterator[str]:
             permission(_BLANK, had, name)
         ):
             yield f"has {name}: {level}, where it had {permission(_BLANK, had, name)}"
+    yield from _pattern_gains(had, has)
     if _covers_more(old.models or ["*"], new.models or ["*"]):
         yield f"may use the models {_shown(new.models or ['*'])}"
     if new.sandbox_dir not in (None, old.sandbox_dir):
         yield f"works in {new.sandbox_dir}"
     if _is_higher(old.budget, new.budget):
         yield f"has a budget of ${new.budget:g}"
+
+
+def _pattern_gains(had: Authority, has: Authority) -> Iterator[str]:
+    """Those that leave a pattern's own level as it was."""
+    for key in sorted(had.permissions.keys() ^ has.permissions.keys()):
+        (tool, pattern), level = split_key(key), permission(_BLANK, has, key)
+        if pattern is None or level != permission(_BLANK, had, key):
+            continue
+        if key in has.permissions:  # a domain that is named may be a private one
+            is_named = tool == "Network" and level == "allow" and "*" not in pattern
+            by_host = had.permissions.get(f"{tool}({pattern.partition(':')[0]})")
+            if is_named and "allow" not in (by_host, permission(_BLANK, had, tool)):
+                yield f"has {key}: allow"
+        elif any(
+            PERMISSIONS.index(other) > PERMISSIONS.index(had.permissions[key])
+            for other in patterns_of(has.permissions, tool).values()
+        ):
+            yield f"no longer has {key}: {had.permissions[key]}, which may have limited another pattern"
 
 
 def _is_higher(old: float | None, new: float | None) -> bool:

@@ -93,13 +93,23 @@ def is_denied(d: State, held: Authority, tool: str) -> bool:
     return levels == {"deny"}
 
 
+def spelt_key(d: State, key: str) -> str | None:
+    """A permission's key as it is kept. None if its pattern could match nothing."""
+    tool, pattern = patterns.split_key(key)
+    if pattern is None:
+        return key
+    pattern = patterns.spelt(pattern, is_domain=has_trait(d, tool, "reaches_domains"))
+    return pattern and f"{tool}({pattern})"
+
+
 def permission(d: State, authority: Authority, tool: str, own_name: str | None = None) -> str:
     """If both of a tool's names have an entry, the stricter one holds."""
     given = authority.permissions
-    name, pattern = patterns.split_key(tool)
+    name, pattern = patterns.split_key(spelt_key(d, tool) or tool)
     if pattern is not None:
+        some, base = patterns.patterns_of(given, name), permission(d, authority, name)
         return patterns.level_for_pattern(
-            patterns.patterns_of(given, name), permission(d, authority, name), pattern
+            some, base, pattern, is_domain=has_trait(d, name, "reaches_domains")
         )
     if leader := _leader(d, tool):
         led = permission(d, authority, leader)
@@ -120,7 +130,7 @@ def clearance(d: State, agent: Agent, tool: str, call: ToolCall | None = None) -
     level = _level(d, agent, tool, call)
     if level != "deny" and is_unconfined(d, tool):
         return "ask"  # for every command, whatever was approved before
-    if level != "ask":
+    if level != "ask" or (call is None and _is_partly_denied(d, agent.authority, tool)):
         return level
     asked = call or ToolCall("", agent.id, tool, {})
     scopes = (
@@ -128,6 +138,11 @@ def clearance(d: State, agent: Agent, tool: str, call: ToolCall | None = None) -
     )
     is_waived = d.settings.auto_approve or any(asked.coverage(*scope) in d.standing for scope in scopes)
     return "allow" if is_waived else "ask"
+
+
+def _is_partly_denied(d: State, held: Authority, tool: str) -> bool:
+    """Then no approval can stand for all its calls."""
+    return "deny" in (permission(d, held, tool), *patterns.patterns_of(held.permissions, tool).values())
 
 
 def _level(d: State, agent: Agent, tool: str, call: ToolCall | None) -> str:
@@ -142,7 +157,9 @@ def _level(d: State, agent: Agent, tool: str, call: ToolCall | None) -> str:
         return level
     if call is None:  # it depends on the call
         return level if set(some.values()) == {level} else "ask"
-    return patterns.level_for_command(some, level, call.args.get(schema.subject or ""))
+    making = d.calls.get(agent.turn.call or "") if agent.turn and call.foreign else None
+    is_unseen = making and (model := d.models.get(making.model)) and model.needs_shell  # it asks once a turn
+    return patterns.level_for_command(some, level, None if is_unseen else call.args.get(schema.subject or ""))
 
 
 def _level_for_program(d: State, held: Authority, leader: str) -> str:

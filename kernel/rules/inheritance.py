@@ -1,21 +1,18 @@
 """The tools, permissions, workspace and models that a child is born with: never more than its parent's."""
 
 import posixpath
-import re
 from collections.abc import Iterable
 
 from attrs import evolve
 
 from conjure.kernel.events import Authority
 from conjure.kernel.ids import toolkit_of
-from conjure.kernel.rules.authority import can_write, has_trait, permission
-from conjure.kernel.rules.patterns import patterns_of, split_key
+from conjure.kernel.rules.authority import can_write, has_trait, permission, spelt_key
+from conjure.kernel.rules.patterns import patterns_of, split_key, strictest
 from conjure.kernel.rules.transaction import refuse
 from conjure.kernel.spec import PERMISSIONS, WORKSPACES, AgentSpec
 from conjure.kernel.state import Agent, State
 from conjure.support.spelling import did_you_mean
-
-_DOMAIN = re.compile(r"[a-zA-Z0-9.*:_-]+")
 
 
 def narrow(d: State, parent: Agent | None, spec: AgentSpec, *, model_worker: bool = False) -> Authority:
@@ -74,11 +71,16 @@ def check_permission_keys(d: State, spec: AgentSpec) -> None:
         if pattern is not None:
             if not (has_trait(d, tool, "runs_commands") or has_trait(d, tool, "reaches_domains")):
                 refuse("bad_spec.pattern", given=key)
-            if not pattern.strip() or (
-                has_trait(d, tool, "reaches_domains") and not _DOMAIN.fullmatch(pattern)
-            ):
-                refuse("bad_spec.empty_pattern" if not pattern.strip() else "bad_spec.domain", given=key)
+            if not pattern.strip():
+                refuse("bad_spec.empty_pattern", given=key)
+            if not spelt_key(d, key):
+                refuse(
+                    "bad_spec.command" if has_trait(d, tool, "runs_commands") else "bad_spec.domain",
+                    given=key,
+                )
             continue
+        if "(" in key and key.partition("(")[0] in d.settings.members:
+            refuse("bad_spec.bracket", given=key)
         if "/" in key:
             refuse("bad_spec.bundle", given=key)
         members, toolkits = d.settings.members, set(map(toolkit_of, d.settings.toolkits))
@@ -89,15 +91,19 @@ def check_permission_keys(d: State, spec: AgentSpec) -> None:
 
 def _permissions(d: State, parent: Agent | None, spec: AgentSpec) -> dict[str, str]:
     given = dict(parent.authority.permissions) if parent else {}
-    asked, rank = dict(spec.permissions or {}), PERMISSIONS.index
+    asked, rank = dict[str, str](), PERMISSIONS.index
+    for written, level in (spec.permissions or {}).items():
+        if level not in PERMISSIONS:
+            refuse("bad_spec.permission", given=written)
+        key = spelt_key(d, written) or written
+        asked[key] = strictest([level, asked.get(key, level)])
     for tool in _tools_with_domains(d, spec):
         asked.setdefault(tool, "deny")
     # Groups and toolkits go first, so that a single tool's entry wins over them.
     for key in sorted(
         asked, key=lambda key: ("(" in key, key in d.settings.tools_by_name or "__" in key, key)
     ):
-        if (level := asked[key]) not in PERMISSIONS:
-            refuse("bad_spec.permission", given=key)
+        level = asked[key]
         for tool in d.settings.members.get(key, (key,)):
             if parent and rank(level) > rank(most := permission(d, parent.authority, tool)):
                 refuse("no_capability.permission", agent=parent.id, given=tool, level=level, most=most)

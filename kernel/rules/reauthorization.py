@@ -75,7 +75,9 @@ def _open_calls(d: State, agent: Agent) -> list[str]:
 
 def _within(d: State, own: ev.Authority, parent_had: ev.Authority, most: ev.Authority) -> ev.Authority:
     # A slip that was inherited goes when the parent's is mended.
-    keys = [*most.permissions, *(key for key in own.permissions if not authority.unmatched(d, [key]))]
+    # A pattern that only allows is left out: at the child's own level it would hide the child's patterns.
+    limits = (key for key, level in most.permissions.items() if "(" not in key or level != "allow")
+    keys = [*limits, *(key for key in own.permissions if not authority.unmatched(d, [key]))]
     permissions = {
         key: min(permission(d, own, key), permission(d, most, key), key=PERMISSIONS.index) for key in keys
     }

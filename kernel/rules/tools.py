@@ -4,7 +4,7 @@ from typing import get_args
 
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
-from conjure.kernel.ids import ROOT, USER, owner_of, parent_of
+from conjure.kernel.ids import ROOT, USER, lineage, owner_of, parent_of
 from conjure.kernel.models import Impact
 from conjure.kernel.rules import addresses, authority, grants, mail, money, patterns, results, sending, waits
 from conjure.kernel.rules.transaction import Transaction, failure, pending, refuse, rule, stale
@@ -138,13 +138,16 @@ def connect(tx: Transaction, c: cmd.Connect) -> ev.Outcome:
     d, host = tx.d, c.host.lower().rstrip(".")
     if (call := d.tools.get(c.call)) is None or call.status != "running" or call.by != c.by:
         stale(f"The tool call {c.call}")
-    held = d.agents[owner_of(c.by)].authority
-    for tool in held.tools:
+    line = [d.agents[address].authority for address in lineage(owner_of(c.by))]
+    for tool in line[0].tools if patterns.HOST.fullmatch(host) else ():
         if authority.has_trait(d, tool, "reaches_domains"):
-            some, base = patterns.patterns_of(held.permissions, tool), authority.permission(d, held, tool)
-            if patterns.level_for_domain(some, base, host, c.port) == "allow":
+            rules = [
+                (patterns.patterns_of(a.permissions, tool), authority.permission(d, a, tool)) for a in line
+            ]
+            if patterns.level_for_domain(*rules[0], host, c.port) == "allow":
                 tx.emit(ev.Connected(c.call, host, c.port))
-                return {"ok": True, "by_name": base == "allow" or patterns.names_domain(some, host, c.port)}
+                # A parent that has only a wildcard must not reach further by naming a domain for its child.
+                return {"ok": True, "by_name": all(patterns.names_domain(*r, host, c.port) for r in rules)}
     refuse("denied.domain", agent=owner_of(c.by), given=host, port=c.port)
 
 

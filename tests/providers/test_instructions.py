@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import json
 import os
 import re
 from pathlib import Path
@@ -13,9 +14,11 @@ from conjure import AgentSpec, agent_map
 from conjure.effects.turns.instructions import CUT, MAX_BYTES
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.catalog import engine_models
+from conjure.interpreters.store import snapshots
 from conjure.interpreters.tools.instructions import NOT_TEXT, Instructions
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.kernel import commands as cmd
+from conjure.kernel.state import State
 from conjure.testing.server import ModelServer, call
 from tests.kernel.table import Table
 from tests.providers.support import WIRES, ask, assert_verifies, start
@@ -167,6 +170,17 @@ def test_they_fit_a_small_window_and_outlast_compaction():
     assert files_in(server.requests[-1].system) == [("AGENTS.md", ("Long. " * 4000)[:4096] + CUT)]
     assert later(server.requests[1]) == later(server.requests[-1]) == [("a/AGENTS.md", "of a")]
     assert_verifies(rt)
+
+
+def test_they_are_kept_in_a_snapshot():
+    t = Table(role_prompt="model", tools=["Read"])
+    t.do(cmd.Send("@user", "root", "Go."))
+    listing = cmd.ListFolder(".", "", (), instructions={"a/AGENTS.md": "of a"}, agent="root")
+    assert t.do(listing)["ok"] and t.begin_call("root")
+    assert not t.do(listing)["ok"]  # it would come before a reply that had not seen it
+    state, converter = t.machine.state, snapshots._converter()
+    assert converter.structure(json.loads(json.dumps(converter.unstructure(state, State))), State) == state
+    assert len(state.conversations["root"].subfolders) == 1
 
 
 def test_the_longest_is_cut_after_masking_and_all_are_told(project, monkeypatch):

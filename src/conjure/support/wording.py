@@ -53,6 +53,9 @@ WORDING = {
     '"Network({given})": allow.',
     "bad_spec.pattern": "{given}: only Bash and Network take a pattern.",
     "bad_spec.empty_pattern": "{given} has an empty pattern. Write one such as Bash(pytest *).",
+    "bad_spec.bracket": "{given} must end with a closing bracket, as in Bash(pytest *).",
+    "bad_spec.command": "{given} can match nothing, since each part of a line is judged alone. Give each its "
+    "own pattern, as in Bash(make *), Bash(CI=*) and Bash(> *.log).",
     "bad_spec.domain": "{given} must name a domain alone, as in Network(*.example.org).",
     "no_capability.shell_patterns": "{engine} runs its commands unseen, so none can be denied by a pattern. "
     "Remove that permission, or use another engine.",
