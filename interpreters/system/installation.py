@@ -68,7 +68,8 @@ def _source_of(installed: metadata.Distribution, extra: str) -> list[str] | None
                 return ["-e", f"{path}[{extra}]"]
         elif not vcs:  # a file's link may have expired, or be a secret in itself
             return None
-        if vcs:  # pip records a repository's address with its spaces bare
+        if vcs:  # pip records the address with its spaces bare, and an older one wants a host in it
+            address = address.replace("file:///", "file://localhost/", 1)
             address = f"{vcs['vcs']}+{quote(address, safe=':/@%[]')}@{vcs['commit_id']}"
         if folder := origin.get("subdirectory"):
             address += f"#subdirectory={folder}"

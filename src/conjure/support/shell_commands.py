@@ -88,7 +88,9 @@ def read_pattern(pattern: str) -> str | None:
         while reader.skip_blanks() and (word := reader.word()):
             words.append(word)
         texts = [word.shown for word in words]
-        is_whole = reader.at == len(reader.text) and "\n" not in pattern and "$…" not in "".join(texts)
+        is_whole = (
+            reader.at == len(reader.text) and "\n" not in pattern and not re.search(r"\$\(?…", "".join(texts))
+        )
         if not is_whole or reader.is_unsure or reader.found or not (sign or words):
             return None
         if sign:
