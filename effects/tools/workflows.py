@@ -17,7 +17,8 @@ from conjure.kernel.state import State
     "the JSON Schema, or None on failure; await parallel([lambda x=x: agent(x), ...]); await "
     "pipeline(items, *stages), where a stage takes (previous, item, index); await workflow(name, body, "
     "budget=), where body(scope) uses scope.agent; phase(title); log(text); finding(title, **fields); "
-    "budget.remaining(). It has no files, network, yield, del, async with, or asyncio locks and queues. "
+    "budget.remaining(); after agent(workspace='isolated'), await changes(label) and await merge(label). "
+    "It has no files, network, yield, del, async with, or asyncio locks and queues. "
     "After a failure, run it again mended: calls that had finished cost nothing.",
     "script",
     script=text("Its source"),
