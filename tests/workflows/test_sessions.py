@@ -13,7 +13,7 @@ from conjure.interpreters.system import clock
 from conjure.kernel import commands as cmd
 from conjure.projections.workflow import workflow_lines
 from conjure.testing.server import call
-from tests.workflows.rig import prompt_of, until_done
+from tests.workflows.rig import until, prompt_of, until_done
 
 EACH = "return await parallel([lambda word=word: agent(word) for word in args])"
 
