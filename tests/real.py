@@ -19,6 +19,17 @@ def program(name):
     return shutil.which(name) or unavailable(name)
 
 
+def conda_prefix(name, *packages):
+    """An environment of conda-forge's packages."""
+    prefix = CACHE / "conda" / name
+    if not (prefix / "installed").exists():
+        shutil.rmtree(prefix, ignore_errors=True)
+        flags = ["-q", "-y", "-p", str(prefix), "-c", "conda-forge"]
+        subprocess.run([program("micromamba"), "create", *flags, *packages], check=True)
+        (prefix / "installed").touch()
+    return prefix
+
+
 def npm_bin(package, version):
     """The folder that holds the commands of one pinned npm package."""
     prefix = CACHE / "npm" / f"{package.replace('/', '-')}-{version}"

@@ -1,5 +1,6 @@
 """`conjure check` and `conjure models`: what a config offers and what it lacks."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -25,6 +26,8 @@ from conjure.interpreters.models.clients import setup_problem
 from conjure.interpreters.runtime import own_code
 from conjure.interpreters.runtime.overrides import budget_of
 from conjure.interpreters.runtime.settings import build_settings, first_model, rejected_settings
+from conjure.interpreters.tools.bubblewrap import remedy
+from conjure.interpreters.tools.shell_trial import try_programs
 from conjure.interpreters.tools.toolbox import Toolbox
 from conjure.kernel import commands as cmd
 from conjure.kernel.decision import Refusal, decide, fold
@@ -45,7 +48,8 @@ def check(
 ) -> None:
     """Looks at the file, then at the keys, programs, extras and folders that it names.
 
-    Modules under python_tools are imported. Exits 2 if anything must be mended, and 1 if a live call fails.
+    Modules under python_tools are imported, and the project's programs are tried in the agents' shell.
+    Exits 2 if anything must be mended, and 1 if a live call fails.
     """
     facts: dict[str, str] = {}
     path = path or default_path()
@@ -56,6 +60,8 @@ def check(
         config = load_config(path or DEFAULT_NAMES[0], env)
         settings = build_settings(config, env)
         problems, facts = list(_problems(config, settings, env)), dict(_facts(config, settings, env))
+        if (folder := _shell_folder(config)) is not None:
+            problems += _try_shell(config, env, folder, facts)
         for warning in Staff(config, settings).warnings if config.org and settings.models else ():
             warn(warning)
     except ConfigError as error:
@@ -131,15 +137,40 @@ def _facts(config: Config, settings: Settings, env: Mapping[str, str]) -> Iterat
     else:
         tools = (config.root or config.workflow).tools
         yield "tools", ", ".join(DEFAULT_TOOLS if tools is None else tools) or "none"
-        if {"Bash", "filesystem"} & set(tools or ()):
-            asks = "" if config.runtime.unconfined_shell else ", so every command asks"
-            confined = Toolbox(None, env, store_dir=None).shell_confined()
-            yield "shell", "confined by bubblewrap" if confined else f"unconfined (no bubblewrap here){asks}"
     if settings.toolkits:
         yield "toolkits", ", ".join(settings.toolkits)
     if (budget := budget_of(config)) is not None:
         yield "budget", dollars(to_nano(budget))
     yield "store", str(config.store_dir)
+
+
+def _shell_folder(config: Config) -> str | None:
+    """The `sandbox_dir` of those who hold Bash, which is empty if they have none. None if nobody holds it."""
+    top = config.org or config.root or config.workflow
+    holders = config.org.agents if config.org else [config.root or config.workflow]
+    holds = any({"Bash", "filesystem"} & set(holder.tools or ()) for holder in holders)
+    return top.sandbox_dir or "" if holds else None
+
+
+def _try_shell(config: Config, env: Mapping[str, str], folder: str, facts: dict[str, str]) -> list[str]:
+    """Adds to the facts, and returns the problems."""
+    facts["shell"] = "confined by bubblewrap"
+    if not Toolbox(None, env, store_dir=None).shell_confined():
+        asks = "" if config.runtime.unconfined_shell else ", so every command asks"
+        facts["shell"] = f"unconfined (no bubblewrap here){asks}"
+        warn(remedy(env.get("PATH", os.defpath)))
+    for path in config.sandbox.read:
+        if not config.resolve(path).exists():
+            warn(f"sandbox.read names {path}, which does not exist.")
+    if unset := list(_unset(config, ("sandbox", "env"), env, *config.sandbox.env.values())):
+        return unset
+    if not folder or not config.resolve(folder).is_dir():
+        return []
+    trial = try_programs(config, env, config.resolve(folder))
+    facts |= {"programs": ", ".join(trial.working)} if trial.working else {}
+    for warning in trial.warnings:
+        warn(warning)
+    return trial.problems
 
 
 def _problems(config: Config, settings: Settings, env: Mapping[str, str]) -> Iterator[str]:

@@ -195,6 +195,8 @@ class SandboxConfig:
     memory_mb: Annotated[f.Count, Form(minimum=16), "The most memory that one command may use."] = 4096
     max_processes: Annotated[f.Count, Form(minimum=8), "The most processes and threads of a command."] = 512
     tmp_mb: Annotated[f.Count, "The size of a command's /tmp, and of its /dev/shm."] = 1024
+    read: Annotated[f.Paths, "More folders and files that the shell may read."] = ()
+    env: Annotated[f.Variables, "The shell's variables. ${VAR} is read from the environment."] = Factory(dict)
 
 
 @frozen

@@ -162,7 +162,7 @@ def extra_body_settings(config: Config) -> Iterator[tuple[str, str]]:
 def _settings(config: Config) -> Iterator[tuple[str, str]]:
     for llm in config.llms.values():
         yield from (*llm.headers.items(), ("url", llm.base_url or ""))
-    yield from extra_body_settings(config)
+    yield from (*extra_body_settings(config), *config.sandbox.env.items())
     for server in config.mcp_servers.values():
         yield from (*server.headers.items(), *server.env.items(), ("url", server.url or ""))
         for before, argument in zip(("", *server.args), server.args, strict=False):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from conjure.interpreters.tools.base import ToolError, ToolOutput
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.survey import survey
 from conjure.interpreters.tools.shell import Shell
-from conjure.interpreters.tools.workspace import Workspace
 
 
 class Gate:
@@ -68,22 +68,28 @@ class Gate:
         if not permit.allowed:
             raise ToolError(permit.reason)
         self._calls[use] = permit.call
-        await asyncio.to_thread(self._check_paths, name, args)  # again: an approval can take hours
+        moved = await asyncio.to_thread(self._check_paths, name, args)  # again: an approval can take hours
         if name == "Bash":
-            return {"updatedInput": {"command": await self._run(args)}}
+            return {"updatedInput": {"command": await self._run(args, permit.call)}}
         if name == "Grep" and (newer := await asyncio.to_thread(self._hidden) - self._denied):
             globs = [args.get("glob") or "", *(f"!**/{_as_glob(path.name)}" for path in sorted(newer))]
-            return {"updatedInput": {**args, "glob": " ".join(globs).strip()}}
-        return {}
+            moved["glob"] = " ".join(globs).strip()
+        return {"updatedInput": args | moved} if moved else {}
 
-    async def _run(self, args: dict[str, Any]) -> str:
+    async def _run(self, args: dict[str, Any], call: str) -> str:
         """Runs the command in conjure's shell, and returns one that only repeats the result.
 
         Claude Code's own shell would see the key, the network and every file of the user's.
         """
-        ours = {"command": args["command"], "timeout_s": max(args.get("timeout") or 0, 0) / 1000}
-        network = self._turn.native.get("Network") == "allow"
-        command = asyncio.create_task(self._shell.run(self._workspace(), ours, network))
+        turn, text = self._turn, args["command"]
+        workspace = await asyncio.to_thread(turn.open_workspace)
+        if workspace.original is not None and (await asyncio.to_thread(self._shell.bubblewrap)) is not None:
+            # Claude Code knows the copy by its real path, and the shell shows it at the original's.
+            text = re.sub(rf"{re.escape(str(turn.top))}(?![\w-])", lambda found: str(turn.original), text)
+        ours = {"command": text, "timeout_s": max(args.get("timeout") or 0, 0) / 1000}
+        network = turn.native.get("Network") == "allow"
+        connect = None if turn.domains is None else partial(self._host.connect, call)
+        command = asyncio.create_task(self._shell.run(workspace, ours, network, connect, turn.domains or ()))
         self._commands.add(command)
         command.add_done_callback(self._commands.discard)
         output = await command
@@ -92,25 +98,28 @@ class Gate:
         script = f'command -p cat "$0"; command -p rm "$0"; exit {int(output.is_error)}'
         return shlex.join(["/bin/sh", "-c", script, str(result)])
 
-    def _workspace(self) -> Workspace:
-        return Workspace(self._turn.workspace, self._turn.protection, self._turn.top)
-
     def _hidden(self) -> set[Path]:
-        present = survey(self._workspace().rules, with_packages=True).present
+        present = survey(self._turn.open_workspace().rules, with_packages=True).present
         return {path for path, rule in present.items() if Rule.HIDDEN in rule}
 
-    def _check_paths(self, name: str, args: dict[str, Any]) -> None:
-        workspace = self._workspace()
+    def _check_paths(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
+        """Returns the arguments to replace: in a copy, a path from the shell would be the user's file."""
+        workspace, moved = self._turn.open_workspace(), {}
         for key in ("file_path", "path"):
             if path := args.get(key):
                 if path != path.strip() or path.startswith("~"):  # Claude Code would read these differently
                     raise ToolError(f"{path!r} is outside your workspace. Use a path inside it.")
-                workspace.resolve(path, write=name in ("Write", "Edit"))
+                real = workspace.resolve(path, write=name in ("Write", "Edit"))
+                if workspace.original:
+                    moved[key] = str(workspace.stored_at(real) if name == "Read" else real)
         if name == "Glob":
             pattern = args.get("pattern", "")
             if ".." in pattern or pattern.startswith("~"):
                 raise ToolError(f"{pattern} reaches outside your workspace.")
             workspace.resolve(re.split(r"[*?\[{]", pattern)[0])
+            if workspace.original and pattern.startswith("/"):
+                moved["pattern"] = str(workspace.named(pattern))
+        return moved
 
     def _in_our_terms(self, args: dict[str, Any]) -> dict[str, Any]:
         ours = {"path" if key == "file_path" else key: value for key, value in args.items()}

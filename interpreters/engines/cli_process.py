@@ -58,8 +58,12 @@ class CliProcess:
 
 
 @asynccontextmanager
-async def cli_process(argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> AsyncIterator[CliProcess]:
-    async with child_process(argv, env=env, cwd=cwd, stdin=PIPE, limit=MAX_LINE_BYTES) as process:
+async def cli_process(
+    argv: Sequence[str], env: Mapping[str, str], cwd: Path, descriptors: Sequence[int] = ()
+) -> AsyncIterator[CliProcess]:
+    async with child_process(
+        argv, env=env, cwd=cwd, stdin=PIPE, limit=MAX_LINE_BYTES, pass_fds=descriptors
+    ) as process:
         cli = CliProcess(process)
         reader = asyncio.create_task(cli.read_stderr())
         try:

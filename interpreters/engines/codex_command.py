@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from conjure.interpreters.engines.common import digest, prompt_with_role
 from conjure.interpreters.engines.contract import OutsideTurn
 from conjure.interpreters.engines.options import Options
 from conjure.interpreters.models.tool_schemas import is_strict
-from conjure.interpreters.tools.protection.mounts import GIT_ENV
+from conjure.interpreters.tools.base import INHERITED
 
 TOKEN_VARIABLE = "CONJURE_BRIDGE_TOKEN"
+TEMPORARY = "/tmp/commands"  # under our bubblewrap, where /tmp is private
 _MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one argument
 _LOGIN_STORE = "cli_auth_credentials_store"
 _FEATURES_OFF = (
@@ -35,7 +36,8 @@ _FIXED: dict[str, Any] = {
     "otel.metrics_exporter": "none",
     "agents.enabled": False,  # its own sub-agents would be outside the tree
     "allow_login_shell": False,  # a profile may export secrets
-    "shell_environment_policy.inherit": "core",  # hides the key and the token from commands
+    "shell_environment_policy.inherit": "all",  # of `include_only`, which leaves out the key and the token
+    "shell_environment_policy.ignore_default_excludes": True,
     "default_permissions": "conjure",
     **{f"features.{feature}": False for feature in _FEATURES_OFF},
 }
@@ -55,15 +57,17 @@ def command_for(
     env: Mapping[str, str],
     bridge_url: str | None,
     schema_file: Path | None,
+    variables: Mapping[str, str],
+    inherited: Collection[str],
     *,
     confined: bool,
 ) -> tuple[list[str], str]:
-    """The arguments, and the text for its standard input."""
-    settings = _FIXED | {"permissions.conjure": _permissions(access, env)}
+    """The arguments, and its standard input. Commands get `variables`, and those that are `inherited`."""
+    settings = _FIXED | {"permissions.conjure": _permissions(access, env, confined)}
     if store := login_store(env):
         settings[_LOGIN_STORE] = store
-    if confined:
-        settings["shell_environment_policy.set"] = GIT_ENV
+    settings["shell_environment_policy.set"] = dict(variables)
+    settings["shell_environment_policy.include_only"] = sorted({*INHERITED, *variables, *inherited})
     settings["features.shell_tool"] = access.shell
     role = turn.memo.get("role")
     if len(_toml(turn.system).encode()) <= _MAX_ARGUMENT_BYTES:
@@ -121,11 +125,13 @@ def login_store(env: Mapping[str, str]) -> str | None:
     return None
 
 
-def _permissions(access: Access, env: Mapping[str, str]) -> dict[str, Any]:
+def _permissions(access: Access, env: Mapping[str, str], confined: bool) -> dict[str, Any]:
     """For Codex's own sandbox. Only that can keep commands from the login, which Codex must read."""
     files: dict[str, Any] = {":root": "read"}
     if access.write:  # not the temp folder, where other agents' workspaces may be
         files[":workspace_roots"] = {".": "write"}
+    if confined:
+        files[TEMPORARY] = "write"
     if home := codex_home(env):
         programs = [home / "tmp", *filter(Path.exists, [home / "packages"])]  # they start each command
         files |= {str(home): "deny", **dict.fromkeys(map(str, programs), "read")}

@@ -11,11 +11,9 @@ from pathlib import Path
 import psutil
 
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.engines.codex_command import codex_home, login_store
+from conjure.interpreters.engines.codex_command import TEMPORARY, codex_home, login_store
 from conjure.interpreters.tools.bubblewrap import SYSTEM, Bubblewrap, probe, read_only, works
-from conjure.interpreters.tools.protection.guard import Guard
-from conjure.interpreters.tools.protection.mounts import workspace_mounts
-from conjure.interpreters.tools.workspace import Workspace
+from conjure.interpreters.tools.sandbox.confinement import Confinement
 from conjure.support.errors import ConfigError
 
 # It keeps the network, for the model. Its own bubblewrap takes that from commands, and needs all of /proc.
@@ -43,21 +41,16 @@ def outer_sandbox(config: Config, env: Mapping[str, str]) -> Bubblewrap | None:
 
 
 def confine(
-    argv: Sequence[str],
-    bubblewrap: Bubblewrap,
-    workspace: Workspace,
-    guard: Guard,
-    env: Mapping[str, str],
-    tmp_mb: int,
-    inputs: Sequence[Path],
+    argv: Sequence[str], confinement: Confinement, env: Mapping[str, str], inputs: Sequence[Path]
 ) -> list[str]:
-    """Codex sees the system, itself, its own folder, `inputs` and the covered workspace."""
-    program, root = Path(os.path.realpath(argv[0])), workspace.root
+    """Codex sees what our shell does, and also itself, its own folder and `inputs`."""
+    program, root = Path(os.path.realpath(argv[0])), confinement.root
     node = shutil.which("node", path=env.get("PATH"))
     needed = [*_installation(program), *(_installation(Path(os.path.realpath(node))) if node else ())]
     needed += (Path(env[name]).absolute() for name in _CERTIFICATES if name in env)
-    before = read_only(path for path in needed if not path.is_relative_to(root))
-    after = [*read_only(inputs), "--dir", _TMPDIR, "--setenv", "TMPDIR", _TMPDIR]
+    shown = [*map(Path, _INSTALLATIONS), *(path for path in needed if not path.is_relative_to(root))]
+    before: list[str] = []
+    after = [*read_only(inputs), "--dir", _TMPDIR, "--dir", TEMPORARY, "--setenv", "TMPDIR", _TMPDIR]
     if node and not _is_seen(Path(node), needed):
         after += ["--symlink", os.path.realpath(node), f"{_BIN}/node"]
         after += ["--setenv", "PATH", f"{_BIN}:{env.get('PATH', os.defpath)}"]
@@ -66,9 +59,7 @@ def confine(
         # In the workspace it would be covered; around the workspace it must not lie over the covers.
         (after if root in home.parents else before).extend(["--bind", str(home), str(home)])
         after += ["--setenv", "CODEX_HOME", str(home), *_keyring(env)]
-    own = [*before, *workspace_mounts(guard), *after]
-    files = bubblewrap.file_system(tmp_mb, own, workspace.private_folders(), root, _INSTALLATIONS)
-    return [bubblewrap.program, *_ISOLATION, *files, "--", str(program), *argv[1:]]
+    return [*confinement.launcher(_ISOLATION, shown, before, after), str(program), *argv[1:]]
 
 
 def interrupt(pid: int, *, confined: bool) -> None:
@@ -86,7 +77,7 @@ def _nests(bubblewrap: Bubblewrap) -> bool:
     outer = [
         bubblewrap.program,
         *_ISOLATION,
-        *bubblewrap.file_system(1, read_only([bubblewrap.program]), (), Path("/")),
+        *bubblewrap.file_system(1, read_only([bubblewrap.program]), Path("/")),
     ]
     return works([*outer, "--", bubblewrap.program, "--unshare-user", "--ro-bind", "/", "/", "true"])
 

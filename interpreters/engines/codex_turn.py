@@ -9,17 +9,24 @@ from typing import Any
 
 from attrs import astuple, evolve
 
+from conjure.interpreters.config.secrets import secret_values
 from conjure.interpreters.engines.bridge import Bridge
 from conjure.interpreters.engines.cli_process import GRACE_S, CliProcess, cli_process
 from conjure.interpreters.engines.codex import Declared
-from conjure.interpreters.engines.codex_command import TOKEN_VARIABLE, Access, command_for, takes_schema
+from conjure.interpreters.engines.codex_command import (
+    TEMPORARY,
+    TOKEN_VARIABLE,
+    Access,
+    command_for,
+    takes_schema,
+)
 from conjure.interpreters.engines.codex_sandbox import confine, interrupt, outer_sandbox
 from conjure.interpreters.engines.common import digest, fault_from, lost_conversation, usage_since
 from conjure.interpreters.engines.contract import OutsideTurn, TurnHost, TurnResult
 from conjure.interpreters.engines.mount_points import held_mount_points
 from conjure.interpreters.tools.limits import watching
-from conjure.interpreters.tools.protection.guard import Guard
-from conjure.interpreters.tools.workspace import Workspace
+from conjure.interpreters.tools.sandbox.confinement import Confinement
+from conjure.interpreters.tools.sandbox.setup import ShellSetup
 from conjure.kernel.models import Fault, Reply, Usage
 
 _TOOL_ITEMS = ("command_execution", "file_change")
@@ -31,6 +38,7 @@ class Codex:
         self._options = evolve(declared.options, base_url=declared.base_url())
         self._env = declared.program_env()
         self._config, self._scratch = declared.config, scratch
+        self._setup = ShellSetup(declared.env, declared.config)
         self._bridge: Bridge | None = None
 
     async def end(self, memo: dict[str, Any]) -> None:
@@ -59,30 +67,49 @@ class Codex:
             if access.write:
                 await stack.enter_async_context(held_mount_points(turn.workspace))
             confined, sandbox = bubblewrap is not None, self._config.sandbox
+            workspace = await asyncio.to_thread(turn.open_workspace)
+            confinement = Confinement(self._setup, workspace, bubblewrap, temporary=TEMPORARY, overlays=False)
+            stack.callback(_report, confinement, host)  # after its last sweep
+            await stack.enter_async_context(confinement)
+            # Codex's own PATH stays the user's, since it runs what it finds there with the login in reach.
+            variables = ({"TMPDIR": TEMPORARY} if confined else {}) | confinement.variables
+            secrets = {name: variables.pop(name) for name in self._secret_names() if name not in env}
             args, prompt = command_for(
-                turn, access, self._options, env, bridge_url, schema_file, confined=confined
+                turn,
+                access,
+                self._options,
+                env,
+                bridge_url,
+                schema_file,
+                variables,
+                secrets,
+                confined=confined,
             )
-            argv, workspace = [self._program, *args], Workspace(turn.workspace, turn.protection, turn.top)
-            guard = Guard(workspace.rules, workspace.root)
-            stack.callback(_report, guard, host)  # after its last sweep
-            await stack.enter_async_context(guard)
-            if bubblewrap:
-                inputs = [schema_file] if schema_file else []
+            argv = [self._program, *args]
+            if confined:
                 argv = await asyncio.to_thread(
-                    confine, argv, bubblewrap, workspace, guard, env, sandbox.tmp_mb, inputs
+                    confine, argv, confinement, env, [schema_file] if schema_file else []
                 )
-            cli = await stack.enter_async_context(cli_process(argv, env, turn.workspace))
+            cli = await stack.enter_async_context(
+                cli_process(argv, secrets | env, turn.workspace, confinement.descriptors)
+            )
             watch = await stack.enter_async_context(watching(cli.process, sandbox))
-            result = await _Run(turn, host, cli, guard, confined).finish(prompt)
+            result = await _Run(turn, host, cli, confinement, confined).finish(prompt)
         if watch.excess:
             return evolve(
                 result, outcome=Fault("rejected", f"Codex was killed: {watch.excess}.", billable=True)
             )
         return result
 
+    def _secret_names(self) -> list[str]:
+        """Those of `sandbox.env` that must stay off the command line, which every user can read."""
+        own = self._setup.variables
+        secrets = secret_values(self._config, self._setup.env) if own else {}
+        return [name for name, text in own.items() if any(secret in text for secret in secrets)]
 
-def _report(guard: Guard, host: TurnHost) -> None:
-    if report := guard.report():
+
+def _report(confinement: Confinement, host: TurnHost) -> None:
+    if report := confinement.report():
         host.observe("Bash", {"command": "(conjure's check of protected files)"}, report, True)
 
 
@@ -100,7 +127,8 @@ async def _ask_for_access(turn: OutsideTurn, host: TurnHost) -> Access:
             host.finish_tool(permit.call, "Allowed for this turn.", False)
         return permit.allowed
 
-    shell = await granted("Bash", command="(any command that Codex runs in its sandbox during this turn)")
+    # As a variable, so that patterns take it for what it is: a command that could be anything.
+    shell = await granted("Bash", command="$ANY  # command that Codex runs in its sandbox during this turn")
     write = await granted("Write", "Edit", path="(any file in the workspace, during this turn of Codex)")
     return Access(shell, write, network=write and turn.native.get("Network") == "allow")
 
@@ -109,10 +137,10 @@ class _Run:
     """Follows the output of one `codex exec`."""
 
     def __init__(
-        self, turn: OutsideTurn, host: TurnHost, cli: CliProcess, guard: Guard, confined: bool
+        self, turn: OutsideTurn, host: TurnHost, cli: CliProcess, confinement: Confinement, confined: bool
     ) -> None:
         self._turn, self._host, self._cli = turn, host, cli
-        self._guard, self._confined = guard, confined
+        self._confinement, self._confined = confinement, confined
         self._memo = dict(turn.memo)
         self._unfinished: dict[str, dict[str, Any]] = {}
         self._text = ""
@@ -151,8 +179,8 @@ class _Run:
                 case {"type": "item.completed", "item": item} if item.get("type") in _TOOL_ITEMS:
                     self._unfinished.pop(item["id"], None)
                     self._observe(item)
-                    await asyncio.to_thread(self._guard.sweep)  # a turn can last an hour
-                    _report(self._guard, self._host)
+                    await asyncio.to_thread(self._confinement.sweep)  # a turn can last an hour
+                    _report(self._confinement, self._host)
                 case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
                     self._host.delta(f"\n{text}" if self._text else text)
                     self._text = text

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from attrs import Factory, frozen
 
 from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.workspace import Workspace
+from conjure.kernel.events import Outcome
 from conjure.kernel.models import Fault, ModelInfo, Reply, ToolSchema, Usage
 
 
@@ -23,7 +25,15 @@ class OutsideTurn:
     cap_nano: int | None = None  # this turn's slice of the budget
     memo: dict[str, Any] = Factory(dict)  # what the engine last saved; it is logged: no secrets or paths
     protection: Protection = Factory(Protection)
-    top: Path | None = None  # the root agent's workspace
+    top: Path | None = None  # the root agent's workspace, or an isolated copy of it
+    original: Path | None = None  # the user's folder, if `top` is a copy of it
+    domains: tuple[str, ...] | None = (
+        None  # if Network has patterns, those that allow; it is then not `native`
+    )
+
+    def open_workspace(self) -> Workspace:
+        """Creates it, or refuses one out of bounds. For a copy it blocks, to survey the original."""
+        return Workspace(self.workspace, self.protection, self.top, self.original)
 
 
 @frozen
@@ -51,6 +61,9 @@ class TurnHost(Protocol):
 
     async def permit(self, name: str, args: dict[str, Any]) -> Permit:
         """Asks whether the engine may run its own tool, given by our name for it. May wait for the user."""
+
+    def connect(self, call: str, host: str, port: int) -> Outcome:
+        """Asks whether a permitted command may reach a domain."""
 
     def finish_tool(self, call: str, text: str, is_error: bool) -> None:
         """Logs the result of a permitted tool."""

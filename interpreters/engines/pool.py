@@ -11,7 +11,7 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.contract import Engine, OutsideTurn, Permit, TurnHost, TurnResult
 from conjure.interpreters.engines.declaration import Declaration, configured
 from conjure.interpreters.tools.base import ToolError
-from conjure.interpreters.tools.workspace import Workspace
+from conjure.kernel.events import Outcome
 from conjure.kernel.models import Fault
 from conjure.support.errors import ConfigError
 
@@ -60,7 +60,7 @@ class OutsideEngines:
         watch = _Watch(host, turn.memo)
         try:
             engine = await self._engine(name)
-            Workspace(turn.workspace, turn.protection, turn.top)  # creates it, or refuses one out of bounds
+            await asyncio.to_thread(turn.open_workspace)
             watch.patience_s = self._declared[name].options.timeout_s
             async with watch.deadline:
                 watch.renew()
@@ -120,6 +120,9 @@ class _Watch:
 
     async def permit(self, name: str, args: dict[str, Any]) -> Permit:
         return await self._waiting(self._host.permit(name, args))
+
+    def connect(self, call: str, host: str, port: int) -> Outcome:
+        return self._host.connect(call, host, port)
 
     def finish_tool(self, call: str, text: str, is_error: bool) -> None:
         self.renew()

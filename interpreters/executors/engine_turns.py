@@ -16,10 +16,12 @@ from conjure.interpreters.engines.contract import OutsideTurn, Permit
 from conjure.interpreters.engines.declaration import declaration
 from conjure.interpreters.engines.pool import OutsideEngines
 from conjure.interpreters.executors.replies import DeltaStream, report
+from conjure.interpreters.executors.tool_calls import domains_of
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallStarted, Outcome, failed
+from conjure.kernel.ids import USER
 from conjure.kernel.models import Fault, ModelInfo
 from conjure.kernel.rules.authority import clearance
 from conjure.kernel.spec import Limits
@@ -71,9 +73,12 @@ class EngineTurns:
                 return None
             agent = d.agents[call.agent]
             levels = {name: clearance(d, agent, name) for name in NATIVE}
+            if (domains := domains_of(agent)) is not None:  # or --auto-approve would open them all
+                levels["Network"] = "deny"
             memo = {} if fresh else self._own(d.conversations[call.agent].memo, request.model)
             prompt = outside_prompt(d, call, request, remembers=bool(memo))
-        seat = _TurnHost(self.host, call, setup.workspace_of(agent), self._owner(request.model))
+        in_shell = setup.workspace / agent.authority.workspace  # where commands see a copy
+        seat = _TurnHost(self.host, call, setup.workspace_of(agent), in_shell, self._owner(request.model))
         return seat, OutsideTurn(
             agent.id,
             request.model,
@@ -87,6 +92,8 @@ class EngineTurns:
             memo,
             self._protection,
             setup.top_of(agent.authority.copy),
+            None if agent.authority.copy == USER else setup.workspace,
+            domains,
         )
 
     def _owner(self, model: ModelInfo) -> str:
@@ -129,10 +136,12 @@ class EngineTurns:
 
 
 class _TurnHost:
-    def __init__(self, host: SessionHost, call: CallStarted, workspace: Path, owner: str) -> None:
+    def __init__(
+        self, host: SessionHost, call: CallStarted, workspace: Path, in_shell: Path, owner: str
+    ) -> None:
         self.host, self.call, self.workspace, self.owner = host, call, workspace, owner
         self.stream = DeltaStream(host, call)
-        self._names = {str(host.setup.scratch): "<session>", str(workspace): "."}
+        self._names = {str(host.setup.scratch): "<session>", str(workspace): ".", str(in_shell): "."}
         either = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         self._paths = re.compile(rf"({either})(?![\w-])(/(?=[\w.]))?")
 
@@ -167,6 +176,9 @@ class _TurnHost:
     async def permit(self, name: str, args: dict[str, Any]) -> Permit:
         key, outcome = await self._request(name, self.relative(args), foreign=True)
         return Permit(key, outcome["ok"], outcome.get("error", ""))
+
+    def connect(self, call: str, host: str, port: int) -> Outcome:
+        return self.host.submit(cmd.Connect(self.call.agent, call, host, port))
 
     def finish_tool(self, call: str, text: str, is_error: bool) -> None:
         if not self.host.closed:

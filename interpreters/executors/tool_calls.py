@@ -72,11 +72,13 @@ class ToolCalls:
         call, agent, setup = effect.call, effect.agent, self.host.setup
         if call.foreign:  # its outside engine has only been waiting for leave to run it
             return self.host.resolve(call.id, {"ok": True})
+        domains = domains_of(agent) if call.name == "Bash" else None
         with self.host.reading() as d:
             later = [d.tools[key] for key in agent.turn.tools] if agent.turn and call.name == "Read" else []
             context = evolve(
                 self.context(d, agent, effect.place),
-                connect=partial(self._connect, call) if _has_domains(agent) and call.name == "Bash" else None,
+                connect=None if domains is None else partial(self._connect, call),
+                domains=domains or (),
                 own_secrets=setup.own_secrets.pop(call.id, frozenset()),
                 written_next={
                     os.path.normpath(str(one.args.get("path"))) for one in later if one.name == "Write"
@@ -169,5 +171,7 @@ class ToolCalls:
         import_guard.unseal(self._sealed)
 
 
-def _has_domains(agent: Agent) -> bool:
-    return "Network" in agent.authority.tools and bool(patterns_of(agent.authority.permissions, "Network"))
+def domains_of(agent: Agent) -> tuple[str, ...] | None:
+    """The patterns that allow a domain. None unless it holds Network by patterns."""
+    some = patterns_of(agent.authority.permissions, "Network") if "Network" in agent.authority.tools else {}
+    return tuple(pattern for pattern, level in some.items() if level == "allow") if some else None

@@ -34,6 +34,7 @@ class CallContext:
     backups: Path | None = None  # where a file goes that this call replaces unread
     original: Path | None = None  # the user's folder, if `top` is a copy of it
     connect: Callable[[str, int], Outcome] | None = None  # asks the kernel for a domain, if some are allowed
+    domains: tuple[str, ...] = ()  # the patterns that allow them
 
 
 @frozen

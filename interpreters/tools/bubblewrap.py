@@ -1,13 +1,14 @@
 """Whether bubblewrap works here, and the system that a command sees under it."""
 
+import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"),
@@ -20,6 +21,23 @@ _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
     *("--proc", "/proc", "--remount-ro", "/proc"),
 )
+_APPARMOR = """On Ubuntu 24.04, AppArmor stops it until it has a profile:
+  sudo apt install apparmor-profiles
+  sudo install -m 644 /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
+
+
+@frozen
+class Surroundings:
+    """The nearest entry above a path decides whether a command sees it."""
+
+    shown: Collection[Path] = ()  # read-only
+    private: Collection[Path] = ()  # folders that look empty
+    links: Mapping[Path, str] = Factory(dict)
+    frames: Mapping[Path, Path] = Factory(dict)  # folders, and those of ours that stand in for them
+
+
+_BARE = Surroundings()
 
 
 @frozen
@@ -30,23 +48,38 @@ class Bubblewrap:
     sizes_tmpfs: bool
 
     def file_system(
-        self, tmp_mb: int, own: Sequence[str], private: Iterable[Path], root: Path, more: Sequence[str] = ()
+        self, tmp_mb: int, own: Sequence[str], root: Path, around: Surroundings = _BARE
     ) -> list[str]:
-        """The system's folders and `more`, less the `private` folders in them, and then the `own` mounts."""
+        """The system's folders and what else is `around` the workspace, and then the `own` mounts."""
         size = ["--size", str(min(tmp_mb, 2**32) * 2**20)] if self.sizes_tmpfs else []
         words = ["--dev", "/dev", *size, "--tmpfs", "/dev/shm", *size, "--tmpfs", "/tmp"]
-        words += read_only((*SYSTEM, *more))
-        programs = [Path(folder) for folder in CONFINED_ENV["PATH"].split(":")]
-        covered: list[Path] = []
-        for folder in sorted(private):
-            is_seen = any(Path(seen) in folder.parents for seen in (*SYSTEM, *more))
-            is_needed = any(program.is_relative_to(folder) for program in programs)
-            if is_seen and not is_needed and not any(map(folder.is_relative_to, (root, *covered))):
-                covered.append(folder)
-                words += ["--tmpfs", str(folder)]
-        # Each of these is a tmpfs with no size, in which a command could fill the memory.
-        sealed = [word for folder in (*covered, "/dev", "/") for word in ("--remount-ro", str(folder))]
+        shown, programs = {*map(Path, SYSTEM), *around.shown}, CONFINED_ENV["PATH"].split(":")
+        is_real: dict[Path, bool] = {}  # for each mount, whether it shows the host's files
+        for path in sorted({*shown, *around.private, *around.links, *around.frames}):
+            is_seen = next((is_real[folder] for folder in path.parents if folder in is_real), False)
+            if path in shown:
+                words += () if is_seen else read_only([path])
+                is_real[path] = True
+            elif path in around.links:
+                words += () if is_seen else ("--symlink", around.links[path], str(path))
+            elif path.is_relative_to(root) or any(f"{one}/".startswith(f"{path}/") for one in programs):
+                continue
+            elif is_seen or path in around.frames:
+                words += ["--bind", str(frame)] if (frame := around.frames.get(path)) else ["--tmpfs"]
+                words.append(str(path))
+                is_real[path] = False
+        # Most of these are a tmpfs with no size, in which a command could fill the memory.
+        ours = (*(path for path, real in is_real.items() if not real), "/dev", "/")
+        sealed = [word for folder in ours for word in ("--remount-ro", str(folder))]
         return [*words, *own, *sealed, "--chdir", str(root)]
+
+    def holding(self, folders: Mapping[int, Path]) -> list[str]:
+        """A first bubblewrap, which only mounts open folders at paths that no agent can change.
+
+        An overlay takes its source by path, and a command elsewhere could swap that for a link.
+        """
+        binds = [word for fd, path in folders.items() for word in ("--ro-bind-fd", str(fd), str(path))]
+        return [self.program, "--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", *binds, "--"]
 
 
 def read_only(paths: Iterable[str | Path]) -> list[str]:
@@ -58,21 +91,34 @@ def probe(search_path: str) -> Bubblewrap | None:
     """Being installed is not enough: many hosts forbid user namespaces."""
     if (program := shutil.which("bwrap", path=search_path)) is None:
         return None
-    usage = _attempt([program, "--help"]) or b""
+    usage = _attempt([program, "--help"]).stdout
     for extra in (["--disable-userns"], []):  # older versions and some containers lack it
         found = Bubblewrap(program, (*_ISOLATION, *extra), b"--bind-fd" in usage, b"--size" in usage)
-        if works([program, *found.isolation, *found.file_system(1, (), (), Path("/")), "true"]):
+        if works([program, *found.isolation, *found.file_system(1, (), Path("/")), "true"]):
             return found
     return None
 
 
-def works(argv: list[str]) -> bool:
-    return _attempt(argv) is not None
+def remedy(search_path: str) -> str:
+    """What to do where `probe` finds none."""
+    if sys.platform != "linux":
+        return "Only Linux can confine the shell."
+    if (program := shutil.which("bwrap", path=search_path)) is None:
+        return "To confine the shell, install bubblewrap, as with: sudo apt install bubblewrap"
+    argv = [program, *_ISOLATION, *read_only(SYSTEM), "true"]
+    said = _attempt(argv).stderr.decode(errors="replace").strip()[-300:]
+    advice = _APPARMOR if re.search("uid map|RTM_NEW", said) else "This host must allow user namespaces."
+    return f"bubblewrap is installed, but fails here ({said or 'it says nothing'}). {advice}"
 
 
-def _attempt(argv: list[str]) -> bytes | None:
-    with suppress(OSError, subprocess.SubprocessError):
+def works(argv: list[str], descriptors: Sequence[int] = ()) -> bool:
+    return _attempt(argv, descriptors).returncode == 0
+
+
+def _attempt(argv: list[str], descriptors: Sequence[int] = ()) -> subprocess.CompletedProcess[bytes]:
+    try:
         return subprocess.run(
-            argv, env=CONFINED_ENV, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
-        ).stdout
-    return None
+            argv, env=CONFINED_ENV, input=b"", capture_output=True, timeout=60, pass_fds=descriptors
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        return subprocess.CompletedProcess(argv, 1, b"", str(error).encode())

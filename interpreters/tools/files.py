@@ -109,7 +109,7 @@ def _version(path: Path, text: str, ctx: CallContext) -> FileVersion:
 
 def _target(workspace: Workspace, written: str, ctx: CallContext) -> Path:
     path = workspace.resolve(written, write=True)
-    if ctx.was_approved and path != Path(os.path.normpath(workspace.root / written)):
+    if ctx.was_approved and path != workspace.named(written):
         raise ToolError(
             f"The user approved {written}, but it leads to {workspace.show(path)}. Name that path."
         )

@@ -49,7 +49,8 @@ class Walk:
         self.notes: list[str] = []
         if not self.start.exists():
             raise FileNotFoundError(start)
-        patterns = _alternatives(pattern.removeprefix(f"{self.start}/"))
+        pattern = pattern.removeprefix(f"{self.start}/").removeprefix(f"{workspace.in_original(self.start)}/")
+        patterns = _alternatives(pattern)
         self._files = wcglob.compile(["/".join(parts) for parts in patterns], flags=FLAGS)
         self._folders = set(map(_folder_part, patterns))
         self._skipped = BULKY_FOLDERS.difference(*patterns)  # one is entered only when it is named

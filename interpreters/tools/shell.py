@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from conjure.interpreters.config.model import Config
@@ -12,9 +12,9 @@ from conjure.interpreters.system.processes import child_process
 from conjure.interpreters.tools import limits
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError, ToolOutput, inherited_env
 from conjure.interpreters.tools.bubblewrap import CONFINED_ENV, Bubblewrap, probe
-from conjure.interpreters.tools.protection.disk import open_folder
-from conjure.interpreters.tools.protection.guard import Guard
-from conjure.interpreters.tools.protection.mounts import GIT_ENV, workspace_mounts
+from conjure.interpreters.tools.sandbox import proxy
+from conjure.interpreters.tools.sandbox.confinement import Confinement
+from conjure.interpreters.tools.sandbox.setup import ShellSetup
 from conjure.interpreters.tools.workspace import Workspace
 
 MAX_COMMAND_BYTES = 100_000  # Linux refuses one argument over 128 KiB
@@ -23,50 +23,58 @@ TAIL_BYTES = 64 * 1024
 
 class Shell:
     def __init__(self, env: Mapping[str, str], config: Config) -> None:
-        self._env = inherited_env(env)
+        self._env, self._setup = inherited_env(env), ShellSetup(env, config)
         self._timeout_s = config.runtime.shell_timeout_s
         self._sandbox = config.sandbox
 
     def bubblewrap(self) -> Bubblewrap | None:
         return probe(self._env["PATH"])
 
-    async def run(self, workspace: Workspace, args: Mapping[str, Any], network: bool) -> ToolOutput:
-        command, root = args["command"], workspace.root
+    async def run(
+        self,
+        workspace: Workspace,
+        args: Mapping[str, Any],
+        network: bool,
+        connect: proxy.Connect | None = None,
+        domains: Sequence[str] = (),
+    ) -> ToolOutput:
+        """With `connect`, a confined command reaches only what that allows, whatever `network` says."""
+        command = args["command"]
         if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(f"A command has at most {MAX_COMMAND_BYTES} bytes and no NUL. Write a script.")
         timeout_s = min(args.get("timeout_s") or self._timeout_s, self._timeout_s)
         bubblewrap = await asyncio.to_thread(self.bubblewrap)
-        env = CONFINED_ENV | GIT_ENV if bubblewrap else self._env
+        env = CONFINED_ENV if bubblewrap else self._env
         shell = shutil.which("bash", path=env["PATH"]) or "/bin/sh"
         ulimits = limits.ulimits(self._sandbox, confined=bubblewrap is not None)
         argv = [shell, "-c", f'{ulimits}; exec "$0" -c -- "$1"', shell, command]
-        with open_folder(root) as lower, open_folder(root) as upper:
-            folders = (lower, upper) if bubblewrap and bubblewrap.binds_descriptors else ()
-            async with Guard(
-                workspace.rules, root, runs_git=bubblewrap is not None and "git" in command
-            ) as guard:
-                if bubblewrap:
-                    options = await asyncio.to_thread(self._options, bubblewrap, workspace, guard, folders)
-                    argv = [bubblewrap.program, *options, *["--share-net"] * network, "--", *argv]
-                text, ending = await self._capture(
-                    argv, timeout_s, guard, env=env, cwd=root, pass_fds=folders
-                )
-        ending = "\n".join(filter(None, (ending, guard.report())))
-        if ending and text and not text.endswith("\n"):
+        confinement = Confinement(
+            self._setup, workspace, bubblewrap, downloads=network or connect is not None
+        )
+        way_out = proxy.Proxy(connect) if connect and bubblewrap else None
+        async with confinement, AsyncExitStack() as stack:
+            if way_out:
+                confinement.descriptors.append(channel := await stack.enter_async_context(way_out.serving()))
+                confinement.variables |= proxy.variables(domains)
+                argv = [*confinement.script("listener.py"), str(channel), *argv]
+            if bubblewrap:
+                # For the command alone: LD_PRELOAD, say, must not reach a program outside the sandbox.
+                variables = [word for pair in confinement.variables.items() for word in ("--setenv", *pair)]
+                sharing = ["--share-net"] if network and not connect else []
+                argv = [*confinement.launcher([*bubblewrap.isolation, *sharing, *variables]), *argv]
+            else:
+                env = env | confinement.variables
+            text, ending = await self._capture(
+                argv, timeout_s, confinement, env=env, cwd=workspace.root, pass_fds=confinement.descriptors
+            )
+        ending = "\n".join(filter(None, (ending, confinement.report())))
+        notes = "\n".join(filter(None, (ending, way_out.report() if way_out else "")))
+        if notes and text and not text.endswith("\n"):
             text += "\n"
-        return ToolOutput(text + ending or "[No output.]", is_error=bool(ending))
-
-    def _options(
-        self, bubblewrap: Bubblewrap, workspace: Workspace, guard: Guard, folders: Sequence[int]
-    ) -> list[str]:
-        own, private = workspace_mounts(guard, folders), workspace.private_folders()
-        return [
-            *bubblewrap.isolation,
-            *bubblewrap.file_system(self._sandbox.tmp_mb, own, private, workspace.root),
-        ]
+        return ToolOutput(text + notes or "[No output.]", is_error=bool(ending))
 
     async def _capture(
-        self, argv: list[str], timeout_s: float, guard: Guard, **options: Any
+        self, argv: list[str], timeout_s: float, confinement: Confinement, **options: Any
     ) -> tuple[str, str]:
         """The output, and what to say of a failure."""
         head, tail, total, code = bytearray(), b"", 0, None
@@ -87,13 +95,11 @@ class Shell:
         if dropped := total - len(head) - len(tail):
             head += f"\n[{dropped} bytes dropped.]\n".encode()
         text = (head + tail).decode(errors="replace")
-        guard.has_ended = code is not None and not watch.excess
         if watch.excess:
             return text, f"[Killed: {watch.excess}.]"
         if code == 0:
             return text, ""
         killed = f"[Killed after {timeout_s:g} s. runtime.shell_timeout_s sets the most allowed.]"
         ending = killed if code is None else f"[Exit code {code}.]"
-        return text, " ".join(
-            filter(None, (ending, limits.hint(text, self._sandbox), guard.hint(text[-TAIL_BYTES:])))
-        )
+        hints = (limits.hint(text, self._sandbox), confinement.hint(text[-TAIL_BYTES:]))
+        return text, " ".join(filter(None, (ending, *hints)))

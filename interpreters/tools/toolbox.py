@@ -112,9 +112,9 @@ class Toolbox:
         await asyncio.gather(*map(self.release, list(self._toolkits)), *self._closing)
 
     async def _run_built_in(self, name: str, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
-        workspace = Workspace(ctx.workspace, self.protection, ctx.top)
+        workspace = await asyncio.to_thread(Workspace, ctx.workspace, self.protection, ctx.top, ctx.original)
         if name == "Bash":
-            return await self._shell.run(workspace, args, ctx.network)
+            return await self._shell.run(workspace, args, ctx.network, ctx.connect, ctx.domains)
         try:
             if name == "Grep":
                 return ToolOutput(await search.grep(workspace, args, ctx.secrets))

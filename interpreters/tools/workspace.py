@@ -11,6 +11,7 @@ from pathlib import Path
 
 from conjure.interpreters.store.files import sync_file
 from conjure.interpreters.tools.base import ToolError
+from conjure.interpreters.tools.environments import is_vacant, outermost
 from conjure.interpreters.tools.protection import git
 from conjure.interpreters.tools.protection.disk import open_folder
 from conjure.interpreters.tools.protection.names import Rule, fold
@@ -27,12 +28,19 @@ def _within(path: Path, folder: Path) -> bool:
 
 
 class Workspace:
-    """Made for one call: it looks at the folder once, when it first has to."""
+    """Made for one call: it looks at the folder once, when it first has to.
 
-    def __init__(self, root: Path, protection: Protection, top: Path | None = None) -> None:
+    With an `original`, `top` is a copy of that folder, and takes its rules and environments from there.
+    """
+
+    def __init__(
+        self, root: Path, protection: Protection, top: Path | None = None, original: Path | None = None
+    ) -> None:
         self.root = Path(os.path.abspath(root))
         top = top if top and self.root.is_relative_to(top) else self.root
-        self.rules, self._protection = protection.rules(top), protection
+        self.protection = protection
+        self.original = Workspace(original, protection) if original else None
+        self.rules = self.original.survey.rules.for_copy(top) if self.original else protection.rules(top)
         if Path(os.path.realpath(self.root)) != self.root:
             raise ToolError("Your workspace is reached through a symlink. It must be a real folder.")
         if protection.store and _within(self.root, store := Path(os.path.realpath(protection.store))):
@@ -53,19 +61,50 @@ class Workspace:
     def survey(self) -> Survey:
         return survey(self.rules)
 
-    def private_folders(self) -> list[Path]:
-        return [self.rules.top, *self._protection.private_folders()]
+    @cached_property
+    def borrowed(self) -> list[Path]:
+        """Where a copy lacks one of the original's environments, and so uses the original's."""
+        if self.original is None:
+            return []
+        found = self.original.survey
+        places = (self.named(str(path)) for path in found.environments if not self.original.hides(path))
+        return outermost(filter(is_vacant, places))
+
+    def in_original(self, path: Path) -> Path:
+        """The same place in the user's folder, which is also where a confined command sees it."""
+        return self.original.root / path.relative_to(self.rules.top) if self.original else path
+
+    def named(self, written: str) -> Path:
+        """The path as it reads, with no link followed."""
+        return Path(os.path.normpath(self._absolute(written)))
+
+    def _absolute(self, written: str) -> Path:
+        path, top = self.root / written, self.rules.top
+        if self.original and path.is_relative_to(self.original.root) and not path.is_relative_to(top):
+            return top / path.relative_to(self.original.root)
+        return path
+
+    def stored_at(self, path: Path) -> Path:
+        """Where a resolved path is on the disk."""
+        return self.in_original(path) if any(map(path.is_relative_to, self.borrowed)) else path
 
     def resolve(self, written: str, *, write: bool = False) -> Path:
         """The real path, if the agent may read it, or change it."""
         if "\0" in written:
             raise ToolError("A path cannot hold a NUL character.")
-        path = Path(os.path.realpath(self.root / written))
+        path = self._absolute(written)
+        if self.original and (lent := self.stored_at(named := self.named(written))) != named:
+            # A link there may lead back to the project's own code, which is the copy's.
+            path = self.named(str(self.original.resolve(str(lent.relative_to(self.original.root)))))
+        if self.stored_at(path) == path or ".." in path.parts:
+            path = Path(os.path.realpath(path))
+        if write and self.stored_at(path) != path:
+            raise ToolError(f"{written} is read-only: your copy only borrows the user's environment.")
         if not path.is_relative_to(self.root):
             raise ToolError(f"{written} is outside your workspace. Use a path inside it, such as notes.txt.")
         if write or path != self.rules.top:
             self._refuse(written, path, self.survey.rules.rule(path), write=write)
-        if (named := Path(os.path.normpath(self.root / written))) != path:  # in packages, no link is surveyed
+        if (named := self.named(written)) != path:  # in packages, no link is surveyed
             self._refuse(written, named, self.rules.rule(named), write=write)
         if write:
             self._refuse_git_dirs(written, path)
@@ -105,6 +144,8 @@ class Workspace:
         return f"The user can allow it with sandbox.unprotect: [{pattern}]."
 
     def read(self, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+        if self.original and (lent := self.stored_at(path)) != path:
+            return self.original.read(self.original.resolve(str(lent)), limit)
         with open_folder(path.parent) as folder:
             self._require_file(path, os.stat(path.name, dir_fd=folder, follow_symlinks=False))
             descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)

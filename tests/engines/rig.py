@@ -36,6 +36,9 @@ class Host:
         self.asked.append((name, args))
         return Permit(f"call-{len(self.asked)}", name not in self.refuse, "The user said no.")
 
+    def connect(self, call, host, port):
+        return {"ok": False, "error": "No domain is allowed."}
+
     def finish_tool(self, call, text, is_error):
         self.finished.append((call, text, is_error))
 

@@ -99,6 +99,12 @@ def project(tmp_path, monkeypatch):
     made.close()
 
 
+def git_files(worktree):
+    """All of a `.git`, with the times at which it was written."""
+    files = (path for path in (worktree / ".git").rglob("*") if path.is_file())
+    return {str(f.relative_to(worktree / ".git")): (f.read_bytes(), f.stat().st_mtime_ns) for f in files}
+
+
 def output_of(box, command):
     return box.start("Bash", command=command).result(200).text
 

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.safety.protected import CANARY, IDENTITY, output_of, project  # noqa: F401 (a fixture)
-from tests.tools.watch import until
+from tests.safety.protected import CANARY, IDENTITY, git_files, output_of, project  # noqa: F401 (a fixture)
+from tests.tools.watch import Witness, until
 
 pytestmark = pytest.mark.real
 GIT = f"git {IDENTITY}"
@@ -39,7 +39,7 @@ def committed(project, box, folder="."):
     return project.git(f"-C {folder} show --name-only --format=").split()
 
 
-@pytest.mark.parametrize("name", PROTECTED)
+@pytest.mark.parametrize("name", [*PROTECTED, ".vscode/new.json"])
 @pytest.mark.parametrize("step", ["checkout", "merge", "rebase", "reset --hard"])
 def test_a_step_that_would_change_one_is_refused_before_it_begins(project, box, name, step):
     branch_with(project, dict.fromkeys((name, "a.py", "new.py"), "second\n"))
@@ -75,25 +75,75 @@ def test_a_copy_of_a_stand_in_is_neither_kept_nor_committed(project, box):
     assert project.git("show --name-only --format=") == "b/main.py\n" and not project.exists("b/.env.test")
 
 
+def hook(project, name, script):
+    project.plant({f".git/hooks/{name}": f"#!/bin/sh\n{script}\n", "a.py": "changed"})
+    (project.root / ".git/hooks" / name).chmod(0o755)
+
+
 def test_a_git_that_is_killed_leaves_no_lock(project, box):
-    project.plant({".git/hooks/pre-commit": "#!/bin/sh\ntouch started; sleep 100\n", "a.py": "changed"})
-    (project.root / ".git/hooks/pre-commit").chmod(0o755)
-    running = box.start("Bash", command=f"{GIT} commit -am slow")
+    hook(project, "pre-commit", "touch started; sleep 100")
+    before, witness = git_files(project.root), Witness(project.root / "pipe")
+    running = box.start("Bash", command=f"exec 3>pipe; {GIT} commit -am slow")
     until(lambda: project.exists("started"))
-    assert skipped(project) and project.exists(".git/index.lock")
     running.cancel()
-    until(lambda: not project.exists(".git/index.lock") and not skipped(project))
+    until(witness.all_gone)
+    assert not project.exists(".git/index.lock") and git_files(project.root)["index"] == before["index"]
 
 
-def test_the_bits_are_cleared_after_the_death_of_conjure_but_the_user_s_own_stay(project, box):
+def test_a_kill_after_the_commit_leaves_the_index_level_with_it(project, box):
+    hook(project, "post-commit", "sleep 100")
+    running = box.start("Bash", command=f"{GIT} commit -am slow")
+    until(lambda: project.git("log -1 --format=%s") == "slow\n" and not project.git("diff --cached"))
+    running.cancel()
+
+
+def test_a_command_that_only_reads_changes_nothing_in_git_s_folder_even_while_it_runs(project, box):
     project.git("update-index --skip-worktree conjure.yaml")
-    process = project.in_another_process("git status; touch started; sleep 100")
+    project.plant({"a.py": "changed", "svc/main.py": "first\n"})
+    before = git_files(project.root)
+    process = project.in_another_process("git status; git diff; git log; touch started; sleep 100")
     until(lambda: project.exists("started"))
-    assert len(skipped(project)) == len(PROTECTED)
+    assert git_files(project.root) == before
     process.kill()
     process.communicate()
-    until(lambda: skipped(project) == ["S conjure.yaml"])
+    assert committed(project, box) == ["a.py", "started"] and skipped(project) == ["S conjure.yaml"]
     project.git("update-index --no-skip-worktree conjure.yaml")
+
+
+def test_what_the_user_stages_during_the_agent_s_commit_stays_staged(project, box):
+    hook(project, "pre-commit", "touch started; while ! test -e go; do sleep 0.05; done")
+    running = box.start("Bash", command=f"rm svc/main.py; {GIT} commit -am slow")
+    until(lambda: project.exists("started"))
+    project.plant({"mine": "x"})
+    project.git("add mine")
+    project.plant({"go": ""})
+    assert not running.result(100).is_error
+    assert project.git("show --name-only --format=").split() == ["a.py", "svc/main.py"]
+    assert project.git("status --short -uno") == "A  mine\n"
+
+
+def test_git_waits_for_the_user_s_lock_and_leaves_it(project, box):
+    project.plant({".git/index.lock": "", "a.py": "changed"})
+    assert "index.lock" in box.error("Bash", command=f"{GIT} commit -am blocked")
+    assert project.git("log --format=%s") == "start\n" and project.exists(".git/index.lock")
+
+
+def test_git_that_a_script_runs_is_refused_too(project, box):
+    branch_with(project, dict.fromkeys(("svc/.env.test", "a.py"), "second\n"))
+    project.plant({"switch": "git checkout other"})
+    box.error("Bash", command="sh switch")
+    assert project.git("status --short") == "?? switch\n" and project.read("a.py") == "first\n"
+
+
+def test_a_conflict_can_be_resolved_and_another_repository_keeps_its_own_index(project, box):
+    branch_with(project, {"a.py": "second\n"})
+    assert committed(project, box) == ["a.py"]
+    assert "UU a.py" in box.error("Bash", command=f"{GIT} merge other; git status --short; false")
+    assert project.git("status --short") == "UU a.py\n"
+    elsewhere = "cd /tmp && git init -q t && cd t && touch x && git add x"
+    box.ok("Bash", command=f"echo both > a.py; {GIT} commit -qam merged")
+    box.ok("Bash", command=f"echo last > a.py; {GIT} commit -qam last && {GIT} rebase -x '{elsewhere}' HEAD~")
+    assert project.git("status --short") == "" and "x" not in project.git("ls-files").split()
 
 
 def test_a_link_that_loops_stops_no_command(project, box):

@@ -98,6 +98,9 @@ WIDER = {
     "mcp_servers.new is": {"mcp_servers": {"new": {"command": "anything"}}},
     "python_tools.new runs planted": {"python_tools": {"new": ["planted"]}},
     ".envrc is not protected": {"sandbox": {"unprotect": [".envrc"]}},
+    "the shell may read ~/notes": {"sandbox": {"read": ["~/notes"]}},
+    'the shell gets TOKEN="${GH_TOKEN:-}"': {"sandbox": {"env": {"TOKEN": "${GH_TOKEN:-}"}}},
+    'the shell gets NPM_TOKEN="[withheld]"': {"sandbox": {"env": {"NPM_TOKEN": "npm_9fK2x81LqZ7"}}},
     "may run unconfined": {"runtime": {"unconfined_shell": True}},
     "a workflow's agents gets Bash": {"workflow": {"tools": ["Bash"]}},
 }

@@ -15,7 +15,7 @@ from pathlib import Path
 from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection import git
-from conjure.interpreters.tools.protection.git_index import Marks
+from conjure.interpreters.tools.protection.disk import is_real_folder
 from conjure.interpreters.tools.protection.names import BLOCKED, Rule
 from conjure.interpreters.tools.protection.rules import Rules
 from conjure.interpreters.tools.protection.survey import LOCK, RUNNING, Baseline, Survey, folder_inode, survey
@@ -28,9 +28,6 @@ _ORPHAN = f"import sys; sys.path += sys.argv[1:]; import {__name__} as guard; gu
 
 # Parts of repositories that commands made. While they stay harmless, later commands may change them.
 _MADE: dict[Path, int] = {}
-# The last of the commands that overlap clears the marks of them all.
-_USING_GIT: set["Guard"] = set()
-_MARKS = Marks()
 
 
 class Guard:
@@ -38,10 +35,9 @@ class Guard:
 
     scratch: Path  # for stand-ins, where no command can write
     baseline: Baseline
+    found: Survey
 
-    def __init__(self, rules: Rules, root: Path, *, runs_git: bool = False) -> None:
-        self.has_ended = False  # by itself, and not by a kill
-        self._runs_git = runs_git
+    def __init__(self, rules: Rules, root: Path) -> None:
         self.covered: dict[Path, Rule] = {}  # what to mount over
         self._rules, self._root = rules, root
         self._notices: list[str] = []
@@ -63,7 +59,7 @@ class Guard:
         with LOCK:
             if self._finished:  # we were cancelled before this thread began
                 return
-            found = survey(self._rules, with_packages=True)
+            found = self.found = survey(self._rules, with_packages=True)
             if found.gap:
                 raise ToolError(
                     f"No command can run: the workspace cannot be checked for protected files, because "
@@ -71,21 +67,8 @@ class Guard:
                 )
             self._take_baseline(found)
             self.scratch = _scratch_outside(self._rules.top)
-            if self._runs_git:
-                _USING_GIT.add(self)
-                self._mark(found)
             self._deputy = _start_deputy(self.baseline, self.scratch)
             RUNNING.append(self.baseline)
-
-    def _mark(self, found: Survey) -> None:
-        inside = [path for path in found.listed if self._root in path.parents]
-        moved = [path.with_suffix("") for path in inside if path.suffix == BLOCKED]
-        protected = [
-            *self.covered,
-            *self.baseline.links,
-            *(path for path in moved if not os.path.lexists(path)),
-        ]
-        _MARKS.set((path.parent for path in inside if path.name == ".git"), protected)
 
     def sweep(self) -> None:
         with LOCK:
@@ -98,9 +81,6 @@ class Guard:
     def _finish(self) -> None:
         with LOCK:
             self._finished = True
-            if self in _USING_GIT:
-                _USING_GIT.remove(self)
-                self._notices += [] if _USING_GIT else _MARKS.clear(was_killed=not self.has_ended)
             if self._deputy is None:
                 return
             try:
@@ -108,7 +88,7 @@ class Guard:
             finally:
                 RUNNING.remove(self.baseline)
                 self._deputy.communicate(b"\n")
-                shutil.rmtree(self.scratch, ignore_errors=True)
+                _remove(self.scratch)
 
     def report(self) -> str:
         """What the sweeps have done since the last report, for the model and the log."""
@@ -119,6 +99,11 @@ class Guard:
             "Agents may not make what other programs obey, unless the user lists it in sandbox.unprotect."
         )
         return f"[{' '.join(notices)} {advice}]" if notices else ""
+
+    def untouchable(self) -> list[Path]:
+        """What git must leave as its index has it: the covered paths, and those that were moved aside."""
+        moved = (path.with_suffix("") for path in self.found.listed if path.suffix == BLOCKED)
+        return [*self.covered, *self.baseline.links, *(path for path in moved if not os.path.lexists(path))]
 
     def hint(self, output: str) -> str:
         """Programs put the cause down to a busy device, a read-only disk or local changes."""
@@ -161,10 +146,19 @@ def _scratch_outside(top: Path) -> Path:
     raise ToolError("No command can run: conjure needs a temporary folder outside the workspace. Set TMPDIR.")
 
 
+def _remove(scratch: Path) -> None:
+    """Stand-ins and overlays hold folders that even their owner may not enter."""
+    for parent, folders, _ in os.walk(scratch):
+        for folder in filter(is_real_folder, (os.path.join(parent, name) for name in folders)):
+            with suppress(OSError):
+                os.chmod(folder, 0o700)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
 def _start_deputy(baseline: Baseline, scratch: Path) -> subprocess.Popen[bytes]:
     """A shell that sweeps if we are killed, which it learns from its input ending without a line."""
     with tempfile.TemporaryFile(dir=scratch) as orders:
-        pickle.dump((baseline, scratch, _MARKS), orders)
+        pickle.dump((baseline, scratch), orders)
         orders.seek(0)
         # A folder in the workspace could hold a module that an agent wrote.
         search_path = [
@@ -183,10 +177,8 @@ def _start_deputy(baseline: Baseline, scratch: Path) -> subprocess.Popen[bytes]:
 
 
 def sweep_as_orphan() -> None:
-    baseline, scratch, marks = pickle.load(sys.stdin.buffer)
+    baseline, scratch = pickle.load(sys.stdin.buffer)
     for pause_s in ORPHAN_PAUSES_S:
         time.sleep(pause_s)
         Sweep(baseline).run()
-        if pause_s:
-            marks.clear(was_killed=True)
-    shutil.rmtree(scratch, ignore_errors=True)
+    _remove(scratch)

@@ -1,5 +1,6 @@
 """bubblewrap's arguments for a workspace, with what is protected in it covered."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,12 +11,15 @@ from conjure.interpreters.tools.protection.guard import Guard
 from conjure.interpreters.tools.protection.names import Rule
 
 MAX_MOUNTS = 2500  # bubblewrap takes 9,000 arguments
-GIT_SETTINGS = "/run/conjure-git"
-GIT_ENV = {"GIT_CONFIG_SYSTEM": f"{GIT_SETTINGS}/config"}
 
 
-def workspace_mounts(guard: Guard, descriptors: Sequence[int] = ()) -> list[str]:
-    """Given two descriptors of the workspace, it cannot be swapped for a link after we checked it."""
+def workspace_mounts(
+    guard: Guard, place: Path, descriptors: Sequence[int] = (), layers: Sequence[str] = ()
+) -> list[str]:
+    """The guarded folder at `place`, then `layers`, then the covers.
+
+    Given two descriptors of the folder, it cannot be swapped for a link after we checked it.
+    """
     root, rules = guard.baseline.root, guard.baseline.rules
     covered = dict(_outermost(guard))
     pinned = _pinned(root, [*covered, *guard.baseline.links])
@@ -24,26 +28,34 @@ def workspace_mounts(guard: Guard, descriptors: Sequence[int] = ()) -> list[str]
             f"No command can run: the workspace holds {len(covered):,} protected files, too many to cover. "
             "The user can name those that need no protection in sandbox.unprotect."
         )
-    empty, settings = guard.scratch / "empty", guard.scratch / "git"
-    empty.mkdir()
-    settings.mkdir()
+    (empty := guard.scratch / "empty").mkdir()
 
     def bind(kind: str, layer: int) -> list[str]:
-        return [f"{kind}-fd", str(descriptors[layer]), str(root)] if descriptors else [kind, *[str(root)] * 2]
+        return (
+            [f"{kind}-fd", str(descriptors[layer]), str(place)]
+            if descriptors
+            else [kind, str(root), str(place)]
+        )
 
     # A folder that is a mount point cannot be renamed, even when another mount lies over it. Hidden
     # that way, the pins do not split the workspace into file systems between which `rename` fails.
     words = bind("--bind", 0)
     for folder in pinned:
-        words += ["--ro-bind", str(empty), str(folder)]
+        words += ["--ro-bind", str(empty), str(place / folder.relative_to(root))]
     words += bind("--ro-bind" if rules.rule(root) and not rules.is_split(root) else "--bind", 1)
-    for number, (path, rule) in enumerate(covered.items()):
-        source = guard.scratch / str(number) if Rule.HIDDEN in rule else path
-        if source != path:
-            stand_ins.make(path, rule, source, rules)
-        words += ["--ro-bind", str(source), str(path)]
-    stand_ins.write_git_settings(covered, settings, GIT_SETTINGS)
-    return [*words, "--ro-bind", str(settings), GIT_SETTINGS]
+    words += layers
+    for path, rule in covered.items():
+        words += cover(path, rule, place / path.relative_to(root), guard)
+    return words
+
+
+def cover(path: Path, rule: Rule, place: Path, guard: Guard) -> list[str]:
+    """Shows a path read-only at `place`, or its stand-in if it is hidden."""
+    source = path
+    if Rule.HIDDEN in rule:
+        source = guard.scratch / os.urandom(8).hex()
+        stand_ins.make(path, rule, source, guard.baseline.rules)
+    return ["--ro-bind", str(source), str(place)]
 
 
 def _outermost(guard: Guard) -> Iterator[tuple[Path, Rule]]:

@@ -32,11 +32,12 @@ KEY_FILES = (
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass"),
     *(".htpasswd", ".git-credentials", "credentials", "credentials.json", ".credentials.json"),
     *("secrets.json", "secrets.y*ml", "secrets.toml", "service-account*.json", "client_secret*.json"),
+    "credentials.toml",
 )
 # Ordinary files go by these names too, so `_holds_credentials` looks closer.
 POSSIBLE_KEY_FILES = (
     *("*.pem", "id_rsa?*", "id_dsa?*", "id_ecdsa?*", "id_ed25519?*"),
-    *("auth.json", "config.json", "control.json"),
+    *("auth.json", "config.json", "control.json", "npmrc", "pip.conf", ".condarc"),
 )
 PRIVATE_NAMES = (".ssh", ".aws", ".gnupg", ".kube", ".conjure", ".gitconfig")
 OBEYED_NAMES = (
@@ -57,6 +58,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _ENV, _EXAMPLE, _SECRET = _any_of(*ENV_FILES), _any_of(*EXAMPLES), _any_of(*ENV_FILES, *KEY_FILES)
 # What the user saved while a command ran is moved aside too, and is no less secret for it.
 _MOVED_ASIDE = tuple(f"{name}*{BLOCKED}" for name in (*PRIVATE_NAMES, "*.env", "config"))
+_LOGIN = re.compile(rb"(?i)://[^/\s]+@|/t/|_auth|password")  # conda puts a token after /t/
 _MOVED = _any_of(*_MOVED_ASIDE)
 _LISTED = _any_of(
     f"*{BLOCKED}", *ENV_FILES, *KEY_FILES, *POSSIBLE_KEY_FILES, *PRIVATE_NAMES, *OBEYED_NAMES, *GIT_NAMES
@@ -109,4 +111,6 @@ def _holds_credentials(path: str, name: str) -> bool:
         return os.path.exists(path)
     if name == "control.json":  # that of a live session in another store
         return b'"token"' in data
+    if name in ("npmrc", "pip.conf", ".condarc"):
+        return _LOGIN.search(data) is not None
     return b"PRIVATE KEY" in data or (name.endswith(".pem") and b"-----BEGIN" not in data)

@@ -42,10 +42,13 @@ class Protection:
     def private_folders(self) -> list[Path]:
         """What a command must not see around its workspace, should the system's folders hold it."""
         project = [self.config.folder] if self.config and self.config.path else []
-        hidden = [path for path, rule in self._paths.items() if Rule.HIDDEN in rule]
-        return [
-            Path(os.path.realpath(path)) for path in (Path.home(), *project, *hidden) if os.path.isdir(path)
-        ]
+        return [*_real_folders((Path.home(), *project)), *self.hidden_folders()]
+
+    def hidden_folders(self) -> list[Path]:
+        """The stores, and the user's own settings."""
+        return _real_folders(
+            path for path, rule in self._paths.items() if Rule.HIDDEN in rule and path.name != ".env"
+        )
 
     @cached_property
     def _paths(self) -> dict[Path, Rule]:
@@ -61,6 +64,10 @@ class Protection:
                 for spelling in (path.absolute(), Path(os.path.realpath(path.parent), path.name)):
                     paths[spelling] = rule
         return paths
+
+
+def _real_folders(paths: Iterable[Path]) -> list[Path]:
+    return [Path(os.path.realpath(path)) for path in paths if os.path.isdir(path)]
 
 
 def _read_by(config: Config) -> Iterator[Path]:

@@ -40,6 +40,15 @@ class Rules:
                     found |= own
         return found
 
+    def for_copy(self, top: Path) -> "Rules":
+        """The same rules in a copy of the folder, whose `.git` is its own whatever the original's is."""
+        moved = {
+            top / path.relative_to(self.top): rule
+            for path, rule in self.paths.items()
+            if self.holds(path) and path != self.top / ".git"
+        }
+        return Rules(top, moved, self.unprotect)
+
     def holds(self, path: Path) -> bool:
         """Whether the path lies below `top`."""
         return bool(self._parts(path))

@@ -19,6 +19,7 @@ MAX_PATH_CHARS = 1000
 SETTLED_NS = 2 * 10**9  # a second change within a file system's tick leaves the same ctime
 # Published code is full of test keys and editors' settings, so only git's files count in these.
 PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages"})
+ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 
 
 @frozen
@@ -26,12 +27,14 @@ class _Listing:
     folders: tuple[str, ...]
     listed: tuple[str, ...]
     inodes: "array[int]"
+    is_environment: bool = False
 
 
 @define
 class Scan:
     listed: list[Path] = Factory(list)
     unlisted: list[Path] = Factory(list)  # folders that we may not look into
+    environments: list[Path] = Factory(list)  # virtualenvs, conda's and node_modules
     gap: str | None = None  # why the scan is incomplete
     _inodes: list[tuple[str, "array[int]"]] = Factory(list)
 
@@ -66,6 +69,9 @@ def scan(
             result.unlisted.append(Path(folder))
             continue
         result._inodes.append((folder, listing.inodes))
+        if not in_package:
+            result.environments += [Path(folder)] if listing.is_environment and folder != str(top) else []
+            result.environments += [Path(folder, "node_modules")] if "node_modules" in listing.folders else []
         for name in listing.listed:
             if not in_package or fold(name) in GIT_NAMES:
                 result.listed.append(Path(folder, name))
@@ -78,6 +84,12 @@ def scan(
     if top in result.unlisted:
         result.gap = "it cannot be listed"
     return result
+
+
+def listed_in(folder: Path) -> list[Path]:
+    """The listed names directly in one folder."""
+    listing = _listing(str(folder), time.time_ns() - SETTLED_NS)
+    return [folder / name for name in listing.listed] if listing else []
 
 
 def _listing(folder: str, settled: int) -> _Listing | None:
@@ -100,7 +112,7 @@ def _remembered(folder: str, inode: int, ctime_ns: int) -> _Listing:
 
 
 def _read(folder: str) -> _Listing:
-    folders, listed, inodes = [], [], array("Q")
+    folders, listed, inodes, is_environment = [], [], array("Q"), False
     with os.scandir(f"{folder}/.") as entries:  # the dot fails where we may list but not enter
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
@@ -109,4 +121,5 @@ def _read(folder: str) -> _Listing:
                 inodes.append(entry.inode())
             if is_listed(fold(entry.name)):
                 listed.append(entry.name)
-    return _Listing(tuple(folders), tuple(listed), inodes)
+            is_environment |= entry.name in ENVIRONMENT_MARKS
+    return _Listing(tuple(folders), tuple(listed), inodes, is_environment)

@@ -1,7 +1,7 @@
 """What a command sees in place of a hidden file, made so that programs and git carry on.
 
-A stand-in can be read, because `load_dotenv()` and its like fail on a file that cannot. A git that
-`git_index` did not foresee reads it through a filter, which answers with what the index holds.
+A stand-in can be read, because `load_dotenv()` and its like fail on a file that cannot. A git that is started
+by its path, and so without `sandbox/git_shim.py`, reads it through a filter that answers from the index.
 """
 
 import os
@@ -53,7 +53,9 @@ def is_stand_in(path: Path) -> bool:
     return link_target(path) is None and (read_small(path) or b"").rstrip(b"\n\0") == NOTICE.rstrip()
 
 
-def write_git_settings(covered: Mapping[Path, Rule], folder: Path, seen_at: str) -> None:
+def write_git_settings(
+    covered: Mapping[Path, Rule], folder: Path, seen_at: str, more: Mapping[str, str]
+) -> None:
     """Writes `config`, for GIT_CONFIG_SYSTEM, and the files that it names."""
     hidden = [path for path, rule in covered.items() if Rule.HIDDEN in rule]
     patterns = sorted(set(filter(None, map(_pattern, hidden))))
@@ -69,6 +71,8 @@ def write_git_settings(covered: Mapping[Path, Rule], folder: Path, seen_at: str)
         "filter.conjure-hidden.clean": "git cat-file blob :0:%f",
         "filter.conjure-hidden.smudge": "cat",
         "filter.conjure-hidden.required": "true",
+        "gc.worktreePruneExpire": "never",  # those outside the sandbox only seem to have gone
+        **more,
     }
     (folder / "config").write_bytes(git.config_text(settings.items()))
 

@@ -30,6 +30,7 @@ class Survey:
     links: Mapping[Path, str]  # those that lead to something protected
     gap: str | None  # why it is incomplete
     listed: Sequence[Path]  # every name of interest, protected or not
+    environments: Sequence[Path]
 
 
 @frozen(eq=False)
@@ -87,7 +88,8 @@ def survey(rules: Rules, *, with_packages: bool = False) -> Survey:
         follower.follow_all(found)
         rules = evolve(rules, paths=follower.paths)
         present = dict(entries(rules, sorted(follower.real)))
-        return Survey(rules, present, follower.links, found.gap or follower.gap, found.listed)
+        gap = found.gap or follower.gap
+        return Survey(rules, present, follower.links, gap, found.listed, found.environments)
 
 
 def entries(rules: Rules, paths: Iterable[Path]) -> Iterator[tuple[Path, Rule]]:
