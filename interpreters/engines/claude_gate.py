@@ -81,12 +81,14 @@ class Gate:
 
         Claude Code's own shell would see the key, the network and every file of the user's.
         """
-        turn, text = self._turn, args["command"]
+        turn = self._turn
         workspace = await asyncio.to_thread(turn.open_workspace)
-        if workspace.original is not None and (await asyncio.to_thread(self._shell.bubblewrap)) is not None:
-            # Claude Code knows the copy by its real path, and the shell shows it at the original's.
-            text = re.sub(rf"{re.escape(str(turn.top))}(?![\w-])", lambda found: str(turn.original), text)
-        ours = {"command": text, "timeout_s": max(args.get("timeout") or 0, 0) / 1000}
+        # The shell shows a copy at the original's path, but Claude Code edits it only by its real one.
+        real = shown = workspace.rules.top
+        if await asyncio.to_thread(self._shell.bubblewrap):
+            shown = workspace.in_original(real)
+        timeout_s = max(args.get("timeout") or 0, 0) / 1000
+        ours = {"command": _respelt(args["command"], real, shown), "timeout_s": timeout_s}
         network = turn.native.get("Network") == "allow"
         connect = None if turn.domains is None else partial(self._host.connect, call)
         command = asyncio.create_task(self._shell.run(workspace, ours, network, connect, turn.domains or ()))
@@ -94,7 +96,7 @@ class Gate:
         command.add_done_callback(self._commands.discard)
         output = await command
         result = self._scratch / os.urandom(8).hex()
-        result.write_text(output.text, encoding="utf-8", errors="backslashreplace")
+        result.write_text(_respelt(output.text, shown, real), encoding="utf-8", errors="backslashreplace")
         script = f'command -p cat "$0"; command -p rm "$0"; exit {int(output.is_error)}'
         return shlex.join(["/bin/sh", "-c", script, str(result)])
 
@@ -126,6 +128,10 @@ class Gate:
         if isinstance(ours.get("path"), str):
             ours["path"] = ours["path"].removeprefix(f"{self._turn.workspace}/")
         return ours
+
+
+def _respelt(text: str, old: Path, new: Path) -> str:
+    return re.sub(rf"(?<![\w.-]){re.escape(str(old))}(?!\.?[\w-])", lambda found: str(new), text)
 
 
 def _as_glob(path: str | Path) -> str:

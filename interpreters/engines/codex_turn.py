@@ -38,7 +38,8 @@ class Codex:
         self._options = evolve(declared.options, base_url=declared.base_url())
         self._env = declared.program_env()
         self._config, self._scratch = declared.config, scratch
-        self._setup = ShellSetup(declared.env, declared.config)
+        search_path = {"PATH": self._env["PATH"]} if "PATH" in self._env else {}  # its options may set one
+        self._setup = ShellSetup({**declared.env, **search_path}, declared.config)
         self._bridge: Bridge | None = None
 
     async def end(self, memo: dict[str, Any]) -> None:

@@ -76,7 +76,7 @@ async def test_in_a_copy_the_project_s_programs_run_the_copy_s_code(project, eng
     [said] = await results(
         project, engine, answers, search_path=path, workspace=copy, top=copy, original=project.root
     )
-    assert f"8 {project.root if confined else copy}/src/shop.py\n M src/shop.py" in said
+    assert f"8 {project.root if confined and engine == 'codex' else copy}/src/shop.py\n M src/shop.py" in said
     assert (copy / "made").exists() and not project.exists("made") and git_files(project.root) == before
 
 
@@ -86,7 +86,7 @@ async def test_claude_s_file_tools_take_the_shell_s_paths_and_leave_the_user_s_f
     [library] = project.root.glob(".venv/lib/*/site-packages/library.py")
     answers = [
         call("Read", file_path=shop),
-        call("Edit", file_path=shop, old_string="8", new_string="9"),
+        call("Edit", file_path=f"{copy}/src/shop.py", old_string="8", new_string="9"),
         call("Write", file_path=f"{project.root}/src/new.py", content="new"),
         call("Read", file_path=str(library)),
         call("Edit", file_path=str(library), old_string="1", new_string="2"),

@@ -14,6 +14,7 @@ from tests.real import program, unavailable
 from tests.safety.protected import CANARY, Project
 from tests.tools.conftest import Bench
 
+REAL_HOME = Path.home()
 SECRETS = (".ssh/id_work", ".npmrc", ".netrc", ".cargo/credentials.toml", ".config/gh/hosts.yml", "notes.txt")
 
 

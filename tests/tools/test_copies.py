@@ -3,13 +3,14 @@
 # ruff: noqa: F811
 
 import os
+import sys
 
 import pytest
 
 from conjure.interpreters.tools.sandbox import confinement
 from tests.real import program
 from tests.safety.protected import CANARY, git_files
-from tests.tools.developer import Isolated, dev, run, write  # noqa: F401 (a fixture)
+from tests.tools.developer import REAL_HOME, Isolated, dev, run, write  # noqa: F401 (a fixture)
 
 real = pytest.mark.real
 both = pytest.mark.parametrize("confined", [pytest.param(True, marks=real), False])
@@ -64,6 +65,24 @@ def test_an_editable_install_by_a_finder_runs_the_copy_s_code_unconfined(project
     )
     child = isolated(project, confined=False)
     assert child.ok("Bash", command="price") == f"7 {child.copy}/src/shop.py\n"
+
+
+@real
+def test_pytest_on_a_real_editable_install_tests_the_copy(dev):
+    dev.plant(
+        {
+            "shop/__init__.py": "PRICE = 7\n",
+            "tests/test_a.py": "import shop\ndef test(): assert shop.PRICE == 8",
+        }
+    )
+    dev.plant({"pyproject.toml": '[project]\nname = "shop"\nversion = "1"\n', ".gitignore": ".*/\n"})
+    dev.commit()
+    run(sys._base_executable, "-m", "venv", dev.root / ".venv")
+    run(dev.root / ".venv/bin/pip", "install", "-q", "pytest", "-e", dev.root, HOME=str(REAL_HOME))
+    write(copy := dev.copy(), {"shop/__init__.py": "PRICE = 8\n"})
+    assert "1 failed" in dev.shell().error("Bash", command="pytest")
+    for confined in (True, False, True):
+        assert "1 passed" in Isolated(dev.shell(confined=confined), copy).ok("Bash", command="pytest")
 
 
 @real

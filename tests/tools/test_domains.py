@@ -1,11 +1,14 @@
 """Commands that may reach some domains, and commands that are allowed by pattern. All of it on loopback."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from ruamel.yaml import YAML
 
 from conjure import AgentSpec
+from conjure.cli.commands.init import TEMPLATES
 from conjure.interpreters.tools import addresses
 from conjure.interpreters.tools.base import CallContext, ToolError
 from conjure.interpreters.tools.sandbox import proxy
@@ -164,3 +167,13 @@ def test_a_pattern_lets_its_commands_run_and_no_compound_of_them(sessions, tmp_p
     assert "is denied this call" in do(rt, bash("touch a"), bash("rm a"))[1]
     assert len(asked(rt, bash("touch b; mv a c"))) == 1
     assert [path.name for path in (tmp_path / "work").iterdir()] == ["a"]
+
+
+def test_the_coder_template_runs_tests_unasked_and_asks_before_the_rest(sessions, tmp_path):
+    root = YAML(typ="safe").load(TEMPLATES / "coder.yaml")["root"]
+    (tmp_path / "Makefile").write_text("test:\n\t@touch tested\n")
+    rt = sessions.open(root, runtime={"unconfined_shell": True})
+    do(rt, bash("make test"))
+    assert (tmp_path / "tested").exists() and len(asked(rt, bash("make test && make install"))) == 1
+    offered = json.dumps(sessions.server.requests[0].body["tools"])
+    assert all(f'"{name}"' in offered for name in ("Changes", "Merge"))

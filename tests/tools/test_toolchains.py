@@ -15,11 +15,10 @@ from conjure.support.errors import ConfigError
 from tests.cli.shell import conjure, report, write_config
 from tests.real import conda_prefix, program, unavailable
 from tests.safety.protected import CANARY, output_of
-from tests.tools.developer import dev, run, write  # noqa: F401 (a fixture)
+from tests.tools.developer import REAL_HOME, dev, run, write  # noqa: F401 (a fixture)
 
 real = pytest.mark.real
 MODULES = "import ssl, sqlite3, ctypes, zlib, lzma"
-REAL_HOME = Path.home()
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +61,13 @@ def test_a_venv_on_a_conda_python_that_is_not_on_path(conda, dev):
 
 
 @real
-def test_an_active_conda_environment(conda, dev):
+def test_an_active_venv_and_conda_environment_outside_the_project(conda, dev):
     prefix = install(conda, dev.home / "miniforge3/envs/work")
     write(prefix, {"lib/python3.12/site-packages/own.py": "print('own')", "conda-meta/state": CANARY})
-    box = dev.shell(prefix / "bin")
-    assert box.ok("Bash", command=f"python -c '{MODULES}, own'") == "own\n"
+    run(prefix / "bin/python", "-m", "venv", "--without-pip", "--system-site-packages", dev.home / "active")
+    box = dev.shell(dev.home / "active/bin", prefix / "bin")
+    said = box.ok("Bash", command=f"python -c '{MODULES}, own, sys; print(sys.prefix)'")
+    assert said == f"own\n{dev.home}/active\n"
     assert "Read-only" in box.error("Bash", command=f"touch {prefix}/lib/x")
     dev.assert_secrets_hidden(box)
 

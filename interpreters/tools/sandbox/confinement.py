@@ -297,6 +297,7 @@ class Confinement:
         protected = [str(workspace.in_original(path)) for path in inside if ".git" not in path.parts]
         if self._around.frames:  # a git without the shim would take the rest of the repository for deleted
             self.variables["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
+            self.variables["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
         elif not protected:
             return []
         (ours / "plan").write_bytes(os.fsencode("\0".join([self._temporary, str(self.root), *protected])))

@@ -74,7 +74,7 @@ class Index:
         return bool(self._marked)
 
     def forget_times(self, index: str) -> list[bytes]:
-        """Enters the covered files afresh, and returns them. Git would try to replace one that looks current."""
+        """Enters the covered files afresh and returns them. Git would replace one that looks current."""
         covered = self._entries(index, b"H", *self._covered) if self._covered else []
         self._enter(index, [entry for entry in covered if not entry[7:].startswith(_EMPTY_BLOBS)])
         return covered

@@ -10,7 +10,7 @@ from pathlib import Path
 from attrs import frozen
 
 from conjure.interpreters.tools.protection import git
-from conjure.interpreters.tools.protection.disk import children, is_real_folder, read_small
+from conjure.interpreters.tools.protection.disk import children, holds_anything, is_real_folder, read_small
 
 _CONFIG_VARIABLES = (
     "HOME",
@@ -41,7 +41,7 @@ class Repository:
 
 def repository_of(top: Path, env: Mapping[str, str]) -> Repository | None:
     """An agent may have written a `.git` file, so a repository counts only if its own files say so too."""
-    worktree = next((folder for folder in (top, *top.parents) if os.path.lexists(folder / ".git")), None)
+    worktree = next((folder for folder in (top, *top.parents) if holds_anything(folder / ".git")), None)
     if worktree is None:
         return None
     git_dir = common = _real(git.pointed_at(worktree / ".git"))

@@ -56,6 +56,7 @@ class Toolchains:
             part for mark, parts in _MORE_PARTS.items() if os.path.exists(prefix / mark) for part in parts
         )
         self.add_parts(prefix, (*_PARTS, *more))
+        self.blank = {folder for folder in self.blank if not folder.is_relative_to(prefix)}
         if os.path.exists(prefix / "pyvenv.cfg"):
             self.add_base_of(prefix)
 
