@@ -196,6 +196,9 @@ class SandboxConfig:
     max_processes: Annotated[f.Count, Form(minimum=8), "The most processes and threads of a command."] = 512
     tmp_mb: Annotated[f.Count, "The size of a command's /tmp, and of its /dev/shm."] = 1024
     read: Annotated[f.Paths, "More folders and files that the shell may read."] = ()
+    whole_repository: Annotated[bool, "In a subfolder of a repository, let git read and change it all."] = (
+        False
+    )
     env: Annotated[f.Variables, "The shell's variables. ${VAR} is read from the environment."] = Factory(dict)
 
 

@@ -164,6 +164,7 @@ def _access(config: Config) -> dict[str, str]:
         f"python_tools.{name} runs {path}" for name, paths in config.python_tools.items() for path in paths
     ]
     facts += [f"{pattern} is not protected" for pattern in config.sandbox.unprotect]
+    facts += ["the shell may use the whole repository"] * config.sandbox.whole_repository
     facts += [f"the shell may read {path}" for path in data["sandbox"].get("read", ())]
     facts += [
         f"the shell gets {name}={_shown(text)}" for name, text in data["sandbox"].get("env", {}).items()

@@ -12,7 +12,6 @@ from attrs import Factory, define
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.tools.environments import USUAL_NAMES
 from conjure.interpreters.tools.protection.scan import ENVIRONMENT_MARKS
-from conjure.interpreters.tools.sandbox.repository import repository_of
 from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
 
 _NEEDS = {
@@ -48,7 +47,7 @@ def try_programs(config: Config, env: Mapping[str, str], folder: Path) -> Trial:
 
     if (start := run("true")).is_error:
         return Trial(problems=[f"The shell cannot start. {start.text}"])
-    for command, cause in dict(_commands(folder, env)).items():
+    for command, cause in dict(_commands(folder)).items():
         program = shlex.split(command)[0]
         if (output := run(command if is_confined else f"command -v {program}")).is_error:
             said = " ".join(output.text.split())[-300:]
@@ -67,7 +66,7 @@ def try_programs(config: Config, env: Mapping[str, str], folder: Path) -> Trial:
     return trial
 
 
-def _commands(folder: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _commands(folder: Path) -> Iterator[tuple[str, str]]:
     """Each with the file that calls for it."""
     venvs = [
         name for name in USUAL_NAMES if any((folder / name / mark).exists() for mark in ENVIRONMENT_MARKS)
@@ -79,7 +78,7 @@ def _commands(folder: Path, env: Mapping[str, str]) -> Iterator[tuple[str, str]]
     for name, commands in _NEEDS.items():
         if (folder / name).is_file():
             yield from ((one, name) for one in commands if not (venvs and one.startswith("python")))
-    if (folder / ".git").exists() or repository_of(folder, env):
+    if (folder / ".git").exists():
         yield "git rev-parse --git-dir", "the repository"
 
 

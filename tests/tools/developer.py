@@ -40,13 +40,15 @@ class Developer(Project):
         settings = f"[user]\nname = Ann Lee\nemail = ann@example.org\n[github]\ntoken = {CANARY}\n"
         write(home, {".gitconfig": settings})
 
-    def shell(self, *on_path, folder=None, confined=True, env=(), read=(), variables=(), **more):
+    def shell(self, *on_path, folder=None, confined=True, env=(), read=(), variables=(), whole=True, **more):
         """Of a session in `folder`, whose PATH has `on_path` before the system's folders."""
         bubblewrap = Path(program("bwrap")).parent if confined else None
         search_path = [*on_path, os.defpath, bubblewrap] if confined else [self.without_bubblewrap()]
         env = {"PATH": os.pathsep.join(map(str, search_path)), "HOME": str(self.home), **dict(env)}
         config = Config(
-            folder=folder or self.root, sandbox=SandboxConfig(read=read, env=dict(variables)), **more
+            folder=folder or self.root,
+            sandbox=SandboxConfig(read=read, env=dict(variables), whole_repository=whole),
+            **more,
         )
         self._benches.append(box := Bench(folder or self.root, self.store, env, {}, config))
         return box if box.toolbox.shell_confined() == confined else unavailable("A working bubblewrap")

@@ -4,6 +4,7 @@
 
 import pytest
 
+from conjure.interpreters.config.model import SandboxConfig
 from tests.safety.protected import CANARY, Project, git_files, output_of
 from tests.tools.developer import dev, write  # noqa: F401 (a fixture)
 
@@ -93,6 +94,12 @@ def test_in_a_subfolder_a_step_that_would_change_the_rest_is_refused_whole(repos
 def test_in_a_subfolder_a_git_that_is_started_by_its_path_commits_no_deletion(repository):
     box = repository.shell(folder=repository.root / "apps/web")
     assert "not a git repository" in box.error("Bash", command="command -p git commit -am all")
+
+
+def test_by_default_a_subfolder_gets_nothing_of_the_repository_above_it(repository):
+    box = repository.shell(folder=repository.root / "apps/web", whole=SandboxConfig().whole_repository)
+    assert "not a git repository" in box.error("Bash", command="git show HEAD:apps/api/b.py")
+    box.error("Bash", command=f"ls {repository.root}/.git/objects")
 
 
 def test_a_subfolder_gets_the_repository_s_venv(repository):

@@ -129,6 +129,12 @@ class Confinement:
         """What changes a copy comes before the guard's survey, or it would pass for the command's doing."""
         workspace, top = self._workspace, self._workspace.rules.top
         self._repository = repository_of(self._top, self._setup.env)
+        if (
+            self._repository
+            and self._repository.worktree != self._top
+            and not self._setup.config.sandbox.whole_repository
+        ):
+            self._repository = None  # its history holds what lies outside the workspace
         if len(workspace.borrowed) > MAX_BORROWED:
             raise ToolError(f"No command can run: a copy can borrow only {MAX_BORROWED} environments.")
         if self._bubblewrap is None:
