@@ -44,6 +44,11 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "audit": ("records.authority:audit", "Recheck a log against the authority held at each moment."),
     "export": ("records.export:export", "Write a scrubbed copy of a session to hand to someone."),
     "trace": ("records.streams:trace", "Send a session to an OpenTelemetry collector."),
+    # Files
+    "changes": ("records.files:changes", "Print the agents' changes to files, as a patch."),
+    "undo": ("records.files:undo", "Put the files back as they were, keeping your own edits."),
+    "apply": ("records.files:apply", "Bring a fork's or an isolated agent's changes into your folder."),
+    "blame": ("records.files:blame", "Show the agent and model call behind each line of a file."),
     # Orgs
     "rerun": ("orgs.rerun:rerun", "Run a session's goal again, perhaps deliberating another way."),
     "certify": ("orgs.certify:certify", "Test on past tasks whether the cheap model can take a role's work."),

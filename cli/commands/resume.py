@@ -97,7 +97,7 @@ def fork(
 ) -> None:
     """The source is untouched, and the events that are kept are not paid for again.
 
-    The fork gets its own copy of the workspace as it is now, not as it was at N.
+    The fork gets its own copy of the files as they were at N. `conjure apply` brings its changes back.
     """
     origin = resolve_session(source, store)
     home = origin.parents[1] if store is None and origin.parent.name == "sessions" else store_dir(store)
@@ -106,8 +106,11 @@ def fork(
     kept = manifest["forked_from"]["at"]
     why = "" if kept == at else f", since {at} is in the middle of one command's events"
     note(f"Forked {origin.name} after event {kept}{why}.")
-    if "workspace" in read_manifest(origin):
-        note(f"It works on its own copy of the files as they are now, in {folder / 'workspaces' / 'root'}.")
+    if "original" in manifest:
+        when = (
+            "were then" if manifest["forked_from"]["has_old_files"] else "are now, since none were recorded"
+        )
+        note(f"It works in {folder / forking.OWN}, on its own copy of the files as they {when}.")
     changes = Changes(
         task=task, budget=budget, agent=agent, model=model, config=config, auto_approve=auto_approve
     )

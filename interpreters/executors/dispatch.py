@@ -56,6 +56,8 @@ class Executors:
                 self._host.loop.launch(self._models.step, effect, job, job=job)
             case work.RunTool():
                 self._tools.start(effect, job)
+            case work.CopyFiles():
+                self._host.loop.launch(self._tools.files.copy, effect.key, job=job)
             case work.StartTimer():
                 self._host.loop.launch(self._wait_out, effect, job=job)
             case _:
@@ -78,6 +80,8 @@ class Executors:
             for event in batch.events:
                 if type(event) is ev.Terminated:
                     self._forget(d, event.agents)
+                elif type(event) is ev.Resumed and d.files:
+                    self._host.loop.launch(self._tools.files.tidy)
                 elif type(event) is ev.Revoked and "_tools" in vars(self):
                     self._tools.let_go(d, (event.holder,))
                 elif type(event) is ev.ApprovalRequested and d.mailboxes[USER].waits:
@@ -89,6 +93,8 @@ class Executors:
             self._behaviors.forget(address)
             if (talk := d.conversations.get(address)) and talk.memo:
                 self._models.engine_turns.end(d, address)
+        if copies := [address for address in agents if address in d.files] if d.files else ():
+            self._tools.files.retire_soon(copies)
         if self._ray:
             self._ray.forget(agents)
         if "_tools" in vars(self):

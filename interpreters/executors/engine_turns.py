@@ -12,16 +12,18 @@ from conjure.effects.turns.outside_prompt import outside_prompt
 from conjure.effects.turns.request import ModelRequest
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.engines.common import digest
-from conjure.interpreters.engines.contract import OutsideTurn, Permit
+from conjure.interpreters.engines.contract import OutsideTurn, Permit, TurnResult
 from conjure.interpreters.engines.declaration import declaration
 from conjure.interpreters.engines.pool import OutsideEngines
+from conjure.interpreters.executors.files import FAILURES, Files
 from conjure.interpreters.executors.replies import DeltaStream, report
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.trees.git import explained
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallStarted, Outcome, failed
 from conjure.kernel.models import Fault, ModelInfo
-from conjure.kernel.rules.authority import clearance
+from conjure.kernel.rules.authority import can_write, clearance
 from conjure.kernel.spec import Limits
 from conjure.kernel.state import State
 from conjure.support.errors import RefusedError
@@ -33,8 +35,8 @@ OVER = "This turn is over."
 
 
 class EngineTurns:
-    def __init__(self, host: SessionHost, protection: Protection) -> None:
-        self.host, self._protection = host, protection
+    def __init__(self, host: SessionHost, protection: Protection, files: Files) -> None:
+        self.host, self._protection, self._files = host, protection, files
         self.engines = OutsideEngines(
             host.setup.config or Config(), host.setup.env, host.setup.scratch / "engines"
         )
@@ -45,13 +47,13 @@ class EngineTurns:
         if (prepared := self._prepare(call, request, fresh=False)) is None:
             return
         seat, turn = prepared
-        result = await self.engines.run_turn(turn, seat)
+        result = await self._recorded(turn, seat)
         if result.lost and turn.memo and (prepared := self._prepare(call, request, fresh=True)):
             notice = f"{call.agent} starts a new conversation on {request.model.engine}, which lost the last."
             told = f"{notice} It is given its earlier mail and answers."
             self.host.submit(cmd.Note(call.agent, "warning", told))
             seat, turn = prepared
-            result = await self.engines.run_turn(turn, seat)
+            result = await self._recorded(turn, seat)
         seat.stream.flush()
         seat.save(result.memo)
         outcome = result.outcome
@@ -60,6 +62,16 @@ class EngineTurns:
         else:
             outcome = replace(outcome, text=seat.relative(outcome.text))
         report(self.host, call, outcome, result.usage, result.cost_nano, result.capped)
+
+    async def _recorded(self, turn: OutsideTurn, seat: "_TurnHost") -> TurnResult:
+        with self.host.reading() as d:
+            held, files = d.agents[turn.agent].authority, self._files
+            may_write = turn.model.needs_shell or can_write(d, held)
+        try:
+            async with files.changing(held.copy, seat.call.call) if may_write else files.using(held.copy):
+                return await self.engines.run_turn(turn, seat)
+        except FAILURES as error:
+            return TurnResult(Fault("setup", f"Its files cannot be had. {explained(error)}"), memo=turn.memo)
 
     def _prepare(
         self, call: CallStarted, request: ModelRequest, *, fresh: bool

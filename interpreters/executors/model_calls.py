@@ -36,7 +36,7 @@ class ModelCalls:
     def engine_turns(self) -> "EngineTurns":
         from conjure.interpreters.executors.engine_turns import EngineTurns
 
-        return EngineTurns(self.host, self._tools().toolbox.protection)
+        return EngineTurns(self.host, self._tools().toolbox.protection, self._tools().files)
 
     async def step(self, due: PrepareCall, job: Job) -> None:
         host, agent, model = self.host, due.agent, due.model

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,11 +13,15 @@ from attrs import evolve
 
 from conjure.effects.turns.build_request import output_limit
 from conjure.effects.work import RunTool
+from conjure.interpreters.executors import isolation_tools
+from conjure.interpreters.executors.files import FAILURES, ONE_PATH, Files
 from conjure.interpreters.executors.org_tools import ORG_HANDLERS
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.jobs import Job
+from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools import import_guard
 from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
+from conjure.interpreters.trees.git import explained
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
 from conjure.kernel.ids import GIVE, USE, USER, toolkit_of
@@ -48,6 +53,7 @@ class ToolCalls:
             functions=setup.functions,
             importer=setup.importer,
         )
+        self.files = Files(host, self.toolbox.protection)
         self._sealed = import_guard.seal(setup.workspace)
         self._places = asyncio.Semaphore(AT_ONCE)
         self._listings: dict[str, asyncio.Task[None]] = {}
@@ -65,7 +71,7 @@ class ToolCalls:
             setup.secrets,
             seen=agent.files,
             can_read=clearance(d, agent, "Read") != "deny",
-            original=None if copy == USER else setup.workspace,
+            original=setup.forked_from or (None if copy == USER else setup.workspace),
         )
 
     def start(self, effect: RunTool, job: Job) -> None:
@@ -99,18 +105,40 @@ class ToolCalls:
                 output = await handler(host, effect, self.toolbox.protection)
             elif host.setup.dry_run:
                 output = ToolOutput(f"{call.name} was not run, as this is a dry run.", False)
-            elif self._remote and self._remote.runs(call.name) and not context.connect:
-                host.submit(await self._remote.run_tool(call, effect.args, context))
-                return
+            elif call.name in ("Changes", "Merge"):
+                output = await isolation_tools.run(self.files, effect, context)
+            elif isinstance(done := await self._run_recorded(effect, context), ToolOutput):
+                output = done
             else:
-                output = await self.toolbox.run(call.name, effect.args, context)
+                host.submit(done)
+                return
         if output.warning:
             host.submit(cmd.Note(USER, "warning", output.warning))
         host.submit(cmd.FinishTool(call.id, output.text, output.is_error, output.file, output.value))
 
+    async def _run_recorded(self, effect: RunTool, context: CallContext) -> ToolOutput | cmd.Command:
+        call = effect.call
+        async with AsyncExitStack() as stack:
+            try:
+                await self.files.around(stack, effect)
+            except FAILURES as error:
+                return ToolOutput(
+                    f"{call.name} did not run: its files cannot be had. {explained(error)}", True
+                )
+            if self._remote and self._remote.runs(call.name) and not context.connect:
+                return await self._remote.run_tool(call, effect.args, context)
+            running = self.toolbox.run(call.name, effect.args, context)
+            if call.name not in ONE_PATH:
+                return await running
+            await run_to_end(
+                task := asyncio.ensure_future(running)
+            )  # its thread would outlive a cancellation
+            return task.result()
+
     async def list_folder(self, agent: Agent) -> None:
         """Puts what an agent's folder holds in the log, before its first request is built."""
         setup = self.host.setup
+        await self.files.prepare(agent.authority.copy)
         if found := await asyncio.to_thread(
             self.toolbox.overview, setup.workspace_of(agent), setup.top_of(agent.authority.copy)
         ):
@@ -165,7 +193,7 @@ class ToolCalls:
         for task in (tasks := list(self._listings.values())):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self.toolbox.aclose()
+        await asyncio.gather(self.toolbox.aclose(), self.files.aclose())
         import_guard.unseal(self._sealed)
 
 

@@ -4,32 +4,41 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
+from conjure.effects.programs.org.chart import ARTIFACTS
 from conjure.interpreters.runtime.resuming import CONFIG_CHANGED, config_for_secrets
+from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.store import folders
 from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.journal import Journal
-from conjure.interpreters.store.places import Places, locate
+from conjure.interpreters.store.places import Places, locate, original_of
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.staging import staging
 from conjure.interpreters.tools.protection import git, stand_ins
-from conjure.interpreters.tools.protection.disk import read_small
+from conjure.interpreters.tools.protection.disk import is_real_folder, read_small
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
+from conjure.interpreters.trees import copying, private_git, reading
+from conjure.interpreters.trees.git import FilesError
+from conjure.interpreters.trees.objects import TREES, Trees
+from conjure.interpreters.trees.scanning import Scanner
 from conjure.kernel.events import Noted
+from conjure.kernel.ids import USER
+from conjure.projections.files import FileHistory
 from conjure.support.errors import ConfigError, JournalError
 
 MAX_ENTRIES = 1_000_000
+OWN = "workspaces/root"  # below the session's folder
 
 
 def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | None = None) -> Path:
     """Copies events 0 to `at`, less any batch that `at` would split, and returns the folder to resume.
 
-    The log does not hold files. The fork gets its own copy of the workspace as it is now, not as it was at
-    `at`. It appears whole or not at all.
+    The fork gets its own copy of the files as they were then, or as they are now if none were recorded. It
+    appears whole or not at all.
     """
     source = source.resolve()
     manifest = folders.continuable(source)
@@ -39,14 +48,22 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
     with staging(target.parent, target.parent) as scratch:
         folders.make_parts(made := scratch / "fork")
         kept, head = _copy_prefix(source, made, at)
-        if places.workspace and places.workspace.is_dir():
-            protection = Protection.of(config_for_secrets(source, manifest), source.parents[1])
-            _copy_workspace(Workspace(places.workspace, protection), made / "workspaces/root", target.parent)
-        for part in ("workspaces", "engines"):  # last, so that an org's artifacts keep their names
-            _copy_files(source / part, made / part, lambda path: False)
-        origin = {"forked_from": {"session": source.name, "at": kept - 1, "head": head}}
-        origin["forked_from"]["predates_config"] = _is_reconfigured_after(source, kept)
-        entries = manifest | folders.new_manifest(name) | origin | Places(places.project).entries(target)
+        predates_config, past = _read_on(source, kept)
+        origin = {"session": source.name, "at": kept - 1, "head": head, "predates_config": predates_config}
+        original = places.workspace or original_of(source, manifest)
+        protection = Protection.of(config_for_secrets(source, manifest), source.parents[1])
+        with Trees(made) as trees:
+            tree = _inherit_trees(trees, source, past.tree_at(USER, kept - 1))
+            _copy_folders(trees, tree, source, places.workspace, protection, target.parent)
+            if (top := made / OWN).is_dir():
+                with suppress(FilesError):  # what `apply` counts the fork's changes from
+                    rules = partial(protection.rules, top)
+                    origin["tree"] = Scanner(trees, top, original or top, rules).scan(tree)
+        origin["has_old_files"] = tree is not None
+        links = {"source": source, "original": original}
+        entries = manifest | folders.new_manifest(name) | Places(places.project).entries(target)
+        entries |= {key: path and os.path.relpath(path, target) for key, path in links.items()}
+        entries["forked_from"] = origin
         FileStore(made).update_manifest(**entries)
         if folders.free_folder(target.parents[1], name).exists():  # a session that never began
             shutil.rmtree(target)
@@ -54,31 +71,79 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
     return target
 
 
-def _is_reconfigured_after(source: Path, kept: int) -> bool:
-    with suppress(JournalError):  # a fork is also how a damaged log is rescued
-        later = islice(JournalReader(source).events(), kept, None)
-        return any(isinstance(event, Noted) and event.kind == CONFIG_CHANGED for event in later)
-    return True
+def _read_on(source: Path, kept: int) -> tuple[bool, FileHistory]:
+    """Whether the config changed after the events that are kept, and the history of the files."""
+    is_reconfigured, past = False, FileHistory()
+    try:
+        for event in JournalReader(source).events():
+            past.add(event)
+            is_reconfigured |= event.seq >= kept and isinstance(event, Noted) and event.kind == CONFIG_CHANGED
+    except JournalError:  # a fork is also how a damaged log is rescued
+        return True, past
+    return is_reconfigured, past
 
 
-def _copy_workspace(workspace: Workspace, target: Path, sessions: Path) -> None:
+def _inherit_trees(trees: Trees, source: Path, tree: str | None) -> str | None:
+    """The tree to start from. A log that came here without its store of trees has none."""
+    if not (source / TREES / "salt").exists():
+        return None
+    trees.adopt(Trees(source))
+    return tree
+
+
+def _copy_folders(
+    trees: Trees,
+    tree: str | None,
+    source: Path,
+    workspace: Path | None,
+    protection: Protection,
+    sessions: Path,
+) -> None:
+    """What the tree leaves out is copied as it is now. Isolated copies are made when they are needed."""
+    made, top = trees.path.parent, workspace or source / OWN
+    left_out = {top / name for name in reading.left_out(trees, tree)} if tree else {top}
+    above = {folder for path in left_out for folder in path.parents}
+
+    def is_recorded(path: Path) -> bool:
+        return not (path in above and is_real_folder(path)) and left_out.isdisjoint((path, *path.parents))
+
+    if workspace is None:
+        _copy_files(top, made / OWN, is_recorded)
+    elif workspace.is_dir():
+        _copy_workspace(Workspace(workspace, protection), made / OWN, sessions, is_recorded)
+    if tree:
+        copying.check_out(trees, tree, made / OWN, top)
+    if workspace and (made / OWN).is_dir():
+        private_git.fence(made / OWN)
+    _copy_files(source / "workspaces", made / "workspaces", {source / OWN, source / COPIES}.__contains__)
+    if not (made / ARTIFACTS).is_symlink() and (workspace or tree):  # last, so that they keep their names
+        _copy_files(source / ARTIFACTS, made / ARTIFACTS, lambda path: False)
+    _copy_files(source / "engines", made / "engines", lambda path: False)
+
+
+def _copy_workspace(
+    workspace: Workspace, target: Path, sessions: Path, skips: Callable[[Path], bool]
+) -> None:
     """With stand-ins for its credentials, which a second name might no longer protect in the copy."""
     if workspace.survey.gap:
         raise ConfigError(f"The workspace cannot be copied for the fork: {workspace.survey.gap}.")
-    rules, hidden = workspace.survey.rules, list[Path]()
+    rules, hidden, worktrees = workspace.survey.rules, list[Path](), list[Path]()
 
     def is_left_out(path: Path) -> bool:
-        if path == sessions or path.name == ".conjure" or Rule.STORE in rules.rule(path):
+        if skips(path) or path == sessions or path.name == ".conjure" or Rule.STORE in rules.rule(path):
             return True
         if path.name == ".git" and path.is_file():  # a worktree's would lead commits to the source's branch
-            return (read_small(path) or b"").startswith(b"gitdir: /") or not rules.holds(
-                git.pointed_at(path).resolve()
-            )
+            is_absolute = (read_small(path) or b"").startswith(b"gitdir: /")
+            if is_outside := is_absolute or not rules.holds(git.pointed_at(path).resolve()):
+                worktrees.append(path.parent)
+            return is_outside
         if is_hidden := workspace.hides(path) and not path.is_symlink():
             hidden.append(path)
         return is_hidden
 
     _copy_files(workspace.root, target, is_left_out)
+    for path in worktrees:
+        private_git.make(path, target / path.relative_to(workspace.root), workspace.root)
     for path in hidden:  # git would take one that is missing for deleted
         stand_ins.make(path, rules.rule(path), target / path.relative_to(workspace.root), rules)
 

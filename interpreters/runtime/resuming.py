@@ -18,7 +18,7 @@ from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
 from conjure.interpreters.store.files import FileStore
-from conjure.interpreters.store.places import Places, file_digest, known_places, locate
+from conjure.interpreters.store.places import Places, file_digest, known_places, locate, original_of
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
 from conjure.kernel.ids import ROOT, USER
@@ -67,7 +67,7 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[SessionHost, str | None]:
         # A fork's log may stop short of edits that its source, and so its manifest, has taken in.
         is_whole = asked.config is not None or (origin.get("predates_config") and origin["at"] == d.seq - 1)
         limits, durability = was.limits, "fsync"
-        setup.has_workspace = "forked_from" in manifest
+        setup.has_workspace, setup.forked_from = "forked_from" in manifest, original_of(folder, manifest)
         if configs := _choose(setup, d, manifest, places, asked):
             opening.use_config(setup, configs.new)
             setup.secrets.has_unnamed = manifest.get("versions", {}).get("format") == 1

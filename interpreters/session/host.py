@@ -81,6 +81,16 @@ class SessionHost:
         """The way in for everything from outside: checked, copied and masked, then decided."""
         return self.decide(self.admit(command))
 
+    def report(self, command: cmd.Command) -> None:
+        """Logs what work has done, and syncs. Unlike `submit`, it serves work that a shutdown cut short."""
+        with self._lock:
+            if isinstance(self.closed, SessionClosed):
+                self._machine.submit(self.admit(command), self.clock())
+                self._recorder.ready(None)
+            else:
+                self.submit(command)
+        self.sync()
+
     def admit(self, command: cmd.Command) -> cmd.Command:
         return admitted_or_rejected(command, self._view.settings.limits, self.setup.clean)
 
@@ -201,6 +211,10 @@ class SessionHost:
     @property
     def seq(self) -> int:
         return self._view.seq
+
+    @property
+    def fsync(self) -> bool:
+        return self._journal.fsync
 
     def logged_state(self) -> State | None:
         """The live state as a value, or None if a failed write has left it ahead of the log."""

@@ -35,6 +35,7 @@ class Setup:
     dry_run: bool = False
     root_folder: Path | None = None  # the root's sandbox_dir, if it has one
     has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says
+    forked_from: Path | None = None  # the user's folder, of which a fork's workspace is a copy
     on_ray: bool = False
     secrets: Secrets = Factory(Secrets)
     programs: dict[str, Program] = Factory(dict)  # the user's own, by their names in the log

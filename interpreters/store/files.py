@@ -69,8 +69,8 @@ class FileStore:
         path = self.path / BLOBS / key
         if not (path.is_file() and path.read_bytes() == data):
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            _replace(path, data, sync=True)
-        _sync_folder(path.parent)
+            replace_file(path, data, sync=True)
+        sync_folder(path.parent)
 
     def snapshot_names(self) -> list[str]:
         return [path.name for path in self.path.glob(f"{SNAPSHOTS}/*")]
@@ -83,7 +83,7 @@ class FileStore:
         if data is None:
             return path.unlink(missing_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        return _replace(path, data, sync=False)
+        return replace_file(path, data, sync=False)
 
     def manifest(self) -> dict[str, Any]:
         """A log that was copied without its manifest has an empty one."""
@@ -101,7 +101,7 @@ class FileStore:
     def update_manifest(self, **entries: Any) -> None:
         merged = {key: value for key, value in (self.manifest() | entries).items() if value is not None}
         try:
-            _replace(self.path / MANIFEST, json.dumps(merged, indent=2).encode(), sync=True)
+            replace_file(self.path / MANIFEST, json.dumps(merged, indent=2).encode(), sync=True)
         except OSError as error:
             advice = "Make room and try again."
             raise JournalError(
@@ -111,7 +111,7 @@ class FileStore:
     def sync(self) -> None:
         sync_file(self._fd, data_only=True)
         while self._unsynced:
-            _sync_folder(self._unsynced.pop())
+            sync_folder(self._unsynced.pop())
 
     def close(self) -> None:
         if self._fd >= 0:
@@ -139,7 +139,7 @@ def _offset_of(file: BinaryIO, seq: int) -> int:
     return low + end + bool(low)
 
 
-def _replace(path: Path, data: bytes, *, sync: bool) -> None:
+def replace_file(path: Path, data: bytes, *, sync: bool) -> None:
     """A crash leaves the old file or the new."""
     partial = path.with_name(f"{path.name}.partial")
     try:
@@ -187,7 +187,7 @@ def sync_file(fd: int, *, data_only: bool = False) -> None:
     (getattr(os, "fdatasync", os.fsync) if data_only else os.fsync)(fd)
 
 
-def _sync_folder(path: Path) -> None:
+def sync_folder(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
         sync_file(fd)

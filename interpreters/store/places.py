@@ -10,7 +10,8 @@ from attrs import frozen
 from conjure.support.errors import ConfigError
 from conjure.support.values import digest
 
-LOCAL_ENTRIES = ("config_dir", "config_digest", "config_written", "workspace", "home")  # of a manifest
+# Of a manifest. Only a fork has the last two: its source's folder, and the user's that its own is a copy of.
+LOCAL_ENTRIES = ("config_dir", "config_digest", "config_written", "workspace", "home", "source", "original")
 
 
 @frozen
@@ -66,6 +67,12 @@ def known_places(folder: Path, manifest: Mapping[str, Any]) -> Places:
         return locate(folder, manifest)
     except ConfigError:
         return Places()
+
+
+def original_of(folder: Path, manifest: Mapping[str, Any]) -> Path | None:
+    """The user's folder, if the session is a fork of one that worked there and it has not gone."""
+    path = (folder / str(manifest["original"])).resolve() if "original" in manifest else None
+    return path if path and path.is_dir() else None
 
 
 def _seen_from(folder: Path, manifest: Mapping[str, Any]) -> Places:

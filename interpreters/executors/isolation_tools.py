@@ -1,0 +1,132 @@
+"""The tools Changes and Merge. Both are safe to run again after a crash."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from conjure.effects.work import RunTool
+from conjure.interpreters.executors.files import FAILURES, Files
+from conjure.interpreters.tools.base import CallContext, ToolError, ToolOutput
+from conjure.interpreters.trees import merging, reading
+from conjure.interpreters.trees.git import explained
+from conjure.interpreters.trees.merging import Choice, Conflict, Side
+from conjure.interpreters.trees.objects import EMPTY, Trees
+from conjure.interpreters.trees.tracking import Tracker
+from conjure.kernel.rules import addresses
+from conjure.projections.text import count, some
+from conjure.support.errors import RefusedError
+from conjure.support.values import clip, repair
+
+MAX_DIFF_BYTES = 200_000
+MAX_CONFLICT_CHARS = 4000
+MAX_CONFLICTS_SHOWN = 20
+MAX_FILES = 1000  # named in a result
+ADVICE = (
+    "Edit your file, or have the helper edit its own, and Merge again. Name a path in `mine` or `theirs` to "
+    "say whose lines win its conflicts; its other changes are merged all the same."
+)
+
+
+async def run(files: Files, effect: RunTool, context: CallContext) -> ToolOutput:
+    try:
+        with files.host.reading() as d:
+            source = addresses.isolated_below(d, effect.call.by, effect.args["address"]).id
+            is_unmade = d.files[source].tree is None and d.agents[source].ended
+        if is_unmade:
+            return ToolOutput(f"{source} has changed no files.", value={"files": [], "conflicts": []})
+        theirs = await files.checkpoint(source)
+        job = _Job(files, effect, context, source, theirs)
+        return await (job.merge() if effect.call.name == "Merge" else files.run(job.changes))
+    except (RefusedError, ToolError) as error:
+        return ToolOutput(str(error), True)
+    except FAILURES as error:
+        return ToolOutput(f"Nothing was changed. {explained(error)}", True)
+
+
+class _Job:
+    def __init__(self, files: Files, effect: RunTool, context: CallContext, source: str, theirs: str) -> None:
+        self.files, self.effect, self.context, self.source, self.theirs = (
+            files,
+            effect,
+            context,
+            source,
+            theirs,
+        )
+        self.trees, self.folder = files.trees, effect.agent.authority.workspace
+
+    def _sides(self) -> tuple[str, str]:
+        """The base and the helper's tree, of which only the caller's own folder counts."""
+        with self.files.host.reading() as d:
+            base = known.base if (known := d.files.get(self.source)) and known.base else self.theirs
+        return _part(self.trees, base, self.folder), _part(self.trees, self.theirs, self.folder)
+
+    def _names(self, paths: Iterable[str]) -> list[str]:
+        return [posixpath.relpath(f"/{path}", f"/{self.folder}") for path in paths]
+
+    def _left_out(self, base: str, theirs: str) -> str:
+        found = reading.unrecorded(self.trees, base, theirs)
+        names = [
+            f"{name} ({why.value})" for name, why in zip(self._names(found), found.values(), strict=True)
+        ]
+        return f"\n[Not in the record, so never merged: {some(names, 10)}.]" if names else ""
+
+    def changes(self) -> ToolOutput:
+        changed = reading.changed_files(self.trees, *(sides := self._sides()))
+        names = self._names(change.path for change in changed)
+        shown = [change._replace(path=name) for change, name in zip(changed, names, strict=True)]
+        diff = reading.patch(self.trees, shown, binary=False, limit=MAX_DIFF_BYTES + 1)
+        text = diff[:MAX_DIFF_BYTES].decode(errors="replace").removesuffix("\n")
+        if len(diff) > MAX_DIFF_BYTES:
+            text += f"\n[The rest is cut. It changed {count(len(names), 'file')}: {some(names, 50)}.]"
+        text = (text or f"{self.source} has no changes to merge.") + self._left_out(*sides)
+        return ToolOutput(text, value={"files": names[:MAX_FILES]})
+
+    async def merge(self) -> ToolOutput:
+        async with self.files.holding(self.effect.agent.authority.copy) as folder:
+            return await self.files.run(self._merge, folder.tracker, list(folder.running))
+
+    def _merge(self, tracker: Tracker, running: list[str]) -> ToolOutput:
+        (base, theirs), choice = self._sides(), _choice(self.effect.args, self.folder)
+        _, conflicts = tracker.rewrite(
+            lambda mine: merging.merge(self.trees, base, mine, theirs, choice),
+            choice,
+            partial(tracker.look, running),
+            cause="merged",
+            calls=[self.effect.call.id],
+            source=self.source,
+            source_tree=self.theirs,
+        )
+        names = self._names(change.path for change in reading.changed_files(self.trees, base, theirs))
+        clashing = list(dict.fromkeys(self._names(conflict.path for conflict in conflicts)))
+        value = {"files": names[:MAX_FILES], "conflicts": clashing[:MAX_FILES]}
+        if conflicts:
+            told = [self._told(conflict) for conflict in conflicts[:MAX_CONFLICTS_SHOWN]]
+            head = f"Nothing was merged from {self.source}. These conflict: {some(clashing, 50)}."
+            return ToolOutput("\n\n".join([head, *told, ADVICE]), True, value=value)
+        done = f"Merged {count(len(names), 'file')} from {self.source}: {some(names, 50)}."
+        text = done if names else f"{self.source} has no changes to merge."
+        return ToolOutput(text + self._left_out(base, theirs), value=value)
+
+    def _told(self, conflict: Conflict) -> str:
+        text = f"{self._names([conflict.path])[0]} {conflict.why}"
+        if conflict.lines and self.context.can_read:
+            return f"{text}:\n{clip(conflict.lines, MAX_CONFLICT_CHARS)}"
+        return f"{text}, so only `mine` can win." if conflict.is_forced else f"{text}."
+
+
+def _part(trees: Trees, tree: str, folder: str) -> str:
+    if folder == ".":
+        return tree
+    return reading.edited(trees, EMPTY, {folder: reading.entry_at(trees, tree, folder)})
+
+
+def _choice(args: Mapping[str, Any], folder: str) -> Choice:
+    """A folder stands for all in it, and the longest name counts."""
+    sides: dict[str, Side] = {}
+    for side in ("mine", "theirs"):
+        for name in args.get(side) or ():
+            if sides.setdefault(posixpath.normpath(posixpath.join(folder, name)), side) != side:
+                raise ToolError(f"{name} is in both mine and theirs. Name it in one.")
+    named = sorted(sides, key=lambda name: (name != ".", len(name)), reverse=True)
+    return lambda path: next((sides[name] for name in named if reading.is_within(repair(path), name)), None)
