@@ -12,14 +12,9 @@ from pathlib import Path
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "bench"
 
 
-class Meter:
-    """A side gets an empty `folder`, does its work inside `timing()`, and may add `figures` of its own."""
-
-    def __init__(self, folder):
-        self.folder = Path(folder)
+class Timer:
+    def __init__(self):
         self.figures = {"cpu": 0.0, "wall": 0.0}
-        gc.collect()
-        self._resident = memory("VmRSS")
 
     @contextmanager
     def timing(self):
@@ -27,6 +22,21 @@ class Meter:
         yield
         self.figures["wall"] += time.perf_counter() - wall
         self.figures["cpu"] += _cpu() - cpu
+
+
+class Meter(Timer):
+    """A side gets an empty `folder`, does its work inside `timing()`, and may add `figures` of its own."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = Path(folder)
+        gc.collect()
+        self._resident = memory("VmRSS")
+
+    @contextmanager
+    def timing(self):
+        with super().timing():
+            yield
         self.figures["peak"] = memory("VmHWM") - self._resident
 
     def grown(self):

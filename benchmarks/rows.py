@@ -20,14 +20,15 @@ class Row:
     size: int
     target: str
     judge: Callable
-    function: str  # in ours.py
+    function: str  # in ours.py, or module.function
     peers: tuple[Side, ...] = ()
     warm_up: int = 4
-    single: bool = False  # judged on bytes, which repeat, so once is enough
+    single: bool = False  # judged on bytes, which repeat, or on medians of its own, so once is enough
     linear: bool = True  # its cost should follow its size, so it is in the table of growth
 
     def sides(self):
-        return {side.name: side for side in (Side("ours", f"ours.{self.function}"), *self.peers)}
+        ours = Side("ours", self.function if "." in self.function else f"ours.{self.function}")
+        return {side.name: side for side in (ours, *self.peers)}
 
 
 def cpu_within(limit):
@@ -70,6 +71,21 @@ def opening(ours, theirs):
 def start(ours, theirs):
     finding, met = cpu_within(1 / 4)(ours, theirs)
     return finding, met and ours["wall"] <= theirs["wall"] / 4
+
+
+def files_within(edit_s, bash_s, copy_s):
+    def judge(ours, theirs):
+        def ms(kind):
+            return f"{1000 * ours[f'{kind}_cpu']:,.0f} / {1000 * ours[f'{kind}_wall']:,.0f} ms"
+
+        finding = (
+            f"After an Edit {ms('edit')}, after a Bash {ms('bash')}, a copy {ms('copy')}. An edit of "
+            f"{ours['typed']:.0f} B in a file of {ours['file']:,.0f} B adds {ours['grown']:,.0f} B"
+        )
+        limits = {"edit_wall": edit_s, "bash_wall": bash_s, "copy_wall": copy_s, "grown": ours["file"]}
+        return finding, all(ours[key] <= limit for key, limit in limits.items())
+
+    return judge
 
 
 FAN_OUT_PEERS = (Side("autogen-core", "theirs.spawn"), Side("DBOS", "dbos_sqlite.spawn", share=0.05))
@@ -147,6 +163,24 @@ ROWS = {
         cpu_within(1.25),
         "models",
         (Side("bare SDK", "theirs.models"),),
+    ),
+    "files": Row(
+        "The first checkpoint of {:,} files; then 1,000 edits, 20 commands and 3 isolated copies",
+        5000,
+        "≤ 50 ms, 100 ms and 1 s; ≤ the size of the file",
+        files_within(0.05, 0.1, 1),
+        "files.files",
+        single=True,
+        linear=False,
+    ),
+    "many-files": Row(
+        "The same with {:,} files",
+        50_000,
+        "≤ 50 ms, 1 s and 10 s; ≤ the size of the file",
+        files_within(0.05, 1, 10),
+        "files.files",
+        single=True,
+        linear=False,
     ),
     "start": Row(
         "`conjure --help`",

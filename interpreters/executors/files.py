@@ -75,8 +75,7 @@ class Files:
             setup = self.host.setup
             with self.host.reading() as d:
                 parent = None if copy == USER else d.agents.get(parent_of(copy))
-            places = setup.top_of(copy), setup.workspace, setup.forked_from or setup.workspace
-            tracker = Tracker(self.trees, self, self._protection, copy, *places)
+            tracker = Tracker(self.trees, self, self._protection, copy, setup.top_of(copy), setup.original)
             self._folders[copy] = Folder(tracker, parent.authority.copy if parent else USER)
         return self._folders[copy]
 
@@ -185,7 +184,8 @@ class Files:
             if (schema := schema_of(d, call.name)) is None or schema.effect != "changes":
                 return
         if call.name in ONE_PATH:
-            if path := _path_in(setup.top_of(copy), setup.workspace_of(effect.place), effect.args["path"]):
+            named = setup.workspace_of(effect.place) / effect.args["path"]
+            if path := _path_in(setup.top_of(copy), setup.original, named):
                 await stack.enter_async_context(self.changing(copy, call.id, path))
             return
         # A toolkit knows of no copy, so it may well write in the user's folder.
@@ -287,10 +287,12 @@ class Files:
             self.trees.close()
 
 
-def _path_in(top: Path, folder: Path, written: str) -> str | None:
-    """None if the tool will refuse it."""
+def _path_in(top: Path, original: Path, path: Path) -> str | None:
+    """None if the tool will refuse it. In a copy, a path in the user's folder can only mean the copy's."""
+    is_in_original = path.is_relative_to(original) and not path.is_relative_to(top)
     with suppress(ValueError, OSError):
-        path = Path(os.path.realpath(folder / written)).relative_to(top)
+        path = top / path.relative_to(original) if is_in_original else path
+        path = Path(os.path.realpath(path)).relative_to(top)
         return str(path) if path.parts else None
     return None
 

@@ -71,7 +71,7 @@ class ToolCalls:
             setup.secrets,
             seen=agent.files,
             can_read=clearance(d, agent, "Read") != "deny",
-            original=setup.forked_from or (None if copy == USER else setup.workspace),
+            original=None if setup.top_of(copy) == setup.original else setup.original,
         )
 
     def start(self, effect: RunTool, job: Job) -> None:

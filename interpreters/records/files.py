@@ -76,8 +76,7 @@ class Stopped:
 
     def tracker(self, copy: str) -> Tracker:
         setup = self.setup
-        places = setup.top_of(copy), setup.workspace, setup.forked_from or setup.workspace
-        return Tracker(self.trees, self, self._protection, copy, *places)
+        return Tracker(self.trees, self, self._protection, copy, setup.top_of(copy), setup.original)
 
     def catch_up(self, *, looks: bool = False) -> None:
         """Logs what a kill left unlogged, and if it `looks` what has changed in the copies since."""

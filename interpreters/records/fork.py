@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from conjure.effects.programs.org.chart import ARTIFACTS
@@ -57,8 +56,7 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
             _copy_folders(trees, tree, source, places.workspace, protection, target.parent)
             if (top := made / OWN).is_dir():
                 with suppress(FilesError):  # what `apply` counts the fork's changes from
-                    rules = partial(protection.rules, top)
-                    origin["tree"] = Scanner(trees, top, original or top, rules).scan(tree)
+                    origin["tree"] = Scanner(trees, protection, top, original or top).scan(tree)
         origin["has_old_files"] = tree is not None
         links = {"source": source, "original": original}
         entries = manifest | folders.new_manifest(name) | Places(places.project).entries(target)

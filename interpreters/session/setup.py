@@ -35,7 +35,7 @@ class Setup:
     dry_run: bool = False
     root_folder: Path | None = None  # the root's sandbox_dir, if it has one
     has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says
-    forked_from: Path | None = None  # the user's folder, of which a fork's workspace is a copy
+    forked_from: Path | None = None  # the sandbox_dir of a fork's source
     on_ray: bool = False
     secrets: Secrets = Factory(Secrets)
     programs: dict[str, Program] = Factory(dict)  # the user's own, by their names in the log
@@ -78,6 +78,11 @@ class Setup:
     @property
     def workspace(self) -> Path:
         return self.root_folder or self.scratch / "workspaces" / "root"
+
+    @property
+    def original(self) -> Path:
+        """The user's own folder, of which a fork's workspace and every isolated agent's are copies."""
+        return self.forked_from or self.workspace
 
     def workspace_of(self, agent: Agent) -> Path:
         """The part below the root's folder is not resolved: the tools refuse one that passes a symlink."""

@@ -30,7 +30,7 @@ def make(source: Path, target: Path, top: Path, *, borrows: bool = True) -> None
     if borrows:
         (made / "objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
     (config := made / "config").write_bytes(protected.without_credentials(common / "config"))
-    config.write_bytes(protected.harmless_part(config) + b"[core]\n\tbare = false\n")
+    config.write_bytes(protected.harmless_part(config).replace(b"\tbare = true\n", b""))
 
 
 def _belongs(git_dir: Path, common: Path, source: Path, top: Path) -> bool:

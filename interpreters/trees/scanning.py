@@ -12,15 +12,16 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.protection.disk import open_folder
-from conjure.interpreters.tools.protection.names import Rule, fold, is_listed
+from conjure.interpreters.tools.protection.names import STORE, Rule, fold, is_listed
+from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.protection.rules import Rules
 from conjure.interpreters.tools.protection.survey import Survey, survey
 from conjure.interpreters.trees import ignoring, listing
@@ -66,13 +67,22 @@ class _Visit:
 class Scanner:
     """Of one folder, for one thread at a time. `original` is the user's, of which `top` may be a copy."""
 
-    def __init__(self, trees: Trees, top: Path, original: Path, rules: Callable[[], Rules]) -> None:
-        self.trees, self.top, self.original, self.rules = trees, top, original, rules
+    def __init__(self, trees: Trees, protection: Protection, top: Path, original: Path) -> None:
+        self.trees, self._protection, self.top, self.original = trees, protection, top, original
         self.visits: dict[str, _Visit] = {}
+
+    @cached_property
+    def rules(self) -> Rules:
+        """What is protected by its place in the user's folder is so in a copy too."""
+        rules, session = self._protection.rules(self.original), self.trees.path.parent
+        paths = {
+            self.top / p.relative_to(rules.top): rule for p, rule in rules.paths.items() if rules.holds(p)
+        }
+        return evolve(rules, top=self.top, paths={**rules.paths, **paths, session: STORE})
 
     def survey(self) -> Survey:
         try:
-            found = survey(self.rules())
+            found = survey(self.rules)
         except ToolError as error:
             raise FilesError(str(error)) from None
         if found.gap and self.top.exists():
@@ -131,10 +141,6 @@ class _Scan:
 
     def _place(self, path: str) -> str:
         return f"{self.top}/{path}" if path else self.top
-
-    @cached_property
-    def _rules(self) -> Rules:
-        return self.scanner.rules()
 
     @cached_property
     def _protected(self) -> dict[str, dict[str, Why]]:
@@ -209,7 +215,11 @@ class _Scan:
         # One recorded path needs no survey, which takes as long as there are folders.
         why = None if visit.only and _is_recorded(was) else self._protected.get(visit.path, {}).get(name)
         if not why and is_listed(folded):  # it may be newer than the survey
-            why = _reason(rule) if (rule := self._rules.rule(Path(self._place(visit.path), name))) else None
+            why = (
+                _reason(rule)
+                if (rule := self.scanner.rules.rule(Path(self._place(visit.path), name)))
+                else None
+            )
         if why:
             return why
         if stat.S_ISDIR(mode):

@@ -13,13 +13,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from attrs import evolve
-
 from conjure.interpreters.store.files import replace_file, sync_folder
 from conjure.interpreters.tools.protection.disk import read_small, status
-from conjure.interpreters.tools.protection.names import STORE
 from conjure.interpreters.tools.protection.policy import Protection
-from conjure.interpreters.tools.protection.rules import Rules
 from conjure.interpreters.trees import copying, merging, private_git, reading, writing
 from conjure.interpreters.trees.merging import Choice, Merged
 from conjure.interpreters.trees.objects import Trees, Why
@@ -45,25 +41,18 @@ class Log(Protocol):
 
 
 class Tracker:
-    """For one thread at a time. `user` is the session's workspace, and `original` the user's own folder."""
+    """For one thread at a time. `top` is the folder, which may be a copy of the user's `original`."""
 
     def __init__(
-        self, trees: Trees, log: Log, protection: Protection, copy: str, top: Path, user: Path, original: Path
+        self, trees: Trees, log: Log, protection: Protection, copy: str, top: Path, original: Path
     ) -> None:
         self.trees, self.log, self.copy, self.top = trees, log, copy, top
-        self._protection, self._user = protection, user
-        self._scanner = Scanner(trees, top, original, self._rules)
+        self._scanner = Scanner(trees, protection, top, original)
         self._notes = {
             kind: trees.path / f"{copy.replace('/', '-')}.{kind}" for kind in ("running", "writing", "made")
         }
         self._left_out: dict[str, str] | None = None
         self._is_running = False  # the note of running calls is this process's
-
-    def _rules(self) -> Rules:
-        """What is protected by its place in the user's folder is so in a copy too."""
-        rules, session = self._protection.rules(self._user), self.trees.path.parent
-        paths = {self.top / p.relative_to(self._user): r for p, r in rules.paths.items() if rules.holds(p)}
-        return evolve(rules, top=self.top, paths={**rules.paths, **paths, session: STORE})
 
     @property
     def tree(self) -> str | None:

@@ -54,7 +54,9 @@ def held(folder, without=(".git",)):
     for path in Path(folder).rglob("*"):
         if not set(path.relative_to(folder).parts) & set(without):
             mode = path.lstat().st_mode
-            data = os.readlink(path) if path.is_symlink() else path.read_bytes() if stat.S_ISREG(mode) else None
+            data = (
+                os.readlink(path) if path.is_symlink() else path.read_bytes() if stat.S_ISREG(mode) else None
+            )
             found[str(path.relative_to(folder))] = mode, data
     return found
 
@@ -98,6 +100,8 @@ def team(project, monkeypatch):
 
     def start(root=(), **sections):
         root = {"permissions": PERMISSIONS, **dict(root)}
-        return project.start(root, runtime={"unconfined_shell": True, **sections.pop("runtime", {})}, **sections)
+        return project.start(
+            root, runtime={"unconfined_shell": True, **sections.pop("runtime", {})}, **sections
+        )
 
     return start

@@ -27,7 +27,9 @@ def obey_hint(result):
 
 
 def only_files(folder):
-    return {name: data for name, (_, data) in held(folder, [".git", "__pycache__"]).items() if data is not None}
+    return {
+        name: data for name, (_, data) in held(folder, [".git", "__pycache__"]).items() if data is not None
+    }
 
 
 def test_changes_is_a_patch_of_the_agents_work_alone(team, project, tmp_path):
@@ -80,7 +82,10 @@ def test_undo_keeps_the_user_s_edits(team, project):
     before, refused = held(project.work), conjure("undo", "s", code=1)
     assert "user 20" in refused.stderr and "--mine" in refused.stderr and held(project.work) == before
     conjure("undo", "s", "--mine")
-    assert only_files(project.work) == {"a": changed(10).replace("line 20", "user 20").encode(), "made/mine": b"x"}
+    assert only_files(project.work) == {
+        "a": changed(10).replace("line 20", "user 20").encode(),
+        "made/mine": b"x",
+    }
 
 
 def test_undo_takes_nothing_that_was_out_of_sight_for_made_or_deleted(team, project, monkeypatch):
@@ -103,15 +108,30 @@ def test_blame_names_the_agent_the_user_and_the_original(team, project):
     put(project.work, {"a": LINES, "binary": "\0", ".env": ""})
     rt = team()
     do(rt, read("a"), edit("a", "line 2\n", "agent\nagent\n"))
-    put(project.work, {"a": (project.work / "a").read_text().replace("line 1\n", "").replace("line 4", "\x1b[0m")})
+    put(
+        project.work,
+        {"a": (project.work / "a").read_text().replace("line 1\n", "").replace("line 4", "\x1b[0m")},
+    )
     do(rt, bash("mv a b; echo last >> b"))
     lines = report("blame", "s", "work/b")["lines"]
-    assert [line["origin"] for line in lines] == ["agent", "agent", "original", "user", *["original"] * 16, "agent"]
+    assert [line["origin"] for line in lines] == [
+        "agent",
+        "agent",
+        "original",
+        "user",
+        *["original"] * 16,
+        "agent",
+    ]
     started = rt.events()[lines[0]["authors"][0]["model_call_event"]]
     assert (started.wire, started.call) == ("call_started", "root@1.2")
     text = conjure("blame", "s", "b").stdout
     assert text.startswith(f"root@1.2, event {started.seq}") and "(user)" in text and "\x1b" not in text
-    for name, why in {"a": "not a file", "binary": "binary", ".env": "left out", "../../x": "not a file"}.items():
+    for name, why in {
+        "a": "not a file",
+        "binary": "binary",
+        ".env": "left out",
+        "../../x": "not a file",
+    }.items():
         assert why in conjure("blame", "s", name, code=2).stderr
 
 
@@ -134,7 +154,9 @@ def test_a_fork_from_before_a_bad_command_has_the_old_files(team, project, sandb
     folder, _ = forked(at)
     assert held(folder) == then
     shutil.rmtree(rt.session_dir)  # it has a store of its own
-    assert "then" in results(conjure("resume", "f", "--task", order(call("root/1", read("theirs")))).stdout)[0]
+    assert (
+        "then" in results(conjure("resume", "f", "--task", order(call("root/1", read("theirs")))).stdout)[0]
+    )
     assert "no longer there" in conjure("apply", "f", code=2).stderr
 
 

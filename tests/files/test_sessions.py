@@ -306,7 +306,9 @@ def test_a_merge_that_is_killed_is_finished_by_the_resume(team, project, step):
     assert len(os.listdir(project.work)) == (3 if "new" in step else 4)
     rt = project.resume(rt)
     rt.wait_quiet()
-    assert {name: data for name, (_, data) in held(project.work).items()} == dict.fromkeys("abc", changed(1).encode())
+    assert {name: data for name, (_, data) in held(project.work).items()} == dict.fromkeys(
+        "abc", changed(1).encode()
+    )
     assert [one for one in recorded(rt) if one[2]] == [("merged", ("root@2.1.0",), ("a", "b", "c"))]
 
 
@@ -339,15 +341,17 @@ def attempts(request):
 @pytest.fixture
 def racers(team, project):
     with ModelServer(attempts) as project.server:
-        yield team()
+        yield team({"tools": ["primitive", "filesystem", "combinator"]})
         project.opened[0].shutdown()
 
 
 def test_only_the_changes_of_the_racer_that_passes_arrive(racers, project):
     specs = [{"role_prompt": f"Be {word}."} for word in ("bad", "slow", "good")]
     [result] = do(racers, ("AgentRace", {"specs": specs, "body": "Go.", "check": "grep good answer"}))
-    assert json.loads(result)["index"] == 2
-    assert sorted(held(project.work)) == ["answer", "good"] and (project.work / "answer").read_text() == "good"
+    assert json.loads(result).get("result") == {"index": 2, "reply": "good"}, result
+    assert (
+        sorted(held(project.work)) == ["answer", "good"] and (project.work / "answer").read_text() == "good"
+    )
     until(lambda: no_copies(racers))
 
 
@@ -366,10 +370,11 @@ def test_first_valid_runs_its_validator_in_each_role_s_copy(team, project):
         steps = [write("answer", word), write(word, "x"), ("Submit", {"content": word})]
         return calls(steps[min(request.turn_steps, 2)])
 
-    roles = [{"role": word, "prompt": f"Be {word}.", "tools": ["filesystem"]} for word in ("bad", "good")]
+    granted = {"tools": ["filesystem"], "permissions": PERMISSIONS}
+    roles = [{"role": word, "persona": f"Be {word}.", **granted} for word in ("bad", "good")]
     roles[1]["reports_to"] = "bad"
-    org = {"name": "o", "roles": roles, "deliberation": "first-valid", "sandbox_dir": "work"}
-    org |= {"validator": {"command": "grep good answer"}, "permissions": PERMISSIONS}
+    org = {"name": "o", "agents": roles, "deliberation": "first-valid", "sandbox_dir": "work"}
+    org |= {"validator": {"command": "grep good answer"}}
     with ModelServer(respond) as server:
         config = {"llms": {"default": server.llm()}, "org": org, "runtime": {"unconfined_shell": True}}
         Path("conjure.yaml").write_text(json.dumps(config))

@@ -38,7 +38,7 @@ def trees(tmp_path):
 
 
 def scanner(trees, top):
-    return Scanner(trees, top, top, lambda: Protection().rules(top))
+    return Scanner(trees, Protection(), top, top)
 
 
 def tree_of(trees, top):
@@ -67,7 +67,10 @@ def test_it_holds_what_git_would_and_says_why_the_rest_is_left_out(trees, place,
     ordinary = ["a.log", "keep.log", "forced.log", "build/x", "build/forced", "out/x", "out/keep", "private"]
     ordinary += ["sub/a.log", "sub/local", "sub/deep/local", "sub/build", "local"]
     put(place, dict.fromkeys(ordinary, "x"))
-    put(place, {".gitignore": "*.log\n!keep.log\nbuild/\nout/*\n!out/keep\n", "sub/.gitignore": "/local\n!a.log"})
+    put(
+        place,
+        {".gitignore": "*.log\n!keep.log\nbuild/\nout/*\n!out/keep\n", "sub/.gitignore": "/local\n!a.log"},
+    )
     git(place, "init", "-q")
     put(place, {".git/info/exclude": "private"})
     commit(place, "forced.log", "build/forced")
@@ -254,7 +257,9 @@ class Cut(BaseException):
     pass
 
 
-def test_a_rewrite_that_is_cut_at_any_step_is_rolled_back_even_if_that_is_cut_too(trees, tmp_path, monkeypatch):
+def test_a_rewrite_that_is_cut_at_any_step_is_rolled_back_even_if_that_is_cut_too(
+    trees, tmp_path, monkeypatch
+):
     _, before, after = three(trees, tmp_path, BEFORE, {}, AFTER)
     top, left = tmp_path / "mine", [0]
     original = held(top)
