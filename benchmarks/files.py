@@ -4,7 +4,6 @@ import asyncio
 import random
 import statistics
 import subprocess
-
 from concurrent.futures import Future
 from contextlib import ExitStack
 

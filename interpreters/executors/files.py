@@ -81,7 +81,12 @@ class Files:
 
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         """On a thread, and to its end, since the lock must be held for as long."""
-        done = asyncio.ensure_future(asyncio.to_thread(work, *args))
+
+        def reading() -> T:
+            with self.trees:  # so that an idle session keeps no process
+                return work(*args)
+
+        done = asyncio.ensure_future(asyncio.to_thread(reading))
         await run_to_end(asyncio.gather(done, return_exceptions=True))  # no failure may hide a cancellation
         if self.trees.wants_packing:
             self.host.loop.launch(asyncio.to_thread, self.trees.repack)
@@ -284,7 +289,6 @@ class Files:
             await self._retire(copy)
         if "trees" in vars(self):
             await asyncio.to_thread(self.trees.repack)
-            self.trees.close()
 
 
 def _path_in(top: Path, original: Path, path: Path) -> str | None:

@@ -17,6 +17,7 @@ from conjure.interpreters.models.tokens import most_tokens
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.jobs import Job
 from conjure.kernel import commands as cmd
+from conjure.kernel.ids import USER
 
 if TYPE_CHECKING:
     from conjure.interpreters.executors.engine_turns import EngineTurns
@@ -40,6 +41,8 @@ class ModelCalls:
 
     async def step(self, due: PrepareCall, job: Job) -> None:
         host, agent, model = self.host, due.agent, due.model
+        if agent.authority.copy != USER:  # after a resume or a fork, it may have to be made again
+            await self._tools().files.prepare(agent.authority.copy)
         if agent.held:
             await self._tools().list_for(agent)
         if model is None or model.outside:

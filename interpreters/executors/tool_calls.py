@@ -138,7 +138,6 @@ class ToolCalls:
     async def list_folder(self, agent: Agent) -> None:
         """Puts what an agent's folder holds in the log, before its first request is built."""
         setup = self.host.setup
-        await self.files.prepare(agent.authority.copy)
         if found := await asyncio.to_thread(
             self.toolbox.overview, setup.workspace_of(agent), setup.top_of(agent.authority.copy)
         ):

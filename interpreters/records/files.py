@@ -122,6 +122,10 @@ def require_record(folder: Path, past: FileHistory) -> None:
             f"{folder.name} has no record of files: nothing in it has changed any, or a warning in its log "
             "says why they could not be recorded."
         )
+    if not (folder / TREES).is_dir():
+        raise ConfigError(
+            f"{folder.name} lacks its folder {TREES}/, which holds the files that its log names."
+        )
 
 
 def copy_of(past: FileHistory, agent: str | None) -> str:

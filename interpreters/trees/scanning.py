@@ -12,7 +12,8 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -30,9 +31,10 @@ from conjure.interpreters.trees.ignoring import Ignores
 from conjure.interpreters.trees.listing import MAX_ENTRIES, Listing, Status
 from conjure.interpreters.trees.objects import EMPTY, FOLDER, LEFT_OUT, LINK, Entry, Pack, Trees, Why
 from conjure.interpreters.trees.reading import below
+from conjure.support.errors import ConfigError
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
-MAX_TOTAL_BYTES = 2 * 1024**3
+MAX_TOTAL_BYTES = 1024**3
 MAX_DEPTH = 100
 LISTED_APART_FROM = 500  # entries
 TICK_NS, COARSE_TICK_NS = 20_000_000, 2 * 10**9  # two changes within one leave the same status
@@ -81,10 +83,8 @@ class Scanner:
         return evolve(rules, top=self.top, paths={**rules.paths, **paths, session: STORE})
 
     def survey(self) -> Survey:
-        try:
+        with _as_files_error():
             found = survey(self.rules)
-        except ToolError as error:
-            raise FilesError(str(error)) from None
         if found.gap and self.top.exists():
             raise FilesError(f"The workspace cannot be checked for protected files: {found.gap}.")
         return found
@@ -95,7 +95,16 @@ class Scanner:
         `is_fresh` says that the folder has just been made from that tree, so that its files need no reading.
         """
         self.trees.create()
-        return _Scan(self, previous, is_fresh).run(tuple(only.split("/")) if only and previous else ())
+        with _as_files_error():
+            return _Scan(self, previous, is_fresh).run(tuple(only.split("/")) if only and previous else ())
+
+
+@contextmanager
+def _as_files_error() -> Iterator[None]:
+    try:
+        yield
+    except (ToolError, ConfigError) as error:
+        raise FilesError(str(error)) from None
 
 
 class _Scan:
@@ -131,8 +140,9 @@ class _Scan:
             if known or sum(held.values()) >= LISTED_APART_FROM:
                 asked = marshal.dumps([self._place(path) for path in known or held])
                 argv = [sys.executable, "-I", "-S", listing.__file__]
-                done = subprocess.run(argv, input=asked, capture_output=True, env={}, start_new_session=True)
-                self.listed = {} if done.returncode else marshal.loads(done.stdout)
+                with suppress(OSError, subprocess.SubprocessError):  # then we list them ourselves
+                    answer = subprocess.check_output(argv, input=asked, env={}, start_new_session=True)
+                    self.listed = marshal.loads(answer)
 
     def _folders_in(self, tree: str, path: str) -> Iterable[tuple[str, int]]:
         yield path, len(entries := self.trees.folder(tree))

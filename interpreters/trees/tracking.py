@@ -184,6 +184,7 @@ class Tracker:
 
     def make(self, tree: str, source: "Tracker") -> None:
         """The folder gets its name only once it is whole."""
+        self.trees.folder(tree)  # if the record is lost, whatever is left of the folder is all that there is
         spare = self._set_aside()
         try:
             remove(spare)

@@ -34,7 +34,9 @@ class ChangedMeanwhile(FilesError):
 def refusal(rules: Rules, change: Change) -> str | None:
     """`rules` are those of a survey."""
     path = rules.top / change.path
-    if rules.rule(path) or ".git" in fold(change.path).split("/"):
+    # By its name alone, a folder that is not there yet would be taken for a file.
+    places = (path / "any" if side.is_folder else path for side in (change.old, change.new) if side)
+    if any(map(rules.rule, places)) or ".git" in fold(change.path).split("/"):
         return "is protected"
     if change.new and change.new.mode == LINK and any(path in other.parents for other in rules.paths):
         return "would be a link on the way to a protected file"

@@ -14,7 +14,14 @@ from tests.files.support import LINES, bash, call, changed, commit, git, held, i
 from tests.safety.project import edit, read, write
 from tests.tools.sessions import do, order, results
 
-FILES = {"a": LINES, "old/deep/b": "b\r\n", "run.sh": "", "private": "1", "empty/": "", "link": Path("a")}
+FILES = {
+    "a": LINES,
+    "old/credentials/b": "b\r\n",
+    "run.sh": "",
+    "private": "1",
+    "empty/": "",
+    "link": Path("a"),
+}
 HAVOC = (
     "rm -r old empty private link; chmod +x run.sh; mkdir -p new/er/__pycache__ __pycache__; "
     "touch new/er/__pycache__/c.pyc; printf '\\0\\1' > new/er/binary; echo x > 'odd name\"'; ln -s new link"
@@ -48,9 +55,17 @@ def test_changes_is_a_patch_of_the_agents_work_alone(team, project, tmp_path):
     assert "no agent 'tame'" in conjure("changes", "s", "tame", code=2).stderr
 
 
+def test_a_patch_applies_in_a_subfolder_of_a_repository(team, project, place):
+    commit(place)
+    do(team(), write("a", "1"))
+    put(project.work, {"a": None})
+    git(project.work, "apply", data=conjure("changes", "s").stdout_bytes)
+    assert (project.work / "a").read_text() == "1"
+
+
 def test_undo_restores_every_byte_and_can_be_undone(team, project):
     put(project.work, FILES)
-    for name, mode in {"private": 0o600, "old/deep": 0o700}.items():
+    for name, mode in {"private": 0o600, "old/credentials": 0o700}.items():
         (project.work / name).chmod(mode)
     original, rt = held(project.work), team()
     do(rt, edit("a", "line 1\n", "changed 1\n"))

@@ -13,11 +13,15 @@ from pathlib import Path
 import pytest
 
 from conjure import AgentSpec, Runtime, agent_ensemble, agent_race
+from conjure.interpreters.executors import files
 from conjure.interpreters.tools.protection import git as protected
 from conjure.interpreters.trees import reading, scanning, tracking, writing
 from conjure.interpreters.trees.objects import Trees
+from conjure.kernel.commands import Send
+from conjure.programs import run_program
 from conjure.testing.server import ModelServer, calls
 from tests.cli.shell import conjure, report
+from tests.engines.fake_managed import FakeManaged
 from tests.files.support import (
     LINES,
     PERMISSIONS,
@@ -125,6 +129,32 @@ def test_a_toolkit_that_may_write_is_recorded(team, project):
     rt = team({"toolkits": ["kit"], "permissions": {"kit": "allow"}}, toolkits={"kit": [stamp]})
     do(rt, ("kit__stamp", {}))
     assert recorded(rt)[1:] == [("changed", ("root@1.1.0",), ("stamp",))]
+
+
+def test_an_outside_engine_s_turn_is_recorded_before_it_ends(team, project, monkeypatch):
+    monkeypatch.setenv("DUMMY_KEY", FakeManaged.KEY)
+    with FakeManaged(lambda session: str((project.work / "a").write_text("x"))) as fake:
+        engines = {"managed": {"base_url": fake.url, "api_key_env": "DUMMY_KEY"}}
+        with team({"engine": "managed"}, engines=engines) as rt:
+            rt.ask("root", "Go.")
+    [finished], last = logged(rt, "call_finished"), logged(rt, "files_recorded")[-1]
+    assert (last.calls, last.paths) == ((finished.call,), ("a",)) and last.seq < finished.seq
+    assert report("blame", "s", "a")["lines"][0]["authors"][0]["model_call"] == finished.call
+
+
+def test_a_checkpoint_that_fails_is_made_up_for(team, project, monkeypatch):
+    put(project.work, {"a": "1"})
+    monkeypatch.setattr(scanning, "MAX_TOTAL_BYTES", 50)
+    monkeypatch.setattr(files, "PATIENCE", 0)
+    rt = team()
+    do(rt, bash("echo 2 > a; head -c 100 /dev/zero > b"))
+    assert len(warnings(rt)) == len(recorded(rt)) == 1
+    monkeypatch.setattr(scanning, "MAX_TOTAL_BYTES", 5000)
+    do(rt, write("c", "3"))
+    assert recorded(rt)[1:] == [
+        ("changed", ("root@1.1.0",), ("a", "b")),
+        ("changed", ("root@2.1.0",), ("c",)),
+    ]
 
 
 @pytest.mark.parametrize("lack", ["git", "room"])
@@ -353,6 +383,20 @@ def test_only_the_changes_of_the_racer_that_passes_arrive(racers, project):
         sorted(held(project.work)) == ["answer", "good"] and (project.work / "answer").read_text() == "good"
     )
     until(lambda: no_copies(racers))
+
+
+def test_a_command_can_run_in_the_copy_of_an_agent_that_has_ended(team, project):
+    def program(scope):
+        worker = yield from scope.spawn(AgentSpec("helper", workspace="isolated"))
+        yield from scope.do(Send(scope.collector, worker, order(write("a", "its own")), ask=True))
+        yield from scope.answer_from(worker)
+        yield from scope.end(worker)
+        until(lambda: no_copies(rt))
+        return (yield from scope.tool("Bash", {"command": "cat a"}, worker))
+
+    rt = team()
+    assert run_program(rt, "root", program)["text"] == "its own" and not held(project.work)
+    until(lambda: no_copies(rt))
 
 
 def test_a_race_and_an_ensemble_from_python_bring_one_worker_s_changes(racers, project):

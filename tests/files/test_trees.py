@@ -266,7 +266,8 @@ def test_a_rewrite_that_is_cut_at_any_step_is_rolled_back_even_if_that_is_cut_to
 
     def counted(real):
         def step(*args, **options):
-            if (left.__setitem__(0, left[0] - 1), left[0])[1] == 0:
+            left[0] -= 1
+            if left[0] == 0:
                 raise Cut
             return real(*args, **options)
 

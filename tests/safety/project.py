@@ -42,7 +42,7 @@ class Project:
         return rt
 
     def everything_kept_or_sent(self):
-        stored = [path.read_text() for path in Path(".conjure").rglob("*") if path.is_file()]
+        stored = [path.read_text("latin-1") for path in Path(".conjure").rglob("*") if path.is_file()]
         return json.dumps([stored, [request.body for request in self.server.requests]])
 
 

@@ -95,7 +95,7 @@ def test_a_key_that_a_tool_echoes_is_in_no_log_or_request(sessions, tmp_path, mo
         and "bad [secret:SERVICE_API_KEY]" in rt.state.toolkits["broken"].error
     )
     rt.shutdown()
-    seen = [path.read_text() for path in rt.session_dir.rglob("*") if path.is_file()]
+    seen = [path.read_text("latin-1") for path in rt.session_dir.rglob("*") if path.is_file()]
     assert not re.search(f"{key}|{filed}", str([seen, [r.body for r in sessions.server.requests]]))
 
 

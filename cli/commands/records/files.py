@@ -45,7 +45,8 @@ def changes(
     folder = resolve_session(session, store)
     files.require_record(folder, past := files.history(folder, until))
     with files.changes(folder, past, agent) as (trees, changed, unrecorded):
-        patch = reading.patch(trees, changed)
+        prefix = _place_in_repository(folder)
+        patch = reading.patch(trees, (one._replace(path=reading.below(prefix, one.path)) for one in changed))
         left_out = reading.left_out(trees, past.tree_at(files.copy_of(past, agent)) or EMPTY) | unrecorded
     if as_json:
         text = patch.decode(errors="surrogateescape")
@@ -59,6 +60,15 @@ def changes(
         undone = [step.event.seq for step in past.steps if step.event.cause == "undone"]
         note("No changes." + (f" `--until {undone[0] - 1}` shows those that were undone." if undone else ""))
     return _note_left_out("Left out of the record", left_out)
+
+
+def _place_in_repository(folder: Path) -> str:
+    """Git counts a patch's paths from the top, and silently skips those outside the current folder."""
+    manifest = read_manifest(folder)
+    if (top := known_places(folder, manifest).workspace or original_of(folder, manifest)) is None:
+        return ""
+    root = next((up for up in (top, *top.parents) if os.path.lexists(up / ".git")), top)
+    return "/".join(top.relative_to(root).parts)
 
 
 def undo(

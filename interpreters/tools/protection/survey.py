@@ -4,6 +4,7 @@ import os
 import stat
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -77,6 +78,7 @@ def stores(rules: Rules) -> list[Path]:
 
 
 def survey(rules: Rules, *, with_packages: bool = False) -> Survey:
+    rules.exempts(rules.top)  # a bad pattern is named even where nothing is protected
     with LOCK:
         found = scan(rules.top, stores(rules), with_packages=with_packages)
         paths = dict(rules.paths)
@@ -114,6 +116,24 @@ def obeyed_by_git(path: Path) -> Iterator[tuple[Path, Rule]]:
     yield from ((program, Rule.OBEYED) for program in programs)
 
 
+def _worth_following(paths: Mapping[Path, Rule]) -> list[tuple[Path, Rule]]:
+    """Thousands may be modules that do not exist, with no link on the way to them."""
+
+    @cache
+    def is_plain(folder: str) -> bool:
+        return not folder or (
+            is_plain(folder.rpartition("/")[0]) and not (exists(folder) and os.path.islink(folder))
+        )
+
+    def exists(path: str) -> bool:
+        return os.access(path, os.F_OK, follow_symlinks=False)
+
+    named = ((str(item[0]), item) for item in paths.items())
+    return [
+        item for path, item in named if ".." in path or not is_plain(path.rpartition("/")[0]) or exists(path)
+    ]
+
+
 class _Follower:
     """Passes each rule on to the targets of links, and to a file's other names."""
 
@@ -124,7 +144,7 @@ class _Follower:
         self.gap: str | None = None
         self._rules = rules
         self._shared: dict[tuple[int, int], Rule] = {}  # files with several names, by device and inode
-        self._todo = [*rules.paths.items()]
+        self._todo = _worth_following(rules.paths)
 
     def follow_all(self, found: Scan) -> None:
         rules, seen = self._rules, set[tuple[Path, Rule]]()
