@@ -153,13 +153,14 @@ class Trees:
                 self.path.mkdir(mode=0o700, exist_ok=True)
                 git.initialise(self.path)
                 (self.path / "salt.new").write_bytes(os.urandom(20))
+                self._sync(*(self.path / name for name in ("HEAD", "config", "salt.new")))
                 (self.path / "salt.new").rename(self.path / "salt")
                 self._sync(self._packs.parent, self.path, self.path.parent)
             self._salt = self._salt or name_of((self.path / "salt").read_bytes())
 
-    def _sync(self, *folders: Path) -> None:
-        for folder in folders if self.fsync else ():
-            sync_folder(folder)
+    def _sync(self, *paths: Path) -> None:
+        for path in paths if self.fsync else ():
+            sync_folder(path)  # or a file
 
     @contextmanager
     def adding(self) -> Iterator["Pack"]:
@@ -228,7 +229,7 @@ class Trees:
                 for name in (f"{stem}.{ending}" for stem in names for ending in ("pack", "idx")):
                     _link_or_copy(other._packs / name, self._packs / name)
                 if names == {path.stem for path in other._packs.glob("pack-*.idx")}:
-                    return self._sync(self._packs)
+                    return self._sync(*self._packs.glob("pack-*"), self._packs)
         raise FilesError(f"{other._packs} is damaged, or does not stop changing.")
 
     @contextmanager

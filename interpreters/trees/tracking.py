@@ -6,6 +6,7 @@ running, which rewrite is under way, and when a copy was made.
 
 import json
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -53,6 +54,7 @@ class Tracker:
         }
         self._left_out: dict[str, str] | None = None
         self._is_running = False  # the note of running calls is this process's
+        self._since_ns = 0
 
     @property
     def tree(self) -> str | None:
@@ -90,7 +92,9 @@ class Tracker:
     def note_running(self, calls: Mapping[str, str | None]) -> None:
         """Each with the one path that it can change, if there is but one."""
         if calls:
-            replace_file(self._notes["running"], json.dumps(calls).encode(), sync=False)
+            self._since_ns = self._since_ns if self._is_running else time.time_ns()
+            note = {"calls": calls, "since_ns": self._since_ns}
+            replace_file(self._notes["running"], json.dumps(note).encode(), sync=False)
         else:
             self._notes["running"].unlink(missing_ok=True)
         self._is_running = bool(calls)
@@ -121,28 +125,28 @@ class Tracker:
             rewrite.discard()
         self._notes["writing"].unlink(missing_ok=True)
         if not self._is_running:
-            calls, before = _read_note(self._notes["running"]), self.tree
-            if calls and before:
-                self._share_out(before, calls, self._notes["running"].stat().st_mtime_ns + DYING_NS)
+            if (note := _read_note(self._notes["running"])) and (before := self.tree):
+                self._share_out(before, **note, until_ns=self._notes["running"].stat().st_mtime_ns + DYING_NS)
             self.note_running({})
 
-    def _share_out(self, before: str, calls: dict[str, str | None], until_ns: int) -> None:
+    def _share_out(self, before: str, calls: dict[str, str | None], since_ns: int, until_ns: int) -> None:
         """What changed while the calls ran is theirs, and what changed later is the user's."""
         now, paths = self._scanner.scan(before), set(calls.values())
         theirs = {
             change.path: change.new
             for change in reading.differences(self.trees, before, now)
             if any(path is None or reading.is_within(path, change.path) for path in paths)
-            and self._time_of(change) <= until_ns
+            and self._time_of(change, since_ns) <= until_ns
         }
         middle = reading.edited(self.trees, before, theirs) if theirs else before
         self._record(before, middle, "changed", list(calls))
         self._record(middle, now, "found")
 
-    def _time_of(self, change: Change) -> int:
-        """A file that has gone is dated by its folder."""
-        path = self.top / change.path
-        return next(found.st_ctime_ns for place in (path, *path.parents) if (found := status(place)))
+    def _time_of(self, change: Change, since_ns: int = 0) -> int:
+        """A file that has gone is dated by its folder. One that is too old came with a folder that moved."""
+        places = (change.path, *Path(change.path).parents)
+        times = [found.st_ctime_ns for place in places if (found := status(self.top / place))] or [0]
+        return times[0] if times[0] >= since_ns else max(times)
 
     # Writing
 
@@ -208,7 +212,7 @@ class Tracker:
         if not (tree and made and self.top.is_dir()):
             return False
         changes = reading.changed_files(self.trees, tree, self._scanner.scan(tree))
-        return all(self._time_of(change) > made.st_mtime_ns for change in changes)
+        return all(self._time_of(change) > made.st_mtime_ns for change in changes if change.old)
 
     def retire(self, is_known_whole: bool) -> None:
         """Removes the folder, once a last checkpoint has succeeded."""

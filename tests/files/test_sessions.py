@@ -105,7 +105,7 @@ def test_a_command_that_is_cut_short_still_gets_its_changes(team, project, endin
 
 
 def test_after_a_kill_the_command_s_changes_are_told_from_the_user_s(team, project):
-    put(project.work, {"sub/old": "1", "mine": "1"})
+    put(project.work, {"sub/old": "1", "mine": "1", "here/a": "1"})
     team().shutdown()
     task = order(bash("rm sub/old; echo x > a; sleep 100"))
     argv = [sys.executable, "-m", "conjure.cli", "resume", "s", "--task", task]
@@ -114,10 +114,11 @@ def test_after_a_kill_the_command_s_changes_are_told_from_the_user_s(team, proje
         process.kill()
     time.sleep(tracking.DYING_NS / 1e9 + 0.05)  # until then, the dying command could have done it
     put(project.work, {"mine": "2"})
+    (project.work / "here").rename(project.work / "there")
     assert [row["path"] for row in report("changes", "s")["files"]] == ["a", "sub/old"]
     assert recorded(Runtime.replay(".conjure/store/sessions/s"))[1:] == [
         ("changed", ("root@1.1.0",), ("a", "sub/old")),
-        ("found", (), ("mine",)),
+        ("found", (), ("here/a", "mine", "there/a")),
     ]
 
 

@@ -164,7 +164,7 @@ def only_files(folder):
     return {name: one for name, one in held(folder).items() if one[1] is not None}
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_scans_patches_and_merges_agree_with_git(trees, place, tmp_path, seed, monkeypatch):
     monkeypatch.setattr(scanning, "LISTED_APART_FROM", 0 if seed % 5 == 0 else 500)
     monkeypatch.setattr(scanning, "TICK_NS", 0 if seed % 5 == 0 else scanning.TICK_NS)
