@@ -86,8 +86,11 @@ def run(
         finally:
             process.kill()
     if process.returncode not in codes:
-        said = problem.decode(errors="replace").strip()[-300:] or f"it ended with code {process.returncode}"
-        raise FilesError(f"git failed: {said.removeprefix('fatal: ').rstrip('.')}.")
+        last = problem.decode(errors="replace").strip().rpartition("\n")[2][:300].rstrip(".")
+        said = (
+            last.removeprefix("fatal: ").removeprefix("error: ") or f"its exit code was {process.returncode}"
+        )
+        raise FilesError(f"git failed: {said}." + " Is the disk full?" * said.startswith("unable to write"))
     return output or b"", process.returncode
 
 
