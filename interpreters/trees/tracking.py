@@ -144,7 +144,7 @@ class Tracker:
 
     def _time_of(self, change: Change, since_ns: int = 0) -> int:
         """A file that has gone is dated by its folder. One that is too old came with a folder that moved."""
-        places = (change.path, *Path(change.path).parents)
+        places = (Path(change.path), *Path(change.path).parents)
         times = [found.st_ctime_ns for place in places if (found := status(self.top / place))] or [0]
         return times[0] if times[0] >= since_ns else max(times)
 
