@@ -18,13 +18,14 @@ from conjure.effects.tools.catalog import DECLARED
 from conjure.effects.tools.plans import plan_tool
 from conjure.effects.turns import build_request, compaction, fingerprint, router
 from conjure.effects.turns.attempts import final_text
+from conjure.effects.turns.instructions import files_just_used, works_on_files
 from conjure.effects.turns.request import ModelRequest
-from conjure.effects.turns.system_prompt import reading_tool
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
 from conjure.kernel.ids import USER, owner_of, parent_of
 from conjure.kernel.machine import Effect
 from conjure.kernel.models import ModelInfo
+from conjure.kernel.rules import answers, mail
 from conjure.kernel.rules.money import is_worth_counting
 from conjure.kernel.state import Agent, State, Work
 from conjure.support.values import copy_of, digest
@@ -56,10 +57,24 @@ def _instead_of_step(d: State, agent: Agent) -> cmd.Command | router.SideCall | 
     return router.advise(d, agent, ending) or ending
 
 
+def _checked(d: State, agent: Agent, command: cmd.Command) -> cmd.Command | Effect:
+    if isinstance(command, cmd.EndTurn) and mail.due(d, agent):
+        value, code, _ = answers.judge_final(agent, command.answer)
+        if not code:
+            return effects.CheckAnswer(agent.id, command, agent.profile.output_type, copy_of(value))
+    return command
+
+
 class Planner:
-    def __init__(self, programs: dict[str, Program] | None = None, *, prepares_calls: bool = False) -> None:
+    def __init__(
+        self,
+        programs: dict[str, Program] | None = None,
+        *,
+        prepares_calls: bool = False,
+        is_scrubbed: bool = False,
+    ) -> None:
         """`programs` are the session's own. With `prepares_calls`, `PrepareCall` comes before each call."""
-        self._prepares_calls = prepares_calls
+        self._prepares_calls, self._is_scrubbed = prepares_calls, is_scrubbed
         self._programs = ChainMap({} if programs is None else programs, PROGRAMS)
         self._runs: dict[str, ProgramRun] = {}
         self.last_request: ModelRequest | None = None  # of the latest CallModel, to save building it twice
@@ -97,7 +112,9 @@ class Planner:
         if work.kind == "program":
             if work.subject not in self._runs:
                 self._runs = {key: run for key, run in self._runs.items() if key in d.programs}
-                self._runs[work.subject] = ProgramRun(d, work.subject, self._programs)
+                self._runs[work.subject] = ProgramRun(
+                    d, work.subject, self._programs, is_scrubbed=self._is_scrubbed
+                )
             return self._runs[work.subject].next_command(d)
         return self._step(d, d.agents[work.subject])
 
@@ -112,10 +129,11 @@ class Planner:
     def _prepare_step(self, d: State, work: Work) -> cmd.Command | Effect:
         agent = d.agents[work.subject]
         if isinstance(other := _instead_of_step(d, agent), cmd.Command):
-            return other
+            return _checked(d, agent, other) if agent.profile.output_type else other
         model = d.models.get(other.model if other else model_for(agent))
         is_first = agent.turns == 1 and not d.conversations[agent.id].folder
-        return effects.PrepareCall(agent.id, work, agent, model, is_first and bool(reading_tool(d, agent)))
+        lists_folder = is_first and works_on_files(d, agent)
+        return effects.PrepareCall(agent.id, work, agent, model, lists_folder, files_just_used(d, agent))
 
     def _prepared_step(self, d: State, work: Work) -> cmd.Command | Effect:
         command = self.command(d, work)

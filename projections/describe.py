@@ -233,8 +233,11 @@ def _tool(e: ev.Event, width: int) -> str | None:
             if e.error:
                 return f"The toolkit {e.toolkit} failed: {one_line(e.error, width)}"
             return f"The toolkit {e.toolkit} serves {count(len(e.tools), 'tool')}"
+        case ev.FolderListed(agent=str()):
+            return f"{e.agent} was given {one_line(', '.join(e.instructions), width)}"
         case ev.FolderListed():
-            return f"The folder {e.name} holds {one_line(', '.join(e.entries) or 'nothing', width)}"
+            given = f". Its agents are given {', '.join(e.instructions)}" if e.instructions else ""
+            return f"The folder {e.name} holds {one_line((', '.join(e.entries) or 'nothing') + given, width)}"
         case ev.FilesRecorded():
             return _files(e, width)
         case ev.Connected():
@@ -243,6 +246,24 @@ def _tool(e: ev.Event, width: int) -> str | None:
             return f"{owner_of(e.program)} started {e.name} as {e.program}"
         case ev.Stepped():
             return f"{e.program} took a step: {_outcome(e.outcome, width)}"
+        case ev.ProgramAsked():
+            return f"{e.program} waits for an answer"
+        case ev.ProgramEdited():
+            return f"{e.program} was given another script"
+        case ev.ExecutionBegan():
+            return f"{e.program} runs from its first line"
+        case ev.ExecutionStepped():
+            got = "went on" if e.step.answer is None else f"got the answer to request {e.step.answer}"
+            asked = ", ".join(request.op for request in e.step.requests)
+            return f"{e.program} {got}" + (f", and asked: {one_line(asked, width)}" if asked else "")
+        case ev.ExecutionStopped():
+            return f"{e.program} was stopped"
+        case ev.RequestServed():
+            return f"Request {e.request} of {e.program} went to {e.agent or e.ticket or 'a step'}"
+        case ev.StepFinished():
+            return f"A step of {e.program} finished: {_outcome(e.outcome, width)}"
+        case ev.CeilingNamed():
+            return f"{e.agent} holds the budget of a part of {e.program}"
         case ev.ProgramExpired():
             return f"{e.program} ran out of time"
         case ev.ProgramEnded():

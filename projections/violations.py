@@ -100,10 +100,8 @@ class Checker:
                 yield from self._use(e)
             case ev.Connected():
                 agent = owner_of(self.uses[e.call].by)
-                levels = {
-                    self.held.permission(agent, f"Network({e.host}{port})") for port in ("", f":{e.port}")
-                }
-                if not self.held.has_tool(agent, "Network") or "allow" not in levels:
+                level = self.held.permission(agent, f"Network({e.host}:{e.port})")
+                if not self.held.has_tool(agent, "Network") or level != "allow":
                     yield f"{agent} reached {e.host}, which it was not allowed."
             case Acted():
                 self.checked["tool_uses"] += 1
@@ -127,6 +125,9 @@ class Checker:
                     yield f"{e.from_} had no right to reply to {e.to}."
             elif held.address_chain(e.from_, e.to) is None:
                 yield f"{e.from_} did not hold the address {e.to}."
+        elif e.kind == "question":
+            if e.to != USER:
+                yield f"{e.from_} put a question to {e.to}, who is not the user."
         elif e.in_reply_to:
             if held.requests.get(e.in_reply_to) != OpenRequest(e.to, e.from_):
                 yield f"{e.to} had no open request {e.in_reply_to} to {e.from_}."

@@ -20,6 +20,7 @@ from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.jobs import Job
 from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools import import_guard
+from conjure.interpreters.tools.functions import ToolContext, current_call
 from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
 from conjure.interpreters.trees.git import explained
 from conjure.kernel import commands as cmd
@@ -28,7 +29,8 @@ from conjure.kernel.ids import GIVE, USE, USER, toolkit_of
 from conjure.kernel.rules import authority
 from conjure.kernel.rules.authority import clearance
 from conjure.kernel.rules.patterns import patterns_of
-from conjure.kernel.state import Agent, State, ToolCall
+from conjure.kernel.state import Agent, State, ToolCall, context_of
+from conjure.support.values import copy_of
 
 REPLACED = "replaced"  # below the session's folder
 AT_ONCE = 64
@@ -50,7 +52,7 @@ class ToolCalls:
             setup.config,
             setup.env,
             store_dir=setup.store_dir,
-            functions=setup.functions,
+            functions={**setup.functions, "": list(setup.durable_functions)},  # no toolkit, but protected
             importer=setup.importer,
         )
         self.files = Files(host, self.toolbox.protection)
@@ -90,15 +92,18 @@ class ToolCalls:
                 was_approved=clearance(d, agent, call.name, call) != "allow",
                 backups=setup.scratch / REPLACED / str(d.seq) if call.name == "Write" else None,
             )
+            request = copy_of(context_of(d, agent))
+        caller = ToolContext(setup.deps, agent.id, setup.name, f"{setup.name}:{call.id}", request)
         if "__" in call.name:
             self._holders.setdefault(toolkit_of(call.name), set()).add(agent.id)
-        return self.host.loop.launch(self._run, effect, context, job=job)
+        return self.host.loop.launch(self._run, effect, context, caller, job=job)
 
     def _connect(self, call: ToolCall, host: str, port: int) -> Outcome:
         return self.host.submit(cmd.Connect(call.by, call.id, host, port))
 
-    async def _run(self, effect: RunTool, context: CallContext) -> None:
+    async def _run(self, effect: RunTool, context: CallContext, caller: ToolContext) -> None:
         host, call = self.host, effect.call
+        current_call.set((caller, host.setup.app_loop))
         async with self._places:
             await host.durable()
             if handler := ORG_HANDLERS.get(call.name):
@@ -122,26 +127,16 @@ class ToolCalls:
             try:
                 await self.files.around(stack, effect)
             except FAILURES as error:
-                return ToolOutput(
-                    f"{call.name} did not run: its files cannot be had. {explained(error)}", True
-                )
-            if self._remote and self._remote.runs(call.name) and not context.connect:
+                return ToolOutput(f"Not run, since your files cannot be had. {explained(error)}", True)
+            is_local = context.connect or self.host.setup.deps is not None
+            if self._remote and self._remote.runs(call.name) and not is_local:
                 return await self._remote.run_tool(call, effect.args, context)
             running = self.toolbox.run(call.name, effect.args, context)
             if call.name not in ONE_PATH:
                 return await running
-            await run_to_end(
-                task := asyncio.ensure_future(running)
-            )  # its thread would outlive a cancellation
+            # Its thread would outlive a cancellation, and write after the checkpoint.
+            await run_to_end(task := asyncio.ensure_future(running))
             return task.result()
-
-    async def list_folder(self, agent: Agent) -> None:
-        """Puts what an agent's folder holds in the log, before its first request is built."""
-        setup = self.host.setup
-        if found := await asyncio.to_thread(
-            self.toolbox.overview, setup.workspace_of(agent), setup.top_of(agent.authority.copy)
-        ):
-            self.host.submit(cmd.ListFolder(agent.authority.folder, *found))
 
     async def list_for(self, agent: Agent) -> None:
         """Puts the schemas of an agent's toolkits in the log, before its request is built from them."""

@@ -9,6 +9,7 @@ from conjure.interpreters.records.verify import verify
 from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.journal import Journal
 from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.system import clock
 from conjure.kernel import commands as cmd
 from conjure.projections.workflow import workflow_lines
 from conjure.testing.server import call
@@ -288,3 +289,29 @@ def test_a_crash_after_any_write_resumes_to_the_same_result(rig):
         assert (words, outer, rt.state.alive) == (done["result"][0][0], "OUTER", 1)
         assert sorted(paid + rig.prompts(before)) == ["a", "b", "outer"]
         rig.check(rt)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        (
+            "script.py",
+            "import asyncio\nawait agent('one')\nawait asyncio.sleep(86400)\nreturn await agent('two')",
+        ),
+        (
+            "script.js",
+            "await agent('one'); await new Promise((r) => setTimeout(r, 864e5)); return await agent('two');",
+        ),
+    ],
+)
+def test_a_sleep_lasts_as_long_as_it_says_across_restarts(rig, monkeypatch, name, source):
+    deadlines, real = [], clock.now
+    for hours in (0, 20):
+        monkeypatch.setattr(clock, "now", lambda hours=hours: real() + hours * 3600 * 10**6)
+        with rig.started(source, name=name) as rt:
+            until(rt, lambda events: rt.live_state.timers)
+            deadlines += [timer.deadline for timer in rt.live_state.timers.values()]
+            assert rt.status()[0] == "running"
+    assert rig.prompts() == ["one"] and abs(deadlines[0] - deadlines[1]) < 1e6
+    monkeypatch.setattr(clock, "now", lambda: real() + 25 * 3600 * 10**6)
+    assert rig.run(source, name=name)["result"] == "TWO" and rig.prompts() == ["one", "two"]

@@ -53,6 +53,9 @@ WORDING = {
     '"Network({given})": allow.',
     "bad_spec.pattern": "{given}: only Bash and Network take a pattern.",
     "bad_spec.empty_pattern": "{given} has an empty pattern. Write one such as Bash(pytest *).",
+    "bad_spec.bracket": "{given} must end with a closing bracket, as in Bash(pytest *).",
+    "bad_spec.command": "{given} can match nothing, since each part of a line is judged alone. Give each its "
+    "own pattern, as in Bash(make *), Bash(CI=*) and Bash(> *.log).",
     "bad_spec.domain": "{given} must name a domain alone, as in Network(*.example.org).",
     "no_capability.shell_patterns": "{engine} runs its commands unseen, so none can be denied by a pattern. "
     "Remove that permission, or use another engine.",
@@ -155,6 +158,12 @@ WORDING = {
     "bad_call.owner": "A program runs under an agent. Give one as its parent.",
     "no_capability.report": "Only a program that the user starts under the root reports to the user.",
     "no_capability.ceiling": "{address} is not a ceiling that {by} made.",
+    "bad_call.running": "{given} is already running with these arguments.",
+    "paused.function": "{given} is a durable function that stopped before its end. Run it again to go on.",
+    "interrupted.withdrawn": "It is no longer wanted.",
+    "question.waiting": "{agent} asks: {text:.2000}",
+    "no_question": "The question {given} has been answered or withdrawn.",
+    "no_capability.context": "Only the user gives a request its context.",
     "ended.program": "{program} has ended.",
     "max_workflow_calls": "The workflow reached max_workflow_calls ({most}).",
     "paused.script": "The workflow reached max_workflow_calls ({most}). A resume allows as many again.",
