@@ -11,7 +11,7 @@ from conjure.interpreters.tools.base import CallContext, ToolError, ToolOutput
 from conjure.interpreters.trees import merging, reading
 from conjure.interpreters.trees.git import explained
 from conjure.interpreters.trees.merging import Choice, Conflict, Side
-from conjure.interpreters.trees.objects import EMPTY, Trees
+from conjure.interpreters.trees.objects import EMPTY, Trees, Why
 from conjure.interpreters.trees.tracking import Tracker
 from conjure.kernel.rules import addresses
 from conjure.projections.text import count, some
@@ -65,7 +65,8 @@ class _Job:
         return [posixpath.relpath(f"/{path}", f"/{self.folder}") for path in paths]
 
     def _left_out(self, base: str, theirs: str) -> str:
-        found = reading.unrecorded(self.trees, base, theirs)
+        unrecorded = reading.unrecorded(self.trees, base, theirs).items()
+        found = {path: why for path, why in unrecorded if why != Why.ENVIRONMENT}  # the shell lends those
         names = [
             f"{name} ({why.value})" for name, why in zip(self._names(found), found.values(), strict=True)
         ]
