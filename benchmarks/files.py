@@ -37,7 +37,7 @@ def project(top, size, rng):
 class Bench:
     def __init__(self, rt, top, names, rng):
         self.rt, self.top, self.names, self.rng = rt, top, names, rng
-        self.files, self.typed = rt._host._executor._tools.files, 0
+        self.files, self.typed = rt._host.executor._tools.files, 0
 
     def on_loop(self, work, *args):
         done = Future()
