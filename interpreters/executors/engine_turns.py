@@ -23,7 +23,6 @@ from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.trees.git import explained
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallStarted, Outcome, failed
-from conjure.kernel.ids import USER
 from conjure.kernel.models import Fault, ModelInfo
 from conjure.kernel.rules.authority import can_write, clearance
 from conjure.kernel.spec import Limits
@@ -89,7 +88,7 @@ class EngineTurns:
                 levels["Network"] = "deny"
             memo = {} if fresh else self._own(d.conversations[call.agent].memo, request.model)
             prompt = outside_prompt(d, call, request, remembers=bool(memo))
-        in_shell = setup.workspace / agent.authority.workspace  # where commands see a copy
+        in_shell = setup.original / agent.authority.workspace  # where commands see a copy
         seat = _TurnHost(self.host, call, setup.workspace_of(agent), in_shell, self._owner(request.model))
         return seat, OutsideTurn(
             agent.id,
@@ -104,7 +103,7 @@ class EngineTurns:
             memo,
             self._protection,
             setup.top_of(agent.authority.copy),
-            None if agent.authority.copy == USER else setup.workspace,
+            None if setup.top_of(agent.authority.copy) == setup.original else setup.original,
             domains,
         )
 
