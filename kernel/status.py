@@ -10,11 +10,11 @@ SessionStatus = Literal["running", "done", "failed", "paused", "waiting"]
 AgentStatus = Literal["idle", "working", "waiting", "asking", "paused", "suspended", "failed", "ended"]
 
 
-def session_status(s: State) -> tuple[SessionStatus, str | None]:
+def session_status(s: State, *, counts_sleeps: bool = True) -> tuple[SessionStatus, str | None]:
     """The status and its reason. Anything but `running` holds until the user acts."""
     questions = open_questions(s) if s.questions else ()
     if s.approvals or s.pauses or questions:
-        if any(_is_moving(s, key) for key in s.work):
+        if any(_is_moving(s, key) for key in s.work if counts_sleeps or s.work[key].kind != "timer"):
             return "running", None
         if s.approvals:
             call = s.tools[min(s.approvals.values(), key=lambda approval: approval.seq).call]

@@ -15,7 +15,7 @@ from conjure.cli.common.sessions import as_argument, resolve_session, store_dir
 from conjure.cli.terminal.confirmation import confirm_wider
 from conjure.cli.terminal.follow import follow
 from conjure.cli.terminal.org_view import OrgRunView
-from conjure.cli.terminal.run_view import View, show_report
+from conjure.cli.terminal.run_view import View, run_again, show_report
 from conjure.cli.terminal.view_model import ViewModel
 from conjure.cli.terminal.workflow_view import WorkflowView
 from conjure.interpreters.config.load import load_config
@@ -29,7 +29,10 @@ from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
 from conjure.kernel.status import stopped_function
 from conjure.projections.inbox import find_address
+from conjure.projections.summary import EXIT_CODES
 from conjure.support.errors import ConfigError
+
+_OF_A_FUNCTION = "durable"
 
 ConfigOption = Annotated[
     Path | None,
@@ -117,7 +120,10 @@ def fork(
     )
     try:
         take_on(folder, changes, as_json=as_json)
-    except ConfigError:  # raised only before any work starts, so this is still just a copy
+    except ConfigError as error:  # raised only before any work starts, so this is still just a copy
+        if error.code == _OF_A_FUNCTION:
+            note(str(error))
+            raise typer.Exit(EXIT_CODES["paused"]) from None
         shutil.rmtree(folder)
         raise
     except typer.Exit:
@@ -161,8 +167,9 @@ def _plan(folder: Path, state: State, changes: Changes) -> tuple[list[cmd.Comman
     """The commands for --budget and --task, and an org's new goal."""
     if name := stopped_function(state):
         raise ConfigError(
-            f"{folder.name} is running {name}, a durable function, which its log does not hold. Run "
-            f"your program again, or: conjure workflow run MODULE:{name} --session {folder.name}"
+            f"{folder.name} is running {name}, a durable function, which its log does not hold. To go on, "
+            f"{run_again(folder.name)}.",
+            code=_OF_A_FUNCTION,
         )
     if any(agent.profile.engine == "scripted" and not agent.ended for agent in state.agents.values()):
         raise ConfigError(

@@ -50,7 +50,8 @@ def load(target: Path) -> "Function[Any]":
 
 def arguments_for(function: "Function[Any]", value: Any) -> tuple[Any, ...]:
     """`--args` is its one argument after `ctx`."""
-    args = () if value is None else (value,)
+    required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    args = () if value is None and len(required) < 2 else (value,)
     try:
         inspect.signature(function).bind(None, *args)
     except TypeError as error:

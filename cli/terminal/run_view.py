@@ -117,14 +117,14 @@ def _about_money(state: State) -> Iterator[str]:
 def next_steps(state: State, status: str, session: str) -> list[str]:
     """The commands that take an unfinished session on."""
     resume = f"conjure resume {session}{' --auto-approve' if state.settings.auto_approve else ''}"
-    if function := stopped_function(state):
-        resume = f"conjure workflow run MODULE:{function} --session {session}"
+    if stopped_function(state):
+        resume = run_again(session)
     if status == "done":
         return []
     if status == "waiting" and not state.approvals and (questions := open_questions(state)):
         return [
             f"Answer with: conjure send {session} {owner_of(questions[0].asker)} TEXT",
-            f"Then run:    {resume}",
+            f"Then:        {resume}",
         ]
     if status == "waiting" and not state.approvals:  # an outside engine's request ended with its process
         return [f"Continue in a terminal, or add --auto-approve: {resume}"]
@@ -140,7 +140,7 @@ def next_steps(state: State, status: str, session: str) -> list[str]:
             *lines,
             "",
             f"Answer with: conjure approve {session} {call}    (or deny)",
-            f"Then run:    {resume}",
+            f"Then:        {resume}",
         ]
     pause = min(state.pauses.values(), key=lambda pause: pause.seq, default=None)
     if status == "paused" and pause and pause.reason == "budget":
@@ -150,6 +150,11 @@ def next_steps(state: State, status: str, session: str) -> list[str]:
     elif status == "failed" and pause is None and not state.work:
         return [f"See what happened with: conjure log {session}"]
     return [f"{'Once that is mended, continue' if status == 'failed' else 'Continue'} with: {resume}"]
+
+
+def run_again(session: str) -> str:
+    """A durable function's code and arguments are not in its log."""
+    return f"run it again with the same arguments, and --session {session}"
 
 
 def who_asks(state: State, approval: Approval) -> str:

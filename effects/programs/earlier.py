@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from attrs import frozen
@@ -32,7 +33,8 @@ class Earlier:
         self.last_served, self._shared = history.last_served, shared
         self.path: list[PathStep] = []
         self.standing_failures: set[str] = set()  # of agents, which are given again and not tried again
-        self.retried_steps: set[str] = set()
+        self.failed_by: set[str] = set()  # the steps whose errors ended a run
+        self.last_failures: set[str] = set()  # those after which a run that failed did nothing more
         self.began: dict[str, int] = {}  # when each sleep first did
         self._slept: set[str | None] = set()
         self.settled_before = 0  # the event that last ended one of these executions
@@ -96,24 +98,23 @@ def for_function(history: History, run: str) -> Earlier:
 
 
 def _note_failures(earlier: Earlier, execution: Execution) -> None:
-    """A function that was cut off has acted on its failures, so it must meet them again. Once it has ended,
-    its failed agents get another try, and so do the steps that it failed by."""
+    """The function has acted on its failures, so it must meet them again, unless it failed by them."""
     again = {one.request.key for one in execution.served.values()}
-    earlier.standing_failures -= again
-    earlier.retried_steps -= again
+    for keys in (earlier.standing_failures, earlier.failed_by, earlier.last_failures):
+        keys -= again
     given = [
         (execution.requests[e.step.answer], e.step) for e in execution.steps if e.step.answer is not None
     ]
     earlier.standing_failures |= {request.key or "" for request, step in given if step.failure is not None}
-    if execution.ended is None:
-        return
-    earlier.standing_failures.clear()
     if error := execution.steps and execution.steps[-1].step.error:
-        earlier.retried_steps.update(error["steps"])
-        for request, step in reversed(given):  # such as all the tries of a loop that gave up
-            if step.failure is None and request.op != "sleep":
-                break
-            earlier.retried_steps.add(request.key or "")
+        last = takewhile(lambda pair: pair[1].failure is not None or pair[0].op == "sleep", reversed(given))
+        named = (
+            request for request, step in given if step.failure and step.failure[:200] in error["problem"]
+        )
+        keys = {request.key or "" for request in (*named, *(request for request, _ in last))}
+        earlier.failed_by.update(error["steps"])
+        earlier.last_failures |= keys
+        earlier.standing_failures -= keys
 
 
 def _path_of(execution: Execution) -> list[PathStep]:

@@ -16,6 +16,7 @@ class Served:
     program: str
     request: ev.ProgramRequest
     event: ev.RequestServed
+    asked_at: int
     outcome: ev.Outcome | None = None  # with a `value`, if it went well
     ended: tuple[int, int] = (0, 0)  # the time and number of the event that gave it that
 
@@ -29,6 +30,7 @@ class Execution:
     began: ev.ExecutionBegan
     steps: list[ev.ExecutionStepped] = Factory(list)
     requests: dict[int, ev.ProgramRequest] = Factory(dict)  # those that wait, by id
+    asked_at: dict[int | None, int] = Factory(dict)
     served: dict[int, Served] = Factory(dict)
     ceilings: list[ev.CeilingNamed] = Factory(list)
     ended: ev.ProgramEnded | None = None  # only a program's last execution has this
@@ -77,6 +79,7 @@ class History:
             case ev.ExecutionStepped():
                 execution = self._latest[e.program]
                 execution.steps.append(e)
+                execution.asked_at |= {one.id: e.ts for one in e.step.requests}
                 execution.requests |= {one.id: one for one in e.step.requests if one.id is not None}
             case ev.RequestServed():
                 self._serve(self._latest[e.program], e)
@@ -86,7 +89,9 @@ class History:
                 self._latest[e.program].ended = e
 
     def _serve(self, execution: Execution, e: ev.RequestServed) -> None:
-        served = execution.served[e.request] = Served(e.program, execution.requests[e.request], e)
+        served = execution.served[e.request] = Served(
+            e.program, execution.requests[e.request], e, execution.asked_at[e.request]
+        )
         if e.agent and served.request.op in ("agent", "ask"):
             self.last_served[e.agent] = served.request.key
         if served.request.op == "spawn":

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.session import blocking_calls
@@ -39,24 +39,9 @@ class Runtime(BaseRuntime):
         """Returns the message's id. The reply arrives in the inbox of `USER`."""
         return str(await self._do(cmd.Send(USER, to, body, context=context), "msg_id"))
 
-    @overload
-    async def ask(
-        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: type[T]
-    ) -> T: ...
-
-    @overload
-    async def ask(
-        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
-    ) -> Any: ...
-
-    async def ask(
-        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
-    ) -> Any:
-        """Sends, and returns the body of the reply.
-
-        `context` is JSON for the tools that serve this request. `output` is the agent's schema from here on.
-        """
-        return await self._run(self._ask(to, body, timeout_s, context, output))
+    async def ask(self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None) -> Any:
+        """Returns the body of the reply. `context` is JSON for the tools that serve this request."""
+        return await self._run(blocking_calls.ask(self.connection, to, body, timeout_s, context))
 
     async def run(
         self,

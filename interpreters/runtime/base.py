@@ -251,20 +251,13 @@ class BaseRuntime(Face):
 
     def _expect(self, address: str, output: Any) -> Flow[None]:
         """Gives an agent the schema of a class, unless it has that already."""
-        schema, name = (
-            (output, None) if isinstance(output, dict) else self.host.output_types.described(output)
-        )
+        schema, name = self.host.output_types.described(output)
         with self.host.reading() as d:
             agent = d.agents.get(addresses.resolve(d, USER, address))
         if agent is None or (agent.profile.output_schema, agent.profile.output_type) != (schema, name):
             yield from blocking_calls.do(
                 self.host, cmd.Amend(address, output_schema=schema, output_type=name)
             )
-
-    def _ask(self, to: str, body: Any, timeout_s: float | None, context: Any, output: Any) -> Flow[Any]:
-        if output is not None:
-            yield from self._expect(to, output)
-        return (yield from blocking_calls.ask(self.connection, to, body, timeout_s, context))
 
     def _answering(self, question: Question | str, text: str) -> cmd.Command:
         key = question.id if isinstance(question, Question) else question

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from conjure.interpreters.runtime.base import BaseRuntime
 from conjure.interpreters.session import blocking_calls
@@ -36,24 +36,9 @@ class Runtime(BaseRuntime):
         """Returns the message's id. The reply arrives in the inbox of `USER`."""
         return str(self._do(cmd.Send(USER, to, body, context=context), "msg_id"))
 
-    @overload
-    def ask(
-        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: type[T]
-    ) -> T: ...
-
-    @overload
-    def ask(
-        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
-    ) -> Any: ...
-
-    def ask(
-        self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None, output: Any = None
-    ) -> Any:
-        """Sends, and returns the body of the reply.
-
-        `context` is JSON for the tools that serve this request. `output` is the agent's schema from here on.
-        """
-        return run_blocking(self._ask(to, body, timeout_s, context, output))
+    def ask(self, to: str, body: Any, *, timeout_s: float | None = None, context: Any = None) -> Any:
+        """Returns the body of the reply. `context` is JSON for the tools that serve this request."""
+        return run_blocking(blocking_calls.ask(self.connection, to, body, timeout_s, context))
 
     def run(
         self,

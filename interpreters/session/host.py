@@ -190,7 +190,7 @@ class SessionHost:
             self._publish(self._recorder.prune(self.clock()))
         elif batches and not self._will_flush:
             self._flush_soon()
-        if self._changing and batches:
+        if self._changing and batches and (self._view.pauses or self._view.questions or self._view.approvals):
             changing, self._changing = self._changing, None
             self._answer(changing, None)
         if self._settling and (status := session_status(self._view)[0]) != "running":
@@ -234,8 +234,8 @@ class SessionHost:
             self._round(lambda: None)
             return future
 
-    def changed(self) -> Future[None]:
-        """Comes true with the next event."""
+    def needs_user(self) -> Future[None]:
+        """Comes true at the next event after which there is a pause, a question or an approval."""
         with self._lock:
             if self.closed:
                 raise self.closed

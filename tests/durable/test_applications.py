@@ -106,7 +106,6 @@ def test_output_classes_hold_after_a_resume(server):
             rt.ask(address, "many" if address == many else "one") for address in ("root", one, many, plain)
         ]
         assert answers == [Verdict(balance=-1), Local(-1), [Verdict(balance=-1)], {"balance": -1}]
-        assert rt.ask(plain, "one", output=Local) == Local(-1)
 
 
 def test_a_tool_gets_its_own_requests_context_through_a_helper(server):
@@ -197,7 +196,6 @@ TYPED = """
         assert_type(ctx.deps, str)
         assert_type(conjure.run("x"), str)
         assert_type(conjure.run("x", output=list[Kind], budget=1), list[Kind])
-        assert_type(rt.ask("root", "x", output=Kind), Kind)
         assert_type(rt.run(job, 3), list[Kind])
         rt.run(job, "three")  # type: ignore[arg-type]
 """

@@ -1,13 +1,18 @@
 """Steps, races and conversations of a durable function, across kills and edits."""
 
 import asyncio
+import base64
 import errno
+import re
+import subprocess
 import threading
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from enum import Enum
+from functools import wraps
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import attrs
 import pydantic
@@ -114,7 +119,8 @@ VALUES = [
     (1, [2.0, (None,)]),
     {1: b"\xff", "$type": {"é"}},
     [2**70, float("inf"), "\udc80", True],
-    Row(datetime(2026, 1, 2, tzinfo=UTC), ("a",)),
+    Row(datetime(2026, 1, 2, tzinfo=ZoneInfo("Europe/Paris")), [(1, Colour.RED)]),
+    subprocess.CompletedProcess(["ls"], 0, b"out"),
     [Point(1), Model(Price="1.10"), Colour.RED, Path("a/b"), Decimal("0.10")],
 ]
 
@@ -126,17 +132,19 @@ def test_a_steps_result_comes_back_exactly(value):
         return await ctx.step(save, value)
 
     rig.run(job)
-    assert (again := rig.run(job)) == value and len(DONE) == 1
-    assert repr(again).replace("TzInfo(0)", repr(UTC)) == repr(value)
+    assert repr(rig.run(job)) == repr(value) and len(DONE) == 1
 
 
-def test_a_result_that_cannot_be_kept_is_an_error_at_once():
+@pytest.mark.parametrize("make", [threading.Lock, lambda: pydantic.SecretStr("hunter2")])
+def test_a_result_that_cannot_be_kept_is_an_error_and_its_step_is_not_repeated(make):
     @durable
     async def job(ctx):
-        return await ctx.step(threading.Lock)
+        return await ctx.step(lambda: save("once") and make())
 
-    with pytest.raises(StepFailed, match="ran, but its result cannot be kept: a lock"):
-        rig.run(job)
+    for _ in range(2):
+        with pytest.raises(StepFailed, match="ran, but its result cannot be kept"):
+            rig.run(job)
+    assert DONE == ["once"]
 
 
 class Declined(Exception):
@@ -172,12 +180,54 @@ def test_an_error_that_was_handled_is_raised_again_and_one_that_ended_the_run_is
     assert rig.run(job) == "here" and DONE == ["first", "second", "between"]
 
 
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda: Model(Price="dear"),
+        lambda: exec("raise ExceptionGroup('two', [KeyError(1), OSError(2, 'x')])"),
+        lambda: exec("raise TimeoutError('late') from KeyError('why')"),
+    ],
+)
+def test_a_handled_error_is_the_same_after_a_later_bug_and_its_step_is_not_repeated(fail):
+    seen = []
+
+    @durable
+    async def job(ctx):
+        try:
+            await ctx.step(lambda: save("charged") and fail())
+        except Exception as error:
+            seen.append((type(error), str(error), repr(error.__cause__)))
+        return 1 / 0
+
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            rig.run(job)
+    assert seen[0] == seen[1] and DONE == ["charged"]
+
+
+def test_a_task_group_recovers_from_a_failure_that_cancelled_a_sibling():
+    async def slow():
+        await asyncio.sleep(0.05)
+        return save("slow")
+
+    @durable
+    async def job(ctx):
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(ctx.step(one)) for one in (slow, Path("late").read_text)]
+        return [task.result() for task in tasks]
+
+    with pytest.raises(ExceptionGroup):
+        rig.run(job)
+    Path("late").write_text("here")
+    assert rig.run(job) == ["slow", "here"] and DONE == ["slow"]
+
+
 def test_a_loop_that_gave_up_tries_again_on_the_next_run():
     @durable
     async def job(ctx):
         for _ in range(2):
             try:
-                return await ctx.step(Path("late").read_text)
+                return await ctx.step(Path("late").read_text, idempotent=True)
             except OSError:
                 await ctx.sleep(0.001)
         raise RuntimeError("gave up")
@@ -205,6 +255,86 @@ def test_closures_are_told_apart_by_what_they_capture():
     rig.run(job)
     order.reverse()
     assert rig.run(job) == [2, -2, 1, -1] and len(DONE) == 4
+
+
+@dataclass
+class Order:
+    to: str
+
+    def ship(self):
+        return save(self.to)
+
+
+class Letter:
+    def __init__(self, to):
+        self.to, self.sent = [to], 0
+
+    def send(self):
+        self.sent += 1
+        return save(self.to[0])
+
+
+def sender(fields):
+    return lambda: save(fields["to"])
+
+
+def addressed(to):
+    @wraps(save)
+    def wrapper():
+        return save(to)
+
+    return wrapper
+
+
+def with_default(to):
+    def send(to=to):
+        return save(to)
+
+    return send
+
+
+STEPS = {
+    "a default": lambda to: [with_default(to)],
+    "a captured dict": lambda to: [sender({"to": to})],
+    "a decorator": lambda to: [addressed(to)],
+    "a record's method": lambda to: [Order(to).ship],
+    "an object's method": lambda to: [Letter(to).send],
+    "an object": lambda to: [Letter.send, Letter(to)],
+    "a pattern": lambda to: [lambda found: save(found.pattern), re.compile(to)],
+    "an error": lambda to: [lambda error: save(str(error)), ValueError(to)],
+}
+
+
+@pytest.mark.parametrize("shape", STEPS)
+def test_a_step_is_known_by_its_data_wherever_that_is_held(shape):
+    names = ["ann", "bob"]
+
+    @durable
+    async def job(ctx):
+        return await asyncio.gather(*(ctx.step(*STEPS[shape](name)) for name in names))
+
+    rig.run(job)
+    names.insert(0, "cat")
+    assert rig.run(job) == names and sorted(DONE) == ["ann", "bob", "cat"]
+
+
+def test_what_steps_do_to_an_object_does_not_make_the_later_ones_new():
+    @durable
+    async def job(ctx):
+        letter, growing = Letter("ann"), [1]
+        counting = asyncio.ensure_future(ctx.step(sum, growing))
+        await asyncio.sleep(0)
+        growing.append(2)
+        return [await ctx.step(letter.send) for _ in range(2)], await counting
+
+    assert rig.run(job) == rig.run(job) == (["ann", "ann"], 1) and len(DONE) == 2
+
+
+def test_functions_of_one_name_in_two_modules_are_two_runs():
+    for module in ("invoices", "payroll"):
+        scope = {"__name__": module}
+        exec(f"def load(): return {module!r}\nasync def main(ctx): return await ctx.step(load)", scope)
+        assert rig.run(durable(scope["main"])) == module
 
 
 class Service:
@@ -250,7 +380,7 @@ def test_an_edited_step_runs_again_only_if_it_is_idempotent():
 @pytest.mark.parametrize(
     ("body", "error", "words"),
     [
-        (lambda ctx: ctx.step(list.append, [], 1), StepFailed, "its arguments changed"),
+        (lambda ctx: ctx.step(list.append, [], 1), StepFailed, "changed the data"),
         (lambda ctx: ctx.step(lambda: ctx.agent("x")), RefusedError, "used ctx"),
         (lambda ctx: ctx.step(3), RefusedError, "a function and then its arguments"),
         (lambda ctx: ctx.agent(""), RefusedError, "one prompt"),
@@ -343,6 +473,24 @@ def test_a_timeout_of_the_functions_own_resolves_as_it_first_did():
     assert rig.run(job, behavior=slow) == rig.run(job, behavior=slow) == (False, "at last")
 
 
+def test_a_timeout_holds_when_it_led_to_no_call_and_after_an_edit():
+    late, inserted = threading.Event(), []
+
+    @durable
+    async def job(ctx):
+        for value in inserted:
+            await ctx.step(save, value)
+        task = asyncio.ensure_future(ctx.step(late.wait, PATIENCE))
+        _, pending = await asyncio.wait([task], timeout=0.1)
+        threading.Timer(0.1, late.set).start()
+        await task
+        return await ctx.step(save, f"{len(pending)} late")
+
+    assert rig.run(job) == rig.run(job) == "1 late"
+    inserted.append("new")
+    assert rig.run(job) == "1 late" and DONE == ["1 late", "new"]
+
+
 def test_a_cancelled_call_ends_its_agent_and_a_combinator_keeps_its_deadline():
     def stuck(engine, prompt, mail):
         until(lambda: engine.cancelled)
@@ -359,23 +507,26 @@ def test_a_cancelled_call_ends_its_agent_and_a_combinator_keeps_its_deadline():
         assert rt.run(job) == ["root"]
 
 
-def test_a_failure_that_was_acted_on_stands_after_a_kill_and_is_retried_after_the_end():
+def test_a_failure_that_was_acted_on_stands_and_one_that_ended_the_run_is_retried():
     def flaky(engine, prompt, mail):
-        if save(prompt) and len(DONE) == 1:
+        if DONE.count(save(prompt)) == 1:
             raise ValueError("no")
         return "yes"
 
     @durable
     async def job(ctx):
         try:
-            return await ctx.agent("try")
+            await ctx.agent("handled")
         except AgentFailed as error:
-            return await ctx.step(str.upper, error.code)
+            await ctx.step(save, error.code)
+        return await ctx.agent("needed")
 
-    assert rig.run(job, behavior=flaky) == "FAILED"
-    assert report("replay", rig.FOLDER)["failed"] == 1
+    with pytest.raises(AgentFailed):
+        rig.run(job, behavior=flaky)
+    assert rig.run(job, behavior=flaky) == "yes" and report("replay", rig.FOLDER)["failed"] == 1
     rig.kill_before_the_end()
-    assert [rig.run(job, behavior=flaky) for _ in range(2)] == ["FAILED", "yes"]
+    assert [rig.run(job, behavior=flaky) for _ in range(2)] == ["yes"] * 2
+    assert DONE == ["handled", "failed", "needed", "needed"]
 
 
 @pytest.fixture
@@ -513,9 +664,10 @@ def test_a_secret_that_a_step_returned_comes_back_and_is_not_in_the_log(server, 
 
     @durable
     async def job(ctx):
-        return len(await ctx.step(save, f"Bearer {key}"))
+        return await ctx.step(save, {key: f"Bearer {key}".encode()}) == {key: f"Bearer {key}".encode()}
 
     for _ in range(2):
         with rig.opened(config=config_of(server)) as rt:
-            assert rt.run(job) == len(f"Bearer {key}")
-    assert len(DONE) == 1 and key not in (rig.FOLDER / "journal.jsonl").read_text()
+            assert rt.run(job)
+    [kept] = [event.outcome for event in rig.events() if isinstance(event, ev.StepFinished)]
+    assert len(DONE) == 1 and key not in str(kept) and key.encode() not in base64.b64decode(kept["pickle"])

@@ -12,7 +12,7 @@ from textwrap import dedent
 
 import pytest
 
-from conjure import RefusedError, Runtime, SessionClosed, durable
+from conjure import Limits, Paused, RefusedError, Runtime, SessionClosed, durable
 from conjure.interpreters.system import clock
 from conjure.kernel import events as ev
 from tests.cli.shell import conjure, report, write_config
@@ -113,6 +113,34 @@ def test_a_question_that_an_edit_removed_does_not_take_the_next_ones_answer():
     assert rig.run(job("Keep all?")) == "yes"
 
 
+def test_a_sleep_hides_neither_a_pause_nor_a_question(caplog):
+    def with_deadline(call):
+        @durable
+        async def job(ctx):
+            return await asyncio.gather(call(ctx), ctx.sleep(DAY))
+
+        return job
+
+    stopped_once(with_deadline(lambda ctx: ctx.ask_user("Now?")), lambda rt: "Now?" in caplog.text)
+    with rig.opened(lambda *_: "ok", limits=Limits(max_workflow_calls=1)) as rt, pytest.raises(Paused):
+        rt.run(with_deadline(lambda ctx: asyncio.gather(ctx.agent("a"), ctx.agent("b"))))
+
+
+def test_it_is_not_waiting_for_the_user_while_another_branch_takes_steps():
+    taken = []
+
+    @durable
+    async def job(ctx):
+        async def work():
+            for number in range(200):
+                await ctx.step(taken.append, number)
+
+        await asyncio.gather(ctx.ask_user("Yes?"), work())
+
+    stopped_once(job, lambda rt: rt.questions() and rt.wait_settled() == "waiting")
+    assert len(taken) == 200
+
+
 PROGRAM = """
     import os, signal
     from pathlib import Path
@@ -146,11 +174,22 @@ def test_the_command_line_runs_one_through_a_kill_and_a_question():
         return subprocess.run([*command, "--session", "s"], timeout=3 * PATIENCE, **options)
 
     assert run().returncode == -signal.SIGKILL
-    assert "conjure workflow run MODULE:triage" in conjure("resume", "s", code=2).output
+    assert "with the same arguments" in " ".join(conjure("resume", "s", code=2).output.split())
     waiting = run()
     assert (
         waiting.returncode == 4 and "Send them?" in waiting.stderr and "conjure send s root" in waiting.stderr
     )
+    assert "Send them?" in conjure("log", "s").stdout and "Send them?" in conjure("trail", "s").stdout
+    conjure(
+        "fork",
+        "s",
+        "--at",
+        len(Runtime.replay(".conjure/store/sessions/s").events()) - 1,
+        "--session",
+        "f",
+        code=3,
+    )
+    assert report("replay", "f")["status"] == "waiting"
     conjure("send", "s", "root", "yes")
     done = run("app.py:triage")
     assert (done.returncode, done.stdout.split()) == (0, ["{", '"sent":', '"yes"', "}"]), done.stderr
@@ -166,7 +205,7 @@ def test_the_command_line_runs_one_through_a_kill_and_a_question():
         ("1 / 0", "ZeroDivisionError: division by zero (broken_app.py, line 1)"),
         ("other = 1", "has no function named job"),
         ("async def job(ctx): ...", "Put @durable above it"),
-        ("import conjure\n@conjure.durable\nasync def job(ctx, needed): ...", "cannot take these --args"),
+        ("import conjure\n@conjure.durable\nasync def job(ctx, one, other): ...", "cannot take these --args"),
     ],
 )
 def test_the_command_line_names_what_is_wrong_with_one(source, words, monkeypatch):

@@ -33,7 +33,12 @@ def test_a_seed_always_gives_the_same_log():
         (charges, "ahead_of", lambda d, call, seen: None, "billed more"),
         (charges, "LEAST_LEAD", 1000, "overcharged"),
         (build_request, "with_valid_thinking", lambda request: request, "bound to another conversation"),
-        (build_request, "system_prompt", lambda d, agent: f"Step {agent.turn.step}", "does not extend"),
+        (
+            build_request,
+            "system_prompt",
+            lambda d, agent, window: f"Step {agent.turn.step}",
+            "does not extend",
+        ),
         (answers, "flaw_of", lambda call, reply, cut: None, "no answer"),
         (pruning, "_without_compacted", lambda talk: replace(talk, summary=""), "pruning changed"),
         (Index, "take", lambda self, fold: {"since": 0, "agents": [], "charges": []}, "outline"),

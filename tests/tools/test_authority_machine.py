@@ -208,7 +208,7 @@ class Authority(RuleBasedStateMachine):
             self.save(spec)
         old, self.config = self.config, load_config(self.top)
         assert self.submit(cmd.Resume())
-        for command in Amendments(self.state, self.state.settings, old, self.config, False).commands():
+        for command in Amendments(self.state, self.state.settings, old, self.config, False, ()).commands():
             assert self.submit(command)
         if spec:
             revoked = self.born(USER, old.root).held - self.agents["root"].held

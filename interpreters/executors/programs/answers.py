@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from conjure.effects.programs.earlier import PathStep
 from conjure.interpreters.executors.programs.requests import Asked
@@ -25,16 +25,29 @@ class Answers:
         self._order: list[tuple[Rank, str]] = []
         self._given: str | None = None
         self._since = time.monotonic()
+        # A clock on which recorded answers take as long as they first did, for a function's own timers.
+        self.hold: Callable[[str, float, float], tuple[float, float]] | None = None
+        self._now, self._asked_at, self._due = 0.0, dict[str, float](), dict[str, float]()
 
     def __bool__(self) -> bool:
         return bool(self._ready)
 
-    def offer(self, asked: Asked, outcome: Outcome, rank: Rank, agent: str | None = None) -> None:
+    def offer(
+        self,
+        asked: Asked,
+        outcome: Outcome,
+        rank: Rank,
+        agent: str | None = None,
+        took_s: float | None = None,
+    ) -> None:
+        if took_s is not None:
+            self._due[asked.key] = self._asked_at.get(asked.key, self._now) + took_s
         self._ready[asked.key] = asked, outcome, agent
         heapq.heappush(self._order, (rank, asked.key))
 
     def follow(self, asked: list[str], withdrawn: list[str]) -> None:
         """Takes note of a step that the execution took."""
+        self._asked_at |= dict.fromkeys(asked, self._now)
         for key in withdrawn:
             self._ready.pop(key, None)
         if not self._expected.issuperset(asked):
@@ -58,16 +71,22 @@ class Answers:
                 return left
             else:
                 self.path.clear()
+        if self.hold and (key := self._next()) in self._due:
+            wait_s, self._now = self.hold(key, self._now, self._due[key])
+            return wait_s
         return 0
 
-    def take(self) -> tuple[Asked, Outcome, str | None] | None:
+    def _next(self) -> str:
         if self.path and self.path[0].answer not in self._ready:
             self.path.clear()
-        if not self._ready:
-            self._order.clear()
+        while self._order and self._order[0][1] not in self._ready:
+            heapq.heappop(self._order)
+        return (self.path[0].answer if self.path else self._order[0][1] if self._order else None) or ""
+
+    def take(self) -> tuple[Asked, Outcome, str | None] | None:
+        if not (key := self._next()):
             return None
-        key = self.path[0].answer if self.path else None
-        while key not in self._ready:
-            key = heapq.heappop(self._order)[1]
+        self._now = max(self._now, self._due.pop(key, 0))
+        self._asked_at.pop(key, None)
         self._given = key
         return self._ready.pop(key)

@@ -150,7 +150,9 @@ class Execution:
                 with self._host.reading(), suppress(RefusedError):  # else it is woken when it is asked
                     self.workers.wake(asked.worker)
             rank = served.ended if served.outcome else (served.event.ts, served.event.seq)
-            return self.answers.offer(asked, outcome, rank, served.event.agent)
+            return self.answers.offer(
+                asked, outcome, rank, served.event.agent, (rank[0] - served.asked_at) / 1e6
+            )
         queue = (
             self.steps.queue if op == "step" else self._queue if op in ("spawn", *TO_AGENTS) else self._others
         )
@@ -164,7 +166,13 @@ class Execution:
             if outcome is None or outcome.get("code") == CUT_OFF:
                 return None if asked.step.is_idempotent else failed(CUT_OFF, "It was cut off.")
             if not outcome["ok"]:
-                return None if is_edited or asked.key in self._earlier.retried_steps else outcome
+                is_safe = asked.step.is_idempotent
+                is_wanted = (
+                    is_edited
+                    or asked.key in self._earlier.failed_by
+                    or (is_safe and asked.key in self._earlier.last_failures)
+                )
+                return None if is_wanted and (is_safe or outcome["code"] == "raised") else outcome
             if is_edited and not asked.step.is_idempotent:
                 self._warn(f"{asked.request.data['label']} was edited. Its finished steps are not run again.")
             return None if is_edited and asked.step.is_idempotent else outcome
@@ -216,7 +224,14 @@ class Execution:
                 self._poll()
             if self.answers or (self._mail and self._mail[0] not in d.waits):
                 return True
-            if self._mail is None and (self._by_mail or self._polled or self._queue):
+            is_result_on_its_way = any(
+                one.key not in d.programs[self._program].steps for one in self.steps.running.values()
+            )
+            if (
+                self._mail is None
+                and (self._by_mail or self._polled or self._queue)
+                and not is_result_on_its_way
+            ):
                 self._idle()
         return False
 

@@ -23,7 +23,11 @@ class Steps:
         self._host, self._program, self._on_result = host, program, on_result
         self._loop = asyncio.get_running_loop()
         self.queue: deque[Asked] = deque()
-        self.running: dict[int, asyncio.Task[None] | None] = {}  # a thread has no task
+        self.running: dict[int, Asked] = {}  # those whose results are awaited
+        self._unfinished: dict[
+            int, asyncio.Task[None] | None
+        ] = {}  # withdrawn ones too. A thread has no task
+        self._ended = asyncio.Event()
 
     def start_queued(self) -> None:
         starting = [self.queue.popleft() for _ in range(min(len(self.queue), AT_ONCE - len(self.running)))]
@@ -37,17 +41,31 @@ class Steps:
         self._host.flush()  # here, or each thread would contend for the host
         for asked in starting:
             assert asked.step is not None
+            self.running[asked.id] = asked
             if asked.step.is_async:
-                self.running[asked.id] = asyncio.create_task(self._await(asked, asked.step.run))
+                self._unfinished[asked.id] = asyncio.create_task(self._await(asked, asked.step.run))
             else:
-                self.running[asked.id] = None
+                self._unfinished[asked.id] = None
                 self._host.threads.submit(partial(copy_context().run, self._call, asked, self._host.seq))
 
     def withdraw(self, request: int) -> None:
-        """A thread cannot be stopped. Its result is recorded all the same."""
+        """One that could not be run again goes on, and its result is recorded all the same."""
         self.queue = deque(asked for asked in self.queue if asked.id != request)
-        if task := self.running.pop(request, None):
-            task.cancel()
+        asked, task = self.running.pop(request, None), self._unfinished.get(request)
+        if asked and asked.step and asked.step.is_idempotent:
+            self._unfinished.pop(request, None)
+            if task:
+                task.cancel()
+
+    async def all_ended(self) -> None:
+        while self._unfinished and not self._host.closed:
+            self._ended.clear()
+            await self._ended.wait()
+
+    async def cancel(self) -> None:
+        if tasks := [task for task in self._unfinished.values() if task and task.cancel()]:
+            await asyncio.wait(tasks, timeout=1)
+        self._unfinished.clear()
 
     def _call(self, asked: Asked, written: int) -> None:
         assert asked.step is not None
@@ -59,8 +77,8 @@ class Steps:
                 self._loop.call_soon_threadsafe(self._go_on, asked, result)
 
     def _go_on(self, asked: Asked, rest: Coroutine[Any, Any, Outcome]) -> None:
-        if asked.id in self.running:
-            self.running[asked.id] = asyncio.create_task(self._await(asked, lambda: rest))
+        if asked.id in self._unfinished:
+            self._unfinished[asked.id] = asyncio.create_task(self._await(asked, lambda: rest))
         else:
             rest.close()
 
@@ -85,5 +103,7 @@ class Steps:
         return outcome
 
     def _done(self, asked: Asked, outcome: Outcome) -> None:
-        if self.running.pop(asked.id, False) is not False:
+        self._unfinished.pop(asked.id, None)
+        self._ended.set()
+        if self.running.pop(asked.id, None):
             self._on_result(asked, outcome)

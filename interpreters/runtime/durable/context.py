@@ -26,7 +26,6 @@ from conjure.effects.programs.workflow_requests import TOP, ScriptError, ScriptR
 from conjure.interpreters.executors.programs.requests import Worker
 from conjure.interpreters.runtime.durable.calls import Calls, Conversation, value_of
 from conjure.interpreters.runtime.durable.combinators import Combination
-from conjure.interpreters.runtime.durable.identity import calling_code
 from conjure.interpreters.runtime.durable.steps import Stepper
 from conjure.interpreters.tools.functions import selector_of
 from conjure.kernel.spec import AgentSpec
@@ -115,7 +114,7 @@ class Context(Generic[Deps]):
             raise RefusedError(
                 "Give step() a function and then its arguments, as in ctx.step(save, row).", code="bad_args"
             )
-        return self._stepper.run(partial(function, *args, **kwargs), calling_code(1), idempotent=idempotent)
+        return self._stepper.run(partial(function, *args, **kwargs), idempotent=idempotent)
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """Counted from when it first began, whether or not a process is running meanwhile."""

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
 
 from attrs import evolve
@@ -24,10 +25,11 @@ from conjure.interpreters.executors.dispatch import Executors
 from conjure.interpreters.executors.programs.execution import Execution
 from conjure.interpreters.executors.programs.script import allowed_by, failure_count
 from conjure.interpreters.runtime import opening
+from conjure.interpreters.runtime.durable import timers
 from conjure.interpreters.runtime.durable.calls import Calls
 from conjure.interpreters.runtime.durable.context import Context
 from conjure.interpreters.runtime.durable.function import name_of
-from conjure.interpreters.runtime.durable.identity import Description
+from conjure.interpreters.runtime.durable.identity import Description, Surroundings
 from conjure.interpreters.runtime.durable.steps import Stepper
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.store.reader import JournalReader
@@ -66,9 +68,12 @@ class DurableFunctions:
         on_begun: Callable[[], None] = lambda: None,
     ) -> T:
         """`ask` puts a question to the user, where there is a way to."""
-        name, described = name_of(function), Description(function)
-        run = digest(self._host.setup.clean(repr([name, described.of(args), described.of(kwargs)])))
-        if opaque := [value for value in described.opaque if not hasattr(value, "co_code")]:
+        around, known_as = Surroundings(function, self._host.setup.deps), name_of(function)
+        name, described = function.__name__, Description(Surroundings(len, None))
+        run = digest(self._host.setup.clean(repr([known_as, described.of(args), described.of(kwargs)])))
+        if opaque := [
+            value for value in described.services if not isinstance(value, CodeType | FunctionType)
+        ]:
             raise ConfigError(
                 f"A run of {name} is known by its arguments, and a {type(opaque[0]).__name__} has no JSON "
                 "form. Pass an id in its place, or give it to the runtime as deps= and use ctx.deps."
@@ -84,7 +89,7 @@ class DurableFunctions:
             calls = Calls(
                 self._host, execution, Caller(self._host.logged_state() or d, program, allowed), earlier
             )
-        self._runs.add(running := _Run(self._host, name, execution, calls, Stepper(calls, function), ask))
+        self._runs.add(running := _Run(self._host, name, execution, calls, Stepper(calls, around), ask))
         on_begun()
         try:
             return await running.drive(function, args, kwargs)
@@ -97,7 +102,7 @@ class DurableFunctions:
         for running in (runs := list(self._runs)):
             running.close()
         for running in runs:
-            running.has_ended.wait(CANCEL_GRACE_S + 1)
+            running.has_ended.wait(2 * CANCEL_GRACE_S + 1)
 
     def _catch_up(self) -> None:
         self._host.flush()
@@ -147,7 +152,11 @@ class _Run:
             self._loop.call_soon_threadsafe(self._execution.interrupt)
 
     async def drive(self, function: Function[T], args: Any, kwargs: Any) -> T:
+        own_timers = timers.Timers()
+        self._execution.answers.hold = own_timers.wait_s
+
         async def call() -> T:
+            timers.owner.set(own_timers)
             return await function(Context(self._calls, self._stepper), *args, **kwargs)
 
         task, watch = asyncio.create_task(call()), asyncio.create_task(self._watch())
@@ -180,6 +189,7 @@ class _Run:
         outcome = self._failure(error) if error else self._success(task.result())
         self._calls.is_over = True
         await self._execution.finish_steps()
+        await self._wind_down()
         if not self._host.submit(cmd.EndProgram(self._program, outcome))["ok"]:
             self._host.submit(cmd.EndProgram(self._program, outcome | {"result": None}))
         await self._host.durable()
@@ -206,37 +216,38 @@ class _Run:
     async def _stop(self, task: "asyncio.Task[Any]") -> None:
         """As a kill would: nothing that it does from here on is recorded, and its program stays open."""
         self._calls.is_over = True
-        for one in filter(None, (task, *self._execution.steps.running.values())):
-            one.cancel()
+        task.cancel()
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CANCEL_GRACE_S):
-                    await self._execution.finish_steps()
-                    await asyncio.wait([task])
+            await self._wind_down()
+            await asyncio.wait([task], timeout=CANCEL_GRACE_S)
         finally:
             with suppress(ConjureError):
                 self._host.submit(cmd.StopExecution(self._program))
         if task.done() and not task.cancelled():
             task.exception()
 
+    async def _wind_down(self) -> None:
+        """A step that is cut off cannot be run again, so each gets a moment to finish."""
+        steps = self._execution.steps
+        for request in list(steps.running):
+            steps.withdraw(request)
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(steps.all_ended(), CANCEL_GRACE_S)
+        finally:
+            await steps.cancel()
+
     async def _watch(self) -> None:
         """Raises once a limit has paused the work. It waits for the user, but not silently."""
         told = None
         while True:
-            await asyncio.wrap_future(self._host.settled())
             with self._host.reading() as d:
-                (status, reason), questions, changed = (
-                    session_status(d),
-                    open_questions(d),
-                    self._host.changed(),
-                )
-                if self._program not in d.programs:
-                    raise ConjureError(
-                        f"{self._name} was ended, with the agent that it ran under.", code="terminated"
-                    )
-                if status in ("paused", "failed"):
-                    raise Paused(reason or "The tree is paused.")
-            if status == "waiting" and questions and self._ask:
+                status, reason = session_status(d, counts_sleeps=False)
+                is_paused = bool(d.pauses) and status in ("paused", "failed")
+                questions, changed = open_questions(d), self._host.needs_user()
+            if is_paused:
+                raise Paused(reason or "The tree is paused.")
+            if questions and self._ask:
                 await self._ask(questions[0])
             elif status == "waiting" and told != (told := reason):
                 logging.getLogger("conjure").warning(UNANSWERED, self._name, reason)

@@ -21,7 +21,7 @@ def durable(*, name: str) -> Callable[[F], F]: ...
 def durable(function: Any = None, /, *, name: str | None = None) -> Any:
     """Marks an async function, whose first parameter is a `Context`, for `rt.run`. It stays a plain function.
 
-    The log knows it by `name`, which is its own by default. Give the old one when you rename it.
+    The log knows it by `name`, which is `module:function` by default. Give that when you rename or move it.
     """
 
     def mark(target: F) -> F:
@@ -30,13 +30,15 @@ def durable(function: Any = None, /, *, name: str | None = None) -> Any:
             raise ConfigError(
                 f"@durable is for an async function, and {given!r} is not one. Write `async def`."
             )
-        setattr(target, MARK, name or target.__name__)
+        setattr(target, MARK, name or "")
         return target
 
     return mark if function is None else mark(function)
 
 
 def name_of(function: object) -> str:
+    from conjure.interpreters.runtime.durable import identity
+
     if not isinstance(name := getattr(function, MARK, None), str):
         if inspect.iscoroutine(function):
             function.close()
@@ -46,4 +48,4 @@ def name_of(function: object) -> str:
         raise ConfigError(
             f"{getattr(function, '__name__', function)!r} is not durable. Put @durable above it."
         )
-    return name
+    return name or identity.name_of(function)

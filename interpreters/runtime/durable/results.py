@@ -1,123 +1,159 @@
-"""What a step returned or raised, as JSON that gives the same value back. Anything less exact is an error."""
+"""What a step returned or raised, in the log.
+
+Plain JSON is kept as it is. Anything else is pickled, with all its text kept apart, where masking and an
+export's scrubbing can see it. Only the user's own function reads it back, and verify never does.
+"""
 
 import base64
+import io
 import math
+import pickle
 from contextlib import suppress
-from datetime import datetime
-from functools import lru_cache
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 
+from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.session import classes
-from conjure.interpreters.session.output_types import shape_of
 from conjure.kernel.events import Outcome, failed
-from conjure.support.errors import ConjureError, StepFailed
-from conjure.support.values import UsualBounds, admit, repair
+from conjure.support.errors import StepFailed
+from conjure.support.values import clip, copy_of, repair
 
-TAG = "$type"
-_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-
-
-def encoded(value: Any) -> Any:
-    """Raises ValueError, which says what could not be kept."""
-    kind: Any = type(value)
-    if value is None or kind is bool or (kind is int and abs(value) < 2**63):
-        return value
-    if (kind is str and repair(value) == value) or (kind is float and math.isfinite(value)):
-        return value
-    if kind is list:
-        return [encoded(item) for item in value]
-    if kind is dict and TAG not in value and all(type(key) is str and key.isascii() for key in value):
-        return {key: encoded(item) for key, item in value.items()}
-    if kind is dict:
-        return {TAG: "dict", "value": [[encoded(key), encoded(item)] for key, item in value.items()]}
-    if kind in _COLLECTIONS.values():
-        return {TAG: kind.__name__, "value": [encoded(item) for item in value]}
-    if kind in (bytes, str):
-        data = value if kind is bytes else value.encode(errors="surrogatepass")
-        return {TAG: kind.__name__, "value": base64.b64encode(data).decode()}
-    if kind in (int, float):
-        return {TAG: kind.__name__, "value": hex(value) if kind is int else repr(value)}
-    kind = datetime if isinstance(value, datetime) else kind
-    with suppress(Exception):
-        data = _dumped(value, kind)
-        if shape_of(kind)[1](data) == value:
-            return {TAG: classes.name_of(kind), "value": data}
-    raise ValueError(f"a {kind.__name__} cannot be stored and read back as the same value")
+UNKEPT = "bad_result"
+_PROTOCOL = 4
 
 
-def _dumped(value: Any, kind: type) -> Any:
-    if hasattr(kind, "__attrs_attrs__"):
-        return admit(value, UsualBounds(), records=True)
-    return _adapter(kind).dump_python(value, mode="json", by_alias=True, round_trip=True, warnings="error")
-
-
-@lru_cache(maxsize=256)
-def _adapter(kind: type) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)
-
-
-def decoded(data: Any) -> Any:
-    if isinstance(data, list):
-        return [decoded(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    if TAG not in data:
-        return {key: decoded(item) for key, item in data.items()}
-    kind, value = data[TAG], data["value"]
-    if kind == "dict":
-        return {decoded(key): decoded(item) for key, item in value}
-    if kind in _COLLECTIONS:
-        return _COLLECTIONS[kind](map(decoded, value))
-    if kind in ("bytes", "str"):
-        return (
-            base64.b64decode(value)
-            if kind == "bytes"
-            else base64.b64decode(value).decode(errors="surrogatepass")
-        )
-    if kind in ("int", "float"):
-        return int(value, 16) if kind == "int" else float(value)
-    return shape_of(classes.find(kind))[1](value)
-
-
-def returned(name: str, value: Any) -> Outcome:
+def returned(name: str, value: Any, secrets: Secrets) -> Outcome:
     try:
-        return {"ok": True, "value": encoded(value)}
-    except (ValueError, RecursionError) as error:
-        why = "it contains itself" if isinstance(error, RecursionError) else error
-        advice = "Return JSON values, dataclasses or pydantic models."
-        return failed("bad_result", f"The step {name} ran, but its result cannot be kept: {why}. {advice}")
+        if _is_json(value, 0) and not secrets.within([value]):
+            return {"ok": True, "value": value}
+        return {"ok": True, **_pickled(value, secrets)}
+    except Exception as error:
+        advice = "Have it return data. It is not run again, unless it is idempotent."
+        return failed(
+            UNKEPT, repair(f"The step {name} ran, but its result cannot be kept: {error}. {advice}")
+        )
 
 
-def raised(error: BaseException) -> Outcome:
-    def kept(value: Any) -> Any:
-        with suppress(ValueError, RecursionError):
-            return encoded(value)
-        return repair(repr(value))
-
-    args = error.__reduce__()[1] if isinstance(error, OSError) else error.args  # with its file's name
-    made = {"class": classes.name_of(type(error)), "args": [*map(kept, args)]}
-    made["fields"] = {name: kept(value) for name, value in vars(error).items()}
-    return failed("raised", repair(f"{type(error).__name__}: {error}"), **made)
+def raised(error: BaseException, secrets: Secrets) -> Outcome:
+    outcome = failed("raised", clip(repair(f"{type(error).__name__}: {error}"), 10_000))
+    for kept in ((error, error.__cause__), (error, None)):
+        with suppress(Exception):
+            return outcome | _pickled(kept, secrets)
+    return outcome
 
 
-def error_again(name: str, outcome: Outcome) -> BaseException:
+def value_again(name: str, outcome: Outcome, secrets: Secrets) -> Any:
+    try:
+        return _unpickled(outcome, secrets) if "pickle" in outcome else copy_of(outcome["value"])
+    except Exception as error:
+        why = (
+            f"its class {error} is gone" if type(error) is LookupError else f"{type(error).__name__}: {error}"
+        )
+        raise StepFailed(f"The result of the step {name} cannot be read back: {why}", code=UNKEPT) from None
+
+
+def error_again(name: str, outcome: Outcome, secrets: Secrets) -> BaseException:
     """Of the same class, so that the same `except` takes it."""
     if outcome["code"] != "raised":
         return StepFailed(outcome["error"], code=outcome["code"])
-    try:
-        kind, args, fields = (
-            classes.find(outcome["class"]),
-            decoded(outcome["args"]),
-            decoded(outcome["fields"]),
+    with suppress(Exception):
+        error, error.__cause__ = _unpickled(outcome, secrets)
+        return cast(BaseException, error)
+    return StepFailed(f"The step {name} had raised {outcome['error']}")
+
+
+def _is_json(value: Any, depth: int) -> bool:
+    kind = type(value)
+    if kind in (list, dict) and depth < 50:
+        has_text_keys = kind is list or all(type(key) is str and repair(key) == key for key in value)
+        return has_text_keys and all(
+            _is_json(one, depth + 1) for one in (value if kind is list else value.values())
         )
-        if not issubclass(kind, Exception):
-            raise LookupError(kind)
-    except (LookupError, ConjureError):
-        return StepFailed(f"The step {name} had raised {outcome['error']}")
-    error: Exception = kind.__new__(kind, *args)
-    with suppress(Exception):  # its own __init__ may take other arguments than it keeps
-        next(base for base in kind.__mro__ if base.__module__ == "builtins").__init__(error, *args)
-    vars(error).update(fields)
+    if kind is str:
+        return repair(value) == value
+    return (
+        value is None
+        or kind is bool
+        or (kind is int and abs(value) < 2**63)
+        or (kind is float and math.isfinite(value))
+    )
+
+
+def _pickled(value: Any, secrets: Secrets) -> Outcome:
+    pickler = _Pickler(buffer := io.BytesIO())
+    pickler.dump(value)
+    kept = {"pickle": base64.b64encode(buffer.getvalue()).decode(), "texts": list(pickler.texts)}
+    _unpickled(kept, secrets)  # now, while the user can be told
+    return kept | {"masked": [n for n, text in enumerate(pickler.texts) if secrets.within(text)]}
+
+
+def _unpickled(kept: Outcome, secrets: Secrets) -> Any:
+    texts = list(kept["texts"])
+    for index in kept.get("masked", ()):
+        texts[index] = secrets.unmask(texts[index], secrets.masked)
+    return _Unpickler(base64.b64decode(kept["pickle"]), texts).load()
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, buffer: io.BytesIO) -> None:
+        super().__init__(buffer, _PROTOCOL)
+        self.texts: dict[str, int] = {}
+
+    def persistent_id(self, value: Any) -> Any:
+        """A kind, and the index of a text."""
+        if isinstance(value, type):  # by our own names, which also find a class that is local to a function
+            if value.__module__.startswith("pydantic") and value.__name__.startswith("Secret"):
+                raise ValueError(f"a {value.__name__} may not be written to the log")
+            kind, text = 0, classes.name_of(value)
+        elif type(value) is str and repair(value) == value:
+            kind, text = 1, value
+        elif type(value) is bytes:
+            kind, text = 2, value.decode("latin-1")
+        else:
+            return None
+        return kind, self.texts.setdefault(text, len(self.texts))
+
+    def reducer_override(self, value: Any) -> Any:
+        """Most errors with an `__init__` of their own cannot be made again from their `args`."""
+        kind = type(value)
+        if (
+            not isinstance(value, BaseException)
+            or kind.__module__ == "builtins"
+            or hasattr(kind.__reduce__, "__code__")
+        ):
+            return NotImplemented
+        if getattr(kind.__reduce__, "__objclass__", kind).__module__ != "builtins":
+            return NotImplemented
+        fields = {name: one if _can_be_kept(one) else repr(one) for name, one in vars(value).items()}
+        return _error, (kind, value.__reduce__()[1]), fields
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, texts: list[str]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._texts = texts
+
+    def persistent_load(self, pid: Any) -> Any:
+        kind, text = pid[0], self._texts[pid[1]]
+        if kind:
+            return text if kind == 1 else text.encode("latin-1")
+        try:
+            return classes.find(text)
+        except LookupError:
+            with suppress(ImportError):  # the step may have been the one to import it
+                import_module(text.partition(":")[0])
+            return classes.find(text)
+
+
+def _can_be_kept(value: Any) -> bool:
+    with suppress(Exception):
+        return bool(_pickled(value, Secrets()))
+    return False
+
+
+def _error(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    """Stored pickles name this function."""
+    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: BaseException = base.__new__(kind, *args)
+    base.__init__(error, *args)  # type: ignore[misc]
     return error

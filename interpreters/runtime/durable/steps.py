@@ -2,36 +2,39 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from types import CodeType
 from typing import Any
 
 from conjure.effects.programs.keys import digest
-from conjure.interpreters.config.load import map_text
 from conjure.interpreters.executors.programs.requests import Step
 from conjure.interpreters.executors.programs.steps import CUT_OFF
 from conjure.interpreters.runtime.durable import results
 from conjure.interpreters.runtime.durable.calls import Calls, in_step
-from conjure.interpreters.runtime.durable.identity import Description, code_digest
+from conjure.interpreters.runtime.durable.identity import Description, Surroundings, code_digest
 from conjure.kernel.events import Outcome, failed
-from conjure.support.errors import ConjureError, RefusedError, StepFailed, StepInterrupted
+from conjure.support.errors import RefusedError, StepFailed, StepInterrupted
 
 
 class Stepper:
-    def __init__(self, calls: Calls, durable: Callable[..., Any]) -> None:
-        self._calls, self._durable = calls, durable
-        self._opaque: dict[str, list[Any]] = {}  # by content: the objects that it names only by their class
+    def __init__(self, calls: Calls, around: Surroundings) -> None:
+        self._calls, self._around, self._secrets = calls, around, calls.host.setup.secrets
+        self._services: dict[str, list[Any]] = {}  # by content: the objects that it names only by their class
+        self._users: Counter[int] = Counter()  # by an object's id: the steps that may be changing it
         self.raised: dict[int, tuple[BaseException, str]] = {}  # by the error's id: it, and its step's key
 
-    async def run(self, call: "partial[Any]", callers: frozenset[CodeType], *, idempotent: bool) -> Any:
+    async def run(self, call: "partial[Any]", *, idempotent: bool) -> Any:
         name = _name_of(call.func)
-        content, described = self._describe(name, call, callers)
-        if described.opaque and not _are_same(
-            self._opaque.setdefault(digest(content), described.opaque), described.opaque
+        content, described = self._describe(name, call)
+        if described.has_mutable:  # another branch may change them before the step reads them
+            call = partial(call.func, *map(_copied, call.args), **_copied(call.keywords))
+        if described.services and not _are_same(
+            self._services.setdefault(digest(content), described.services), described.services
         ):
             raise RefusedError(
-                f"Two steps of {name} differ only in objects that have no JSON form, so after an edit one "
+                f"Two steps of {name} differ only in objects that are not data, so after an edit one "
                 "could get the other's result. Add an argument that tells them apart, such as an id.",
                 code="bad_call",
             )
@@ -40,30 +43,42 @@ class Stepper:
             return self._calls.note("log", {"text": f"The step {name} was not run, as this is a dry run."})
         is_async = inspect.iscoroutinefunction(call.func)
         step = Step(partial(self._await if is_async else self._call, name, call, live), is_async, idempotent)
-        outcome = await self._calls.request(
-            "step", key, {"label": name, "code": code_digest(call)}, step=step
-        )
-        if (
-            outcome["ok"]
-            and live
-            and described.has_mutable
-            and self._describe(name, call, callers)[0] != content
-        ):
+        with self._working_on(described.objects):
+            outcome = await self._calls.request(
+                "step", key, {"label": name, "code": code_digest(call)}, step=step
+            )
+            is_changed = live and described.has_mutable and self._describe(name, call)[0] != content
+        if outcome["ok"] and is_changed:
             raise StepFailed(
-                f"The step {name} ran, and its arguments changed meanwhile. A step that is not run again "
-                "cannot change them, so have it return the new value.",
+                f"The step {name} ran, and changed the data that it was given. A step that is not run again "
+                "cannot do so, so have it return the new value.",
                 code="bad_call",
             )
         if outcome["ok"]:
-            return live[0] if live else self._restored(name, outcome)
+            return live[0] if live else results.value_again(name, outcome, self._secrets)
         error = live[0] if live and isinstance(live[0], BaseException) else self._error(name, outcome)
         self.raised[id(error)] = error, key
         raise error
 
-    def _describe(
-        self, name: str, call: "partial[Any]", callers: frozenset[CodeType]
-    ) -> tuple[Any, Description]:
-        described = Description(self._durable, callers)
+    @contextmanager
+    def _working_on(self, objects: list[tuple[Any, Any]]) -> Iterator[None]:
+        """One that a step changes, as with a counter, counts from then on as it was before."""
+        at_work = self._around.at_work
+        for pair in objects:
+            at_work.setdefault(id(pair[0]), pair)
+            self._users[id(pair[0])] += 1
+        try:
+            yield
+        finally:
+            for value, before in objects:
+                self._users[id(value)] -= 1
+                if not self._users[id(value)]:
+                    del at_work[id(value)], self._users[id(value)]
+                    if Description(self._around).object(value) != before:
+                        at_work[id(value)] = value, before
+
+    def _describe(self, name: str, call: "partial[Any]") -> tuple[Any, Description]:
+        described = Description(self._around)
         try:
             keywords = tuple(sorted(call.keywords.items()))
             return [
@@ -97,41 +112,31 @@ class Stepper:
             return self._failed(error, live)
 
     def _kept(self, name: str, value: Any, live: list[Any]) -> Outcome:
-        outcome = results.returned(name, value)
-        live += [value] if outcome["ok"] and not isinstance(value, BaseException) else []
-        return outcome | {"masked": True} if self._calls.host.setup.secrets.within(outcome) else outcome
+        outcome = results.returned(name, value, self._secrets)
+        live += [value] if outcome["ok"] else []
+        return outcome
 
-    @staticmethod
-    def _failed(error: BaseException, live: list[Any]) -> Outcome:
+    def _failed(self, error: BaseException, live: list[Any]) -> Outcome:
         live.append(error)
         return (
-            results.raised(error) if isinstance(error, Exception) else failed(CUT_OFF, type(error).__name__)
+            results.raised(error, self._secrets)
+            if isinstance(error, Exception)
+            else failed(CUT_OFF, type(error).__name__)
         )
 
-    def _restored(self, name: str, outcome: Mapping[str, Any]) -> Any:
-        value, secrets = outcome["value"], self._calls.host.setup.secrets
-        if outcome.get("masked"):
-            value = map_text(value, lambda where, text: secrets.unmask(text, secrets.masked))
-        try:
-            return results.decoded(value)
-        except (LookupError, ConjureError) as error:
-            why = (
-                f"its class {error} is not loaded"
-                if isinstance(error, LookupError)
-                else f"its class has changed: {error}"
-            )
-            raise StepFailed(
-                f"The result of the step {name} cannot be read back, as {why}", code="bad_result"
-            ) from None
-
-    @staticmethod
-    def _error(name: str, outcome: Outcome) -> BaseException:
+    def _error(self, name: str, outcome: Outcome) -> BaseException:
         if outcome["code"] != CUT_OFF:
-            return results.error_again(name, outcome)
+            return results.error_again(name, outcome, self._secrets)
         return StepInterrupted(
             f"The step {name} was cut off, and may have taken effect. Catch StepInterrupted to find out, "
             "or pass idempotent=True if it is safe to run again."
         )
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(member) for key, member in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple, set) else value
 
 
 def _name_of(function: Any) -> str:
