@@ -23,6 +23,7 @@ _SUBJECTS = ("agent", "by", "from_", "holder", "mailbox", "owner", "call", "prog
 _VERBS = {
     "note": "told",
     "request": "asked",
+    "question": "asked",
     "reply": "replied to",
     "failure": "reported a failure to",
     "paused": "reported a pause to",

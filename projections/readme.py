@@ -15,6 +15,7 @@ conjure tree .
 conjure trail .
 conjure cost .
 conjure audit .
+conjure changes .
 conjure replay . --verify
 ```
 
@@ -25,6 +26,7 @@ conjure replay . --verify
 | `journal.jsonl`, `blobs/` | Every event |
 | `manifest.json` | The config and versions; under `archive`, what was left out or could not be scrubbed |
 | `workspaces/` | The agents' working files |
+| `files.jsonl` | Their earlier versions, if any were recorded |
 """
 
 
@@ -56,10 +58,17 @@ def changes(about: dict[str, Any]) -> list[str]:
         kinds = (("secrets", "secret"), ("paths", "local path"), ("user_names", "user name"))
         said = [f"Scrubbed: {', '.join(count(scrubbed[key], noun) for key, noun in kinds)}."]
     files = f"It has {count(about['working_files'], 'working file')}"
-    listed = [
-        f"{len(about[key]):,} {key.replace('_', ' ')}" for key in ("omitted", "not_scrubbed") if about[key]
-    ]
-    said.append(f"{files}; manifest.json lists {' and '.join(listed)}." if listed else f"{files}.")
+    said.append(files + _listed(about))
+    if past := about["history"]:
+        versions = f"{count(past['versions'], 'version')} of {count(past['files'], 'file')}"
+        said.append(f"Their history has {versions}{_listed(past)}")
     if line := about["source_diverges_at_line"]:
         said.append(f"The source did not verify from line {line}, and neither does this export.")
     return said
+
+
+def _listed(about: dict[str, Any]) -> str:
+    listed = [
+        f"{len(about[key]):,} {key.replace('_', ' ')}" for key in ("omitted", "not_scrubbed") if about[key]
+    ]
+    return f"; manifest.json lists {' and '.join(listed)}." if listed else "."

@@ -7,20 +7,26 @@ import zlib
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import asdict
 
-from conjure.interpreters.archive import tarball, workspaces
+from conjure.interpreters.archive import history, tarball, workspaces
 from conjure.interpreters.archive.origin import Origin
 from conjure.interpreters.archive.relog import Relog
 from conjure.interpreters.archive.scrub import Scrubber
+from conjure.interpreters.records.fork import OWN
 from conjure.interpreters.records.verify import verify
+from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.store.files import BLOBS, JOURNAL, MANIFEST
 from conjure.interpreters.store.places import LOCAL_ENTRIES
+from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.staging import staging
+from conjure.interpreters.trees.exported import FILES, has_trees, open_trees
+from conjure.interpreters.trees.git import FilesError
 from conjure.kernel.ids import owner_of
 from conjure.kernel.state import State
+from conjure.projections.files import FileHistory
 from conjure.projections.readme import readme
 from conjure.projections.roster import Roster
 from conjure.projections.summary import summary
@@ -29,6 +35,12 @@ from conjure.support.errors import ConfigError, JournalError
 DEFAULT_MAX_FILE_MB = 10.0
 LAYOUT = ("README.md", "agents.jsonl", BLOBS, JOURNAL, MANIFEST, "summary.json", "workspaces")
 Progress = Callable[[str, float], None]  # a stage, and the fraction of it that is done
+
+
+class _Choices(NamedTuple):
+    with_workspaces: bool
+    max_file_mb: float
+    scrub: bool
 
 
 def export_session(
@@ -44,7 +56,6 @@ def export_session(
     """Writes a .tar.gz or a folder at `target`, whole or not at all, and returns its manifest."""
     origin, target = Origin.of(session_dir), target.expanduser().resolve()
     _check_target(origin, target, archive=archive, with_workspaces=with_workspaces)
-    scrubber = origin.scrubber() if scrub else None
     target.parent.mkdir(parents=True, exist_ok=True)
     with staging(
         target.parent, origin.folder.parent if origin.folder.parent.name == "sessions" else None
@@ -52,8 +63,7 @@ def export_session(
         made = Path(scratch, "export")
         for part in (BLOBS, "workspaces"):
             (made / part).mkdir(parents=True)
-        copier = workspaces.Copier(made, scrubber, max_file_mb)
-        manifest = _fill(made, origin, scrubber, copier, with_workspaces, progress)
+        manifest = _fill(made, origin, _Choices(with_workspaces, max_file_mb, scrub), progress)
         if archive:
             progress("Packing", 0)
             tarball.pack(made, made := Path(scratch, "archive"), manifest["session"])
@@ -63,18 +73,13 @@ def export_session(
     return manifest
 
 
-def _fill(
-    made: Path,
-    origin: Origin,
-    scrubber: Scrubber | None,
-    copier: workspaces.Copier,
-    with_workspaces: bool,
-    progress: Progress,
-) -> dict[str, Any]:
+def _fill(made: Path, origin: Origin, choices: _Choices, progress: Progress) -> dict[str, Any]:
     size = max((origin.folder / JOURNAL).stat().st_size, 1)
     verified = verify(origin.folder, progress=lambda done: progress("Verifying", done / size))
     if not verified.events:
         raise JournalError(f"{origin.folder.name} has no events, so there is nothing to export.")
+    events = None if verified.divergence else verified.events  # as many as the export's log will have
+    scrubber, versions = _write_history(made, origin, events, choices, progress)
     relog, roster = Relog(origin.folder, verified, scrubber), Roster()
     for event in relog.write(
         made, lambda done: progress("Scrubbing" if scrubber else "Copying", done / size)
@@ -82,7 +87,8 @@ def _fill(
         roster.add(event)
     state = relog.checker.past.view
     progress("Copying working files", 0)
-    if with_workspaces:
+    copier = workspaces.Copier(made, scrubber, choices.max_file_mb)
+    if choices.with_workspaces:
         _copy_workspaces(origin, state, copier)
     else:
         copier.omit("workspaces", "--no-workspaces")
@@ -107,6 +113,7 @@ def _fill(
         "working_files": files["copied"],
         "omitted": files["omitted"],
         "not_scrubbed": files["not_scrubbed"],
+        "history": versions,
     }
     costs = roster.ledger.report()
     totals = summary(state, manifest["session"]) | {"events": state.seq}
@@ -119,6 +126,32 @@ def _fill(
     return manifest
 
 
+def _write_history(
+    made: Path, origin: Origin, events: int | None, choices: _Choices, progress: Progress
+) -> tuple[Scrubber | None, dict[str, Any] | None]:
+    """The scrubber, which learns from old versions too, and the manifest's `history`."""
+    scrubber, failure, folder = None, None, origin.folder
+    steps = FileHistory(islice(JournalReader(folder).events(), events)).steps if has_trees(folder) else []
+    if steps:
+        progress("Copying the files' history", 0)
+        try:
+            with open_trees(folder) as trees:
+                versions = history.Versions(trees, steps)
+                scrubber = origin.scrubber(versions.secrets()) if choices.scrub else None
+                if not choices.with_workspaces:
+                    return scrubber, history.without_history("--no-workspaces")
+                rules = origin.rules(origin.workspace or folder / OWN)
+                writer = history.Writer(versions, rules, scrubber, choices.max_file_mb)
+                return scrubber, writer.write(made / FILES, is_whole_project=origin.may_share_workspace)
+        except FilesError as error:
+            (made / FILES).unlink(missing_ok=True)
+            failure = str(error)
+    if choices.scrub:
+        scrubber = scrubber or origin.scrubber()
+        failure = scrubber.value(failure)
+    return scrubber, history.without_history(failure) if failure else None
+
+
 def _write(path: Path, text: str) -> None:
     path.write_text(f"{text}\n", encoding="utf-8")
 
@@ -126,18 +159,21 @@ def _write(path: Path, text: str) -> None:
 def _copy_workspaces(origin: Origin, state: State, copier: workspaces.Copier) -> None:
     own = origin.folder / "workspaces"
     if own.is_dir() and not own.is_symlink():
-        copier.copy(own, workspaces.walk(own), "workspaces")
+        # Isolated copies hold the whole project, ignored files too. Their changes are in the history.
+        paths = (path for path in workspaces.walk(own) if not path.is_relative_to(origin.folder / COPIES))
+        copier.copy(origin.rules(own), paths, "workspaces")
     outside = origin.workspace
     if outside is None or outside.is_relative_to(own):
         return
     if origin.shares_workspace:
-        copier.copy(outside, [outside / name for name in _written(state, outside)], "workspaces/root")
+        written = [outside / name for name in _written(state, outside)]
+        copier.copy(origin.rules(outside), written, "workspaces/root")
         copier.omit(
             "workspaces/root",
             "the workspace is a whole project: only files that Write or Edit changed are here",
         )
     elif outside.is_dir():
-        copier.copy(outside, workspaces.walk(outside), "workspaces/root")
+        copier.copy(origin.rules(outside), workspaces.walk(outside), "workspaces/root")
     else:
         copier.omit("workspaces/root", "the folder is no longer there")
 
@@ -166,7 +202,8 @@ def _check_target(origin: Origin, target: Path, *, archive: bool, with_workspace
 
 
 def _is_export_or_empty(folder: Path) -> bool:
-    return folder.is_dir() and sorted(path.name for path in folder.iterdir()) in ([], list(LAYOUT))
+    layouts = (set[str](), {*LAYOUT}, {*LAYOUT, FILES})
+    return folder.is_dir() and {path.name for path in folder.iterdir()} in layouts
 
 
 def _is_archive_or_empty(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """What this machine knows about a session that must not leave with it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,9 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, read_env_file, secret_values
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.places import known_places
+from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.tools.protection.rules import Rules
+from conjure.interpreters.tools.protection.survey import survey
 from conjure.support.errors import ConfigError
 
 
@@ -44,9 +48,20 @@ class Origin:
         others = (self.folder, self.project or self.folder, Path.home().resolve())
         return self.workspace is not None and any(path.is_relative_to(self.workspace) for path in others)
 
-    def scrubber(self) -> Scrubber:
+    @property
+    def may_share_workspace(self) -> bool:
+        """Also if the workspace cannot be found, since the record of its files is still here."""
+        return self.shares_workspace or (self.workspace is None and "workspace" in self.manifest)
+
+    def rules(self, top: Path) -> Rules:
+        """Without the config: `sandbox.unprotect` trusts the agents, and an export is for someone else."""
+        if "archive" in self.manifest:  # a survey would go wherever a `.git` in it points
+            return Rules(top)
+        return survey(Protection().rules(top)).rules
+
+    def scrubber(self, more: Iterable[str] = ()) -> Scrubber:
         env = load_env()
-        secrets = {secret for config in self._configs() for secret in secret_values(config, env)}
+        secrets = {*more, *(secret for config in self._configs() for secret in secret_values(config, env))}
         for folder in filter(None, (self.folder / "workspaces", self.workspace)):
             for path in filter(
                 workspaces.may_hold_variables, islice(workspaces.walk(folder), workspaces.MAX_FILES)

@@ -10,9 +10,7 @@ from attrs import Factory, define
 
 from conjure.interpreters.archive.scrub import Scrubber
 from conjure.interpreters.tools.protection.names import Rule, is_env_file, rule_by_name
-from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.protection.rules import Rules
-from conjure.interpreters.tools.protection.survey import survey
 
 MAX_FILES = 50_000
 MAX_TOTAL_MB = 1000
@@ -20,6 +18,10 @@ MAX_DEPTH = 50
 MB = 1024 * 1024
 
 NOT_WORK = (".git", ".hg", ".conjure", ".venv", "node_modules", "__pycache__", ".codex", ".claude")
+KEYS = "it may hold keys"
+TOO_LARGE = "larger than --max-file-mb ({:g})"
+LEAKY_BINARY = "a binary file that holds a secret or a local path"
+SAME_NAME = "its name, once scrubbed, is another file's"
 
 
 @define
@@ -40,7 +42,7 @@ def walk(folder: Path, depth: int = 0) -> Iterator[Path]:
         yield folder
         return
     for path in children:
-        if _is_folder(path) and depth < MAX_DEPTH and not _left_out(path, rule_by_name(str(path))):
+        if _is_folder(path) and depth < MAX_DEPTH and not left_out(path.name, rule_by_name(str(path))):
             yield from walk(path, depth + 1)
         else:
             yield path
@@ -55,11 +57,9 @@ class Copier:
         self.target, self.scrubber, self.max_file_mb = target, scrubber, max_file_mb
         self.files = Files()
 
-    def copy(self, base: Path, paths: Iterable[Path], under: str) -> None:
-        # Without the config: `sandbox.unprotect` trusts the agents, and an export is for someone else.
-        rules = survey(Protection().rules(base)).rules
+    def copy(self, rules: Rules, paths: Iterable[Path], under: str) -> None:
         for path in paths:
-            relative = path.relative_to(base)
+            relative = path.relative_to(rules.top)
             name = os.fsencode(under / relative).decode(errors="replace")
             name = self.scrubber.text(name) if self.scrubber else name
             try:
@@ -80,7 +80,7 @@ class Copier:
     def _refusal(self, rules: Rules, relative: Path) -> str | None:
         base = rules.top
         for part in (relative, *relative.parents[:-1]):
-            if reason := _left_out(base / part, rules.rule(base / part)):
+            if reason := left_out(part.name, rules.rule(base / part)):
                 return reason
             if (base / part).is_symlink():
                 return "a symbolic link, which is not followed"
@@ -90,7 +90,7 @@ class Copier:
         if not stat.S_ISREG(found.st_mode):
             return "not a plain file"
         if found.st_size > self.max_file_mb * MB:
-            return f"larger than --max-file-mb ({self.max_file_mb:g})"
+            return TOO_LARGE.format(self.max_file_mb)
         if self.files.size + found.st_size > MAX_TOTAL_MB * MB:
             return f"it would take the working files past {MAX_TOTAL_MB:,} MB"
         return None
@@ -103,12 +103,12 @@ class Copier:
             data = file.read(os.fstat(file.fileno()).st_size)
         target = self.target / name
         if target.exists() or any(above.is_file() for above in target.parents[: name.count("/")]):
-            return "its name, once scrubbed, is another file's"
+            return SAME_NAME
         if self.scrubber:
-            if (scrubbed := _scrub_text(data, self.scrubber)) is not None:
+            if (scrubbed := scrub_text(data, self.scrubber)) is not None:
                 data = scrubbed
             elif self.scrubber.finds_in(data):
-                return "a binary file that holds a secret or a local path"
+                return LEAKY_BINARY
             else:
                 self.files.not_scrubbed.append({"path": name, "reason": "a binary file"})
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -118,7 +118,7 @@ class Copier:
         return None
 
 
-def _scrub_text(data: bytes, scrubber: Scrubber) -> bytes | None:
+def scrub_text(data: bytes, scrubber: Scrubber) -> bytes | None:
     """None unless the bytes are text in UTF-8 or UTF-16."""
     encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(data[:2], "utf-8")
     try:
@@ -132,8 +132,8 @@ def _is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _left_out(path: Path, rule: Rule) -> str | None:
+def left_out(name: str, rule: Rule) -> str | None:
     # Nobody here will look at an example's values before they leave.
-    if (Rule.HIDDEN in rule and path.name not in NOT_WORK) or is_env_file(path.name):
-        return "a folder that cannot be read" if Rule.UNLISTED in rule else "it may hold keys"
-    return "history, packages or a tool's own data" if path.name in NOT_WORK else None
+    if (Rule.HIDDEN in rule and name not in NOT_WORK) or is_env_file(name):
+        return "a folder that cannot be read" if Rule.UNLISTED in rule else KEYS
+    return "history, packages or a tool's own data" if name in NOT_WORK else None

@@ -10,13 +10,13 @@ from conjure.interpreters.executors.files import FAILURES, Files
 from conjure.interpreters.tools.base import CallContext, ToolError, ToolOutput
 from conjure.interpreters.trees import merging, reading
 from conjure.interpreters.trees.git import explained
-from conjure.interpreters.trees.merging import Choice, Conflict, Side
+from conjure.interpreters.trees.merging import Choice, Conflict, Merged, Side
 from conjure.interpreters.trees.objects import EMPTY, Trees, Why
 from conjure.interpreters.trees.tracking import Tracker
 from conjure.kernel.rules import addresses
 from conjure.projections.text import count, some
 from conjure.support.errors import RefusedError
-from conjure.support.values import clip, repair
+from conjure.support.values import repair
 
 MAX_DIFF_BYTES = 200_000
 MAX_CONFLICT_CHARS = 4000
@@ -77,7 +77,8 @@ class _Job:
         names = self._names(change.path for change in changed)
         shown = [change._replace(path=name) for change, name in zip(changed, names, strict=True)]
         diff = reading.patch(self.trees, shown, binary=False, limit=MAX_DIFF_BYTES + 1)
-        text = diff[:MAX_DIFF_BYTES].decode(errors="replace").removesuffix("\n")
+        # Only whole lines, here and in a conflict, since half a secret would not be masked.
+        text = diff[:MAX_DIFF_BYTES].rpartition(b"\n")[0].decode(errors="replace")
         if len(diff) > MAX_DIFF_BYTES:
             text += f"\n[The rest is cut. It changed {count(len(names), 'file')}: {some(names, 50)}.]"
         text = (text or f"{self.source} has no changes to merge.") + self._left_out(*sides)
@@ -112,8 +113,15 @@ class _Job:
     def _told(self, conflict: Conflict) -> str:
         text = f"{self._names([conflict.path])[0]} {conflict.why}"
         if conflict.lines and self.context.can_read:
-            return f"{text}:\n{clip(conflict.lines, MAX_CONFLICT_CHARS)}"
+            shown = f"{conflict.lines}\n"[:MAX_CONFLICT_CHARS].rpartition("\n")[0]
+            return f"{text}:\n{shown}" + "\n[The rest is cut.]" * (shown != conflict.lines)
         return f"{text}, so only `mine` can win." if conflict.is_forced else f"{text}."
+
+
+def planned(trees: Trees, base: str, mine: str, theirs: str, folder: str, args: Mapping[str, Any]) -> Merged:
+    """What a Merge by an agent in `folder` would make of these trees, for whoever must approve it."""
+    base, theirs = _part(trees, base, folder), _part(trees, theirs, folder)
+    return merging.merge(trees, base, mine, theirs, _choice(args, folder))
 
 
 def _part(trees: Trees, tree: str, folder: str) -> str:

@@ -16,6 +16,7 @@ from conjure.interpreters.store.places import locate, original_of
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.trees import git, merging, reading
+from conjure.interpreters.trees.exported import FILES, has_trees, open_trees
 from conjure.interpreters.trees.merging import Choice, Conflict, Merged
 from conjure.interpreters.trees.objects import EMPTY, TREES, Entry, Trees, Why
 from conjure.interpreters.trees.reading import Change
@@ -122,10 +123,9 @@ def require_record(folder: Path, past: FileHistory) -> None:
             f"{folder.name} has no record of files: nothing in it has changed any, or a warning in its log "
             "says why they could not be recorded."
         )
-    if not (folder / TREES).is_dir():
-        raise ConfigError(
-            f"{folder.name} lacks its folder {TREES}/, which holds the files that its log names."
-        )
+    if not has_trees(folder):
+        lacks = FILES if "archive" in folders.read_manifest(folder) else f"its folder {TREES}/"
+        raise ConfigError(f"{folder.name} lacks {lacks}, which holds the files that its log names.")
 
 
 def copy_of(past: FileHistory, agent: str | None) -> str:
@@ -146,7 +146,7 @@ def changes(
     steps = [step for step in steps if address in (None, copy) or step.is_by(address or "")]
     if address == USER:
         steps = [step for step in past.of(USER) if step.before and step.event.cause == "found"]
-    with Trees(folder) as stored, stored.scratch() as trees:
+    with open_trees(folder) as trees:
         net: dict[str, Change] = {}
         for span in (spans := _spans(steps)):
             for change in reading.changed_files(trees, *span):

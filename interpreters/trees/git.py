@@ -25,6 +25,7 @@ _SETTINGS = {
     "core.protectHFS": "false",
     "pack.writeReverseIndex": "false",
     "pack.threads": "1",
+    "diff.default.xfuncname": "x^",  # else a hunk quotes part of a line, and half a secret is not masked
 }
 
 

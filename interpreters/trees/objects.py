@@ -46,6 +46,7 @@ class Why(Enum):
     GIT = "git's own"
     ENVIRONMENT = "installed packages"
     CACHE = "a cache"
+    UNEXPORTED = "not exported"
 
 
 _REASONS = {f"{number:040x}": why for number, why in enumerate(Why, 1)}

@@ -10,6 +10,7 @@ from conjure.interpreters.records.verify import verify
 from conjure.projections.audit import audit
 from conjure.testing.server import ModelServer
 from tests.config.place import place  # noqa: F401
+from tests.files.stored import everything_in
 from tests.tools.sessions import obey
 
 ALLOW = dict.fromkeys(("Write", "Edit"), "allow")
@@ -41,8 +42,9 @@ class Project:
         self.opened.append(rt)
         return rt
 
-    def everything_kept_or_sent(self):
-        stored = [path.read_text("latin-1") for path in Path(".conjure").rglob("*") if path.is_file()]
+    def everything_kept_or_sent(self, *holders):
+        """`holders` are workspace files with a secret in them, which the record keeps as they are."""
+        stored = everything_in(".conjure", holders)
         return json.dumps([stored, [request.body for request in self.server.requests]])
 
 

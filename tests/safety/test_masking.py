@@ -66,7 +66,7 @@ def rt(project):
     Path(".env").write_text(f"{words}STRIPE_KEY={KEY}\nADMIN_PASSWORD=admin1234\n")
     (project.work / "app.py").write_bytes(SOURCE)
     yield project.start({"permissions": ALLOW, "toolkits": ["py"]}, toolkits={"py": [save]})
-    assert KEY not in project.everything_kept_or_sent()
+    assert KEY not in project.everything_kept_or_sent("app.py", "k")
 
 
 def save(text: str):

@@ -10,6 +10,7 @@ import pytest
 
 from conjure import AgentSpec, Runtime, tool
 from conjure.testing.server import call
+from tests.files.stored import everything_in
 from tests.tools import fake_mcp
 from tests.tools.sessions import WAIT, do, order, results
 from tests.tools.watch import STUBBORN_SHELL, Witness, until
@@ -95,7 +96,7 @@ def test_a_key_that_a_tool_echoes_is_in_no_log_or_request(sessions, tmp_path, mo
         and "bad [secret:SERVICE_API_KEY]" in rt.state.toolkits["broken"].error
     )
     rt.shutdown()
-    seen = [path.read_text("latin-1") for path in rt.session_dir.rglob("*") if path.is_file()]
+    seen = everything_in(rt.session_dir, holders=["copy"])
     assert not re.search(f"{key}|{filed}", str([seen, [r.body for r in sessions.server.requests]]))
 
 

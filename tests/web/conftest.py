@@ -1,3 +1,4 @@
-from tests.config.place import place
+from tests.files.support import team
+from tests.safety.project import place, project
 
-__all__ = ["place"]
+__all__ = ["place", "project", "team"]

@@ -5,16 +5,22 @@ import re
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from conjure import AgentSpec, Runtime
+from conjure import AgentSpec, Runtime, durable
 from conjure.cli.server.serving import serve
 from conjure.testing.server import call, say
 from tests.cli.shell import conjure, write_config
+from tests.files import support
+from tests.files.support import isolated, merge, put
 from tests.real import program
-from tests.web.sessions import PATIENCE, PNG, UNRULY, history_held_up, model_backed, scripted, team, until
+from tests.safety.project import edit
+from tests.tools.sessions import asked, do
+from tests.web.sessions import PATIENCE, PNG, UNRULY, history_held_up, model_backed, scripted, until
+from tests.web.sessions import team as lead
 
 pytestmark = pytest.mark.real
 
@@ -118,7 +124,7 @@ def replayed(archive):
 
 
 def test_export_and_scrub_the_archive(visit, expect, place):
-    with model_backed(team, label="lead") as (rt, server), visit(server.url) as page:
+    with model_backed(lead, label="lead") as (rt, server), visit(server.url) as page:
         rt.ask("root", "Go.", timeout_s=PATIENCE)
         rt.wait_quiet(timeout_s=PATIENCE)
         events = rt.events()
@@ -182,6 +188,75 @@ def test_what_agents_write_stays_text(visit, expect):
             page.get_by_role("button", name="d.png").click()
             expect(page.locator("section.preview img")).to_have_js_property("naturalWidth", 1)
             assert page.title() == "one · conjure"
+
+
+def test_the_files_follow_the_scrubber_in_an_archive(visit, expect, team, project):
+    put(project.work, {"a.txt": "old\n", ".env.example": ""})
+    rt = team()
+    do(rt, edit("a.txt", "old", "new"))
+    early = rt.state.seq - 1
+    work = support.call("helper", ("Write", {"path": "<img src=x>", "content": UNRULY}))
+    do(rt, isolated(label="helper"), work, merge("helper"), ("Terminate", {"address": "helper"}))
+    conjure("export", "s", "--archive")
+    with replayed("s.tar.gz") as url, visit(url) as page:
+        expect(page.get_by_role("treeitem").get_by_label("Isolated")).to_have_count(1)
+        open_view(page, expect, "Files")
+        shown, listed = page.locator("section.preview"), page.locator(".browser")
+        expect(shown).to_contain_text(re.compile("root, by Merge from helper.*<script>", re.S))
+        expect(listed).to_contain_text("not exported: it may hold keys")
+        page.get_by_label("Folder").select_option(label="helper's copy (ended)")
+        expect(shown).to_contain_text("helper, by Write")
+        expect(page.locator("main img, iframe, body script")).to_have_count(0)
+        page.get_by_label("Folder").select_option(label="Workspace")
+        page.get_by_label("Event", exact=True).fill(str(early))
+        expect(shown.locator(".diff .added")).to_have_text(["+new"])
+        expect(listed).not_to_contain_text("<img")
+        listed.get_by_role("button", name="a.txt modified").click()
+        expect(shown.locator("pre")).to_have_text("new")
+        page.keyboard.press("Home")
+        expect(shown.locator("pre")).to_have_text("old")
+        page.get_by_label("Folder").select_option(label="As exported")
+        expect(page.locator(".note")).to_contain_text("not those of this event")
+
+
+def test_a_merge_is_approved_by_its_diff(visit, expect, team, project):
+    put(project.work, {"a": "old\n"})
+    rt = team({"permissions": {"Edit": "allow", "Write": "ask"}})
+    do(rt, isolated(), support.call("root/1", edit("a", "old", "theirs")), edit("a", "old", "mine"))
+    asked(rt, merge("root/1"), merge("root/1", theirs=["a"]))
+    with serve(rt) as server, visit(server.url) as page:
+        expect(page.locator(".approval .theirs")).to_have_text("theirs")
+        page.get_by_role("button", name="Allow once").click()
+        expect(page.locator(".approval .deleted")).to_have_text("-mine")
+        page.locator("details.tool", has_text="failed").locator("summary").click()
+        expect(page.locator("details.tool .mine")).to_have_text("mine")
+        page.get_by_role("button", name="Allow once").click()
+        until(lambda: (project.work / "a").read_text() == "theirs\n")
+
+
+def test_a_durable_function_shows_its_phases_and_takes_its_answer(visit, expect):
+    @durable
+    async def triage(ctx):
+        ctx.phase("Sort")
+        await ctx.agent("Classify.")
+        return [await ctx.ask_user("Send <b>them</b>?"), await ctx.ask_user("When?")]
+
+    with (
+        ThreadPoolExecutor() as pool,
+        Runtime.open("job", {"llms": {"default": {"provider": "offline"}}}) as rt,
+        serve(rt) as server,
+    ):
+        result = pool.submit(rt.run, triage)
+        until(rt.questions)
+        with visit(server.url) as page:
+            expect(page.locator(".message.question")).to_contain_text("Send <b>them</b>?")
+            open_view(page, expect, "Workflow")
+            expect(page.locator("main")).to_contain_text(re.compile("triage.*Sort.*1 done"))
+            for question, answer in (("Send <b>them</b>?", "yes"), ("When?", "now")):
+                expect(page.locator(".asked")).to_have_text(question)
+                page.get_by_label("Your answer").fill(answer)
+                page.keyboard.press("Enter")
+            assert result.result(PATIENCE) == ["yes", "now"]
 
 
 def test_a_thousand_agents_make_a_small_page(visit, expect):

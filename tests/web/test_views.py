@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import tarfile
+from typing import get_args
 
 import pytest
 from attrs import evolve
@@ -16,6 +17,7 @@ from conjure.cli.server.web.record import Record
 from conjure.kernel import events as ev
 from conjure.kernel.decision import fold
 from conjure.projections import history as histories
+from conjure.projections.describe import describe
 from conjure.projections.history import History
 from conjure.projections.timeline import Timeline
 from conjure.testing.server import ModelServer
@@ -80,6 +82,12 @@ AT_ANY_EVENT = (
 class Silent:
     def text_of(self, call, agent):
         return ""
+
+
+@pytest.mark.parametrize("kind", get_args(ev.MailKind))
+def test_every_kind_of_mail_can_be_described(recorded, kind):
+    events, _ = recorded
+    assert describe(evolve(events[first(events, ev.Sent)], kind=kind)).endswith(": Go.")
 
 
 def test_chat_says_each_thing_once(recorded):

@@ -16,6 +16,18 @@ const STATUSES = ["asking", "paused", "failed", "working", "waiting", "suspended
 export const matches = (agent, words) =>
   `${agent.name} ${agent.address} ${agent.model}`.toLowerCase().includes(words.toLowerCase());
 
+const isolatedMark = () =>
+  h(
+    "span",
+    {
+      class: "isolated",
+      role: "img",
+      "aria-label": "Isolated",
+      title: "It works in its own copy of the files",
+    },
+    icon("copy"),
+  );
+
 /** @returns {View} */
 export function agentPanel() {
   /** @type {Map<string, boolean>} what the user has collapsed or expanded */
@@ -89,7 +101,13 @@ export function agentPanel() {
       button(
         [
           dot(agent.status),
-          h("span", "name", agent.name, shut && parent && h("span", "muted", ` +${number(agent.children)}`)),
+          h(
+            "span",
+            "name",
+            agent.isolated && isolatedMark(),
+            agent.name,
+            shut && parent && h("span", "muted", ` +${number(agent.children)}`),
+          ),
           h("span", "cost", cost(agent.cost)),
           h("span", "detail", `${doing} · ${agent.model.split("/").pop()}`),
         ],

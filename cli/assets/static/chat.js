@@ -1,6 +1,7 @@
 // Up to four agents' conversations, side by side.
 
 import { fill, h, list, markup, show } from "./dom.js";
+import { NO_CHOICE } from "./filing.js";
 import { clock, cost, count, dollars, number } from "./format.js";
 import { topUp } from "./header.js";
 import { canSteer, go, nameOf, read, refresh, selection, session } from "./session.js";
@@ -13,7 +14,14 @@ import { agentLink, button, command, dialog, empty, facts, icon, iconButton, pil
 
 const PAGE = 60;
 /** @type {Record<string, string>} */
-const MAIL = { request: "asks", reply: "replies", failure: "failed", paused: "paused", note: "" };
+const MAIL = {
+  request: "asks",
+  reply: "replies",
+  failure: "failed",
+  paused: "paused",
+  note: "",
+  question: "asks",
+};
 /** @type {Record<string, [string, string]>} */
 const UNFINISHED = { asking: ["asking", "needs approval"], waiting: ["waiting", "waiting"] };
 
@@ -84,7 +92,11 @@ function message({ kind, peer, mail, html, ts }, address) {
   if (kind === "told" || kind === "failed") return h("div", `aside ${kind}`, markup(html));
   const own = h("b", {}, nameOf(address));
   const heard = [agentLink(peer ?? address), peer !== "@user" && h("span", {}, MAIL[mail])];
-  const byline = { said: own, heard, sent: [own, h("span", {}, "to"), agentLink(peer ?? address)] }[kind];
+  const byline = {
+    said: own,
+    heard,
+    sent: [own, h("span", {}, mail === "question" ? "asks" : "to"), agentLink(peer ?? address)],
+  }[kind];
   const classes = `message ${kind} ${kind === "heard" && peer === "@user" ? "yours" : ""} ${mail ?? ""}`;
   return h("article", classes, h("div", "byline", byline, h("time", {}, clock(ts))), markup(html));
 }
@@ -151,6 +163,10 @@ function pane(address) {
         title: "Its prompt, tools and budget",
         disabled: !agent.tools,
       }),
+      session.agents.get(address)?.isolated &&
+        button("Its copy", () => go({ ...NO_CHOICE, copy: address, list: "changed" }, "files"), {
+          class: "quiet",
+        }),
       steer && busy && button("Interrupt", () => command("interrupt", { address }), { class: "quiet" }),
       steer && button("Terminate", () => confirmEnd(address), { class: "quiet danger" }),
       close,

@@ -106,7 +106,7 @@ function organisation(org) {
   /** @param {{name: string, role: string, path: string}} made */
   const artifact = ({ name, role, path }) => {
     const file = path.replace(/^workspaces\//, "");
-    const open = () => go({ file, dir: file.slice(0, file.lastIndexOf("/")) }, "files");
+    const open = () => go({ copy: "today", file, dir: file.slice(0, file.lastIndexOf("/")) }, "files");
     return [button(name, open, { class: "link" }), role];
   };
   const extras = [

@@ -7,6 +7,15 @@ interface Approval {
   text: string;
   html: string;
   unconfined: boolean;
+  /** For a Merge: the helper, and the trees, so that the card is drawn again when they change. */
+  merge: { source: string } | null;
+}
+
+interface FileParts {
+  crumbs: HTMLElement;
+  entries: HTMLElement;
+  rest: HTMLElement;
+  shown: HTMLElement;
 }
 
 interface Overview {
@@ -30,6 +39,10 @@ interface Overview {
   budget: number | null;
   approvals: Approval[];
   approvals_now: number;
+  questions: { id: string; agent: string; text: string }[];
+  has_versions: boolean;
+  /** Why an export lacks the history of some files, or of all. */
+  versions_lack: string | null;
   pauses: { agent: string; reason: string; message: string }[];
   tree: AgentRow[] | null;
 }
@@ -56,6 +69,7 @@ interface AgentRow {
   cost: string;
   children: number;
   ended: boolean;
+  isolated: boolean;
 }
 
 interface View {

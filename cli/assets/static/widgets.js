@@ -11,6 +11,7 @@ const ICONS = {
   timeline: "M4 6h9M8 12h12M6 18h8",
   files: "M3 6h6l2 2h10v11H3z",
   file: "M6 3h8l4 4v14H6zM14 3v4h4",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   org: "M9 4h6v5H9zM3 15h6v5H3zM15 15h6v5h-6zM12 9v3M6 15v-3h12v3",
   workflow: "M4 6l2 2 3-4M4 16l2 2 3-4M13 7h7M13 17h7",
   run: "M4 4v16h16M8 15l4-5 3 3 5-6",

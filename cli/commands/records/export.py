@@ -24,7 +24,7 @@ def export(
         typer.Option("--output", "-o", metavar="PATH", help="By default, NAME-export or NAME.tar.gz here."),
     ] = None,
     no_workspaces: Annotated[
-        bool, typer.Option("--no-workspaces", help="Leave out the working files.")
+        bool, typer.Option("--no-workspaces", help="Leave out the working files and their history.")
     ] = False,
     max_file_mb: Annotated[
         float, typer.Option(metavar="MB", min=0, help="Leave out larger working files.")

@@ -18,8 +18,9 @@ from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.places import known_places, original_of
 from conjure.interpreters.trees import blame as blaming
 from conjure.interpreters.trees import reading
+from conjure.interpreters.trees.exported import open_trees
 from conjure.interpreters.trees.merging import Choice, Side
-from conjure.interpreters.trees.objects import EMPTY, Trees, Why
+from conjure.interpreters.trees.objects import EMPTY, Why
 from conjure.interpreters.trees.reading import Change
 from conjure.projections.files import FileHistory, Step
 from conjure.projections.text import count, some
@@ -62,9 +63,14 @@ def changes(
     return _note_left_out("Left out of the record", left_out)
 
 
+def _own_manifest(folder: Path) -> dict[str, Any]:
+    """An export's may not lead us to other folders."""
+    return {} if "archive" in (manifest := read_manifest(folder)) else manifest
+
+
 def _place_in_repository(folder: Path) -> str:
     """Git counts a patch's paths from the top, and silently skips those outside the current folder."""
-    manifest = read_manifest(folder)
+    manifest = _own_manifest(folder)
     if (top := known_places(folder, manifest).workspace or original_of(folder, manifest)) is None:
         return ""
     root = next((up for up in (top, *top.parents) if os.path.lexists(up / ".git")), top)
@@ -160,7 +166,7 @@ def blame(
     folder = resolve_session(session, store)
     files.require_record(folder, past := files.history(folder, until))
     tree = past.tree_at(copy := files.copy_of(past, None)) or EMPTY
-    with Trees(folder) as trees:
+    with open_trees(folder) as trees:
         found = ((name, reading.entry_at(trees, tree, name)) for name in _spellings(folder, file))
         path, entry = next(((name, entry) for name, entry in found if entry), ("", None))
         if entry is None or not entry.is_file:
@@ -184,7 +190,7 @@ def blame(
 
 
 def _spellings(folder: Path, file: Path) -> Iterable[str]:
-    manifest = read_manifest(folder)
+    manifest = _own_manifest(folder)
     here = Path(os.path.realpath(file.parent), file.name)
     for top in (known_places(folder, manifest).workspace or folder / OWN, original_of(folder, manifest)):
         if top and here.is_relative_to(top):

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.resources import files
 from types import FunctionType
 from typing import Any
@@ -20,6 +20,7 @@ from conjure.cli.server.served import Served
 from conjure.cli.server.web import (
     org,  # noqa: F401 (they fill the table of views)
     records,  # noqa: F401 (they fill the table of views)
+    versions,  # noqa: F401 (they fill the table of views)
     views,  # noqa: F401 (they fill the table of views)
     workspaces,  # noqa: F401 (they fill the table of views)
 )
@@ -69,7 +70,8 @@ async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) 
         http.should_exit = True
 
     loop.add_reader(alarm, stop)
-    await http.serve([listener])
+    with closing(record):
+        await http.serve([listener])
 
 
 class _Site:

@@ -1,6 +1,8 @@
 """The only HTML that is made from what agents wrote. Raw HTML is off, and no image is loaded."""
 
+import codecs
 import json
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from html import escape
@@ -10,11 +12,15 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from conjure.cli.server.web.colour import Colourer
+from conjure.projections.text import plain
 
 MAX_SHOWN = 200_000  # characters of one body
 MAX_MARKED = 50_000  # longer text is shown plain, since parsers can be slow on odd input
 
 _COLOURER = Colourer()
+_NAMES = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?')
+_ESCAPES = re.compile(r'(?:\\(?:[0-3][0-7]{2}|["\\]))+')
+_MARKERS = {"<<<<<<<": "mine", "=======": "theirs", ">>>>>>>": ""}
 
 
 def _colour(text: str, language: str, _: str = "") -> str:
@@ -57,6 +63,44 @@ def code(text: str, language: str = "", limit: int | None = MAX_SHOWN) -> str:
         text = f"{text[:limit]}\n… and {len(text) - limit:,} more characters"
     inner = _remembered_colour(text, language) if language and len(text) <= MAX_MARKED else escape(text)
     return f"<pre><code>{inner}</code></pre>"
+
+
+def diff(patch: str) -> str:
+    """As git prints it, with a heading for each file."""
+    lines, is_heading = [], False
+    for line in plain(patch).split("\n"):
+        if line.startswith("diff --git "):
+            lines.append(("file", _file_names(line)))
+            is_heading = True
+        elif line.startswith("@@ "):
+            lines.append(("hunk", line))
+            is_heading = False
+        elif not is_heading:
+            lines.append(({"+": "added", "-": "deleted"}.get(line[:1], ""), line))
+        elif not line.startswith(("index ", "--- ", "+++ ", "rename ")):
+            lines.append(("hunk", line))
+    return _lines(lines)
+
+
+def _file_names(line: str) -> str:
+    found = _NAMES.fullmatch(line) if len(line) < 2000 else None
+    names = " → ".join(dict.fromkeys(found.groups())) if found else line
+    return plain(_ESCAPES.sub(lambda run: codecs.escape_decode(run[0])[0].decode(errors="replace"), names))
+
+
+def conflicts(text: str) -> str:
+    """Words, and between git's markers the two sides."""
+    lines, side = [], ""
+    for line in plain(text).split("\n"):
+        if is_marker := line[:7] in _MARKERS and (side or line.startswith("<")):
+            side = _MARKERS[line[:7]]
+        lines.append(("hunk" if is_marker else side, line))
+    return _lines(lines)
+
+
+def _lines(lines: Sequence[tuple[str, str]]) -> str:
+    spans = (f'<span class="{kind}">{escape(text)}\n</span>' for kind, text in lines)
+    return f'<pre class="diff"><code>{"".join(spans)}</code></pre>'
 
 
 def body(value: Any, *, prose: bool = True) -> str:

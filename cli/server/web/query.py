@@ -14,6 +14,7 @@ from conjure.interpreters.store.folders import read_manifest
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
 from conjure.support.errors import ConfigError, ConjureError
+from conjure.support.values import repair
 
 if TYPE_CHECKING:
     from conjure.cli.server.web.live import Live
@@ -56,6 +57,18 @@ class Query:
         with suppress(ConjureError):
             return "archive" in read_manifest(self.server.session_dir)
         return False
+
+    @property
+    def omitted(self) -> dict[str, str]:
+        """Why an export lacks the history of a path. `*` stands for all that it does not name."""
+
+        def read() -> dict[str, str]:
+            with suppress(ConjureError, LookupError, TypeError):
+                rows = read_manifest(self.server.session_dir)["archive"]["history"]["omitted"]
+                return {repair(str(row["path"])): repair(str(row["reason"])) for row in rows}
+            return {}
+
+        return self.record.remember("omitted", None, read)
 
     @property
     def store(self) -> Path | None:

@@ -1,12 +1,17 @@
 """A session's log as the views read it: followed on disk, and open at any point."""
 
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from conjure.interpreters.store import snapshots
 from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.trees.exported import has_trees, open_trees
+from conjure.interpreters.trees.git import FilesError
+from conjure.interpreters.trees.objects import Trees
 from conjure.kernel.events import Event, Pruned
 from conjure.projections.history import History
 from conjure.support.errors import ConjureError, JournalError, SessionClosed
@@ -42,7 +47,7 @@ class Present:
 
 
 class Record:
-    """The whole history. One thread at a time may use it, but any may `remember`."""
+    """The whole history. One thread at a time may use it, but any may `remember` and use the `trees`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -52,6 +57,21 @@ class Record:
         self._reader = JournalReader(folder)
         self._projections: dict[Callable[[], Any], tuple[Any, int]] = {}
         self._answers: dict[str, tuple[object, Any]] = {}
+        self._trees: Trees | None = None
+        self._opened, self._opening = ExitStack(), threading.Lock()
+
+    def trees(self) -> Trees:
+        """The record of files."""
+        with self._opening:
+            if self._trees is None:
+                if not has_trees(self.folder):
+                    raise FilesError("This session has no record of files.")
+                self._trees = self._opened.enter_context(open_trees(self.folder))
+            return self._trees
+
+    def close(self) -> None:
+        with self._opening:
+            self._opened.close()
 
     def catch_up(self) -> None:
         """A batch is written before it is acknowledged, so a client always sees its own commands."""

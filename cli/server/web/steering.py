@@ -69,7 +69,7 @@ def carry_out(server: Served, name: str, fields: dict[str, Any]) -> dict[str, An
         runtime.approve(fields["call"], fields["verdict"], fields["reason"])
         return {}
     config = runtime.host.setup.config
-    if name == "send" and fields["to"] == ROOT and config and config.org:
+    if name == "send" and fields["to"] == ROOT and config and config.org and not runtime.questions():
         # Its coordinator is a program, which takes goals, not mail.
         give_task(runtime, body_text(fields["body"]))
         return {"msg_id": None}

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from attrs import asdict
 
-from conjure.cli.server.web import markup
+from conjure.cli.server.web import markup, merges, previews
 from conjure.cli.server.web.query import Query, quick_view, view
+from conjure.interpreters.trees.exported import has_trees
 from conjure.kernel import events as ev
-from conjure.kernel.ids import ROOT
+from conjure.kernel.ids import ROOT, owner_of
 from conjure.kernel.models import NANO
 from conjure.kernel.state import Account, State
+from conjure.kernel.status import open_questions
 from conjure.projections import summary as summaries
 from conjure.projections.chat import Chats, Entry, approvals, gist, result_of
 from conjure.projections.costs import Ledger
@@ -24,13 +27,14 @@ from conjure.projections.timeline import Bar, Timeline
 from conjure.projections.tree import agent_row, tree_rows
 from conjure.projections.workflow import Workflows
 from conjure.support.approval_text import describe as describe_call
-from conjure.support.errors import ConfigError
+from conjure.support.errors import ConfigError, ConjureError
 
 Json = dict[str, Any]
 
 APPROVALS_RENDERED = 20  # the rest come forward as these are answered
 _BRIEF = ("address", "parent", "depth", "name", "status", "activity", "cost", "children")
 _CALL_LANGUAGES = {"Bash": "bash", "Write": "diff", "Edit": "diff"}
+_RESULTS = {"Changes": markup.diff, "Merge": markup.conflicts}
 
 
 @quick_view
@@ -44,8 +48,9 @@ def overview(q: Query) -> Json:
     """With `seen`, the event whose tree the page has, it brings the tree of its own event if that differs."""
     state, totals = q.state, summary(q)
     account = state.accounts.get(ROOT) or Account()
-    waiting = [
+    waiting: list[Json] = [
         {name: getattr(one, name) for name in ("call", "agent", "tool", "text", "subject")}
+        | {"merge": merges.sides(state, one)}
         for one in approvals(state)
     ]
     for approval in waiting[:APPROVALS_RENDERED]:
@@ -75,6 +80,12 @@ def overview(q: Query) -> Json:
         "held": account.held / NANO,
         "budget": None if account.budget is None else account.budget / NANO,
         "approvals": waiting,
+        "questions": [
+            {"id": one.id, "agent": owner_of(one.asker), "text": one.text}
+            for one in open_questions(state)[:100]
+        ],
+        "has_versions": bool(q.latest.files) and _has_trees(q),
+        "versions_lack": q.omitted.get("*"),
         "approvals_now": len(q.latest.approvals),
         "pauses": [{"agent": p.agent, "reason": p.reason, "message": p.message} for p in pauses[:100]],
         "tree": None if is_seen else _brief_tree(state),
@@ -158,10 +169,10 @@ def tool(q: Query) -> Json:
         raise ConfigError("There is no such tool call at this point.")
     language = _CALL_LANGUAGES.get(call.name)
     args = markup.code(describe_call(call.name, call.args), language) if language else markup.body(call.args)
-    return {
-        "args": args,
-        "result": call.outcome and markup.body(result_of(q.state, call.outcome), prose=False),
-    }
+    result, show = call.outcome and result_of(q.state, call.outcome), _RESULTS.get(call.name)
+    if show and isinstance(result, str) and len(result) <= previews.MAX_DIFF_BYTES:
+        return {"args": args, "result": show(result)}
+    return {"args": args, "result": call.outcome and markup.body(result, prose=False)}
 
 
 @view
@@ -221,8 +232,19 @@ def _brief_tree(state: State) -> list[Json]:
     return [
         {key: row[key] for key in _BRIEF}
         | {"model": row["model"] or row["engine"], "ended": state.agents[row["address"]].ended}
+        | {"isolated": _is_isolated(state.agents[row["address"]].profile)}
         for row in tree_rows(state)
     ]
+
+
+def _is_isolated(born: ev.Spawned) -> bool:
+    return born.authority is not None and born.authority.copy == born.agent
+
+
+def _has_trees(q: Query) -> bool:
+    with suppress(ConjureError):
+        return has_trees(q.server.session_dir)
+    return False
 
 
 def _named(q: Query, bar: Bar) -> Json:

@@ -1,29 +1,25 @@
-"""The Files view. It reaches what the agents' own file tools reach, and nothing else."""
+"""The Files view of today's files. It reaches what the agents' own file tools reach, and nothing else."""
 
 import os
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from starlette.responses import Response
 
-from conjure.cli.server.web import markup
+from conjure.cli.server.web import previews
 from conjure.cli.server.web.query import Query, quick_view
-from conjure.interpreters.config.masking import Secrets
-from conjure.interpreters.config.model import Config
-from conjure.interpreters.config.secrets import load_env, secret_values
-from conjure.interpreters.runtime.resuming import config_for_secrets
+from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.places import known_places
 from conjure.interpreters.tools.protection.policy import Protection
-from conjure.interpreters.tools.text import decode
+from conjure.interpreters.tools.protection.survey import Survey
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.support.errors import ConfigError, ConjureError
 
 MAX_LISTED = 1000
 MAX_PREVIEW_BYTES = 20_000_000
-# By content, not by name. SVG can hold scripts, so it is text here.
-_IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 
 
 @quick_view
@@ -52,7 +48,7 @@ def file(q: Query) -> dict[str, Any]:
         if status.st_size > MAX_PREVIEW_BYTES:
             return {"kind": "none", "why": f"It has more than {MAX_PREVIEW_BYTES // 10**6} MB."}
         key = path, status.st_mtime_ns, status.st_size
-        content = q.record.remember("file", key, lambda: _preview(q, workspace.read(path), path.name))
+        content = q.record.remember("file", key, lambda: previews.preview(q, workspace.read(path), path.name))
     except (ConjureError, OSError) as error:
         return {"kind": "none", "why": _cause(error)}
     return {"path": q.text("path"), "size": status.st_size, "modified": status.st_mtime_ns // 1000, **content}
@@ -61,16 +57,20 @@ def file(q: Query) -> dict[str, Any]:
 @quick_view
 def image(q: Query) -> Response:
     workspace, path = _locate(q, q.text("path"))
-    data = workspace.read(path, MAX_PREVIEW_BYTES)
-    if not (kind := _image_kind(data)):
-        raise ConfigError("That is not a PNG, JPEG, GIF or WebP image.")
-    return Response(data, media_type=f"image/{kind}")
+    return previews.image_response(workspace.read(path, MAX_PREVIEW_BYTES))
+
+
+class _Exported(Workspace):
+    @cached_property
+    def survey(self) -> Survey:
+        """Names alone protect here, since a survey would go wherever a `.git` points."""
+        return Survey(self.rules, {}, {}, None, (), ())
 
 
 def _roots(q: Query) -> dict[str, Path]:
     """The folders under the session's workspaces/, and the root's sandbox_dir if it lies elsewhere."""
     folder = q.server.session_dir.resolve()
-    roots = {path.name: path for path in sorted(folder.glob("workspaces/*")) if path.is_dir()}
+    roots = {path.name: path for path in sorted(folder.glob("workspaces/*")) if path != folder / COPIES}
     if q.server.runtime:
         roots["root"] = q.server.runtime.workspace
     elif q.store and (outside := known_places(folder, read_manifest(folder)).workspace):
@@ -82,17 +82,8 @@ def _locate(q: Query, written: str) -> tuple[Workspace, Path]:
     name, _, below = written.partition("/")
     if (root := _roots(q).get(name)) is None:
         raise ConfigError("There is no such workspace.")
-    workspace = Workspace(root, Protection.of(_config(q), q.store))
+    workspace = (_Exported if q.exported else Workspace)(root, Protection.of(previews.config(q), q.store))
     return workspace, workspace.resolve(below)
-
-
-def _config(q: Query) -> Config | None:
-    if q.server.runtime:
-        return q.server.runtime.host.setup.config
-    if q.store:
-        with suppress(ConjureError):
-            return config_for_secrets(q.server.session_dir, read_manifest(q.server.session_dir))
-    return None
 
 
 def _listing(workspace: Workspace, folder: Path, written: str) -> list[dict[str, Any]]:
@@ -111,29 +102,6 @@ def _listing(workspace: Workspace, folder: Path, written: str) -> list[dict[str,
                         {"path": f"{written}/{name}", "name": name, "folder": is_folder, "size": size}
                     )
     return entries
-
-
-def _preview(q: Query, data: bytes, name: str) -> dict[str, Any]:
-    if _image_kind(data):
-        return {"kind": "image"}
-    if (decoded := decode(data)) is None:
-        return {"kind": "none", "why": "It is neither text nor an image."}
-    text = decoded.text.encode(errors="replace").decode()
-    text = _secrets(q).mask(text, even_guessed=True)
-    is_markdown = name.lower().endswith((".md", ".markdown"))
-    return {"kind": "text", "html": markup.markdown(text) if is_markdown else markup.code(text, name)}
-
-
-def _secrets(q: Query) -> Secrets:
-    if q.server.runtime:
-        return q.server.runtime.host.setup.secrets
-    return Secrets(secret_values(_config(q) or Config(), load_env()))
-
-
-def _image_kind(data: bytes) -> str | None:
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "webp"
-    return next((kind for start, kind in _IMAGES.items() if data.startswith(start)), None)
 
 
 def _cause(error: Exception) -> str:
