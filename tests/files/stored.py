@@ -22,7 +22,7 @@ def objects(git_dir):
 
 
 def everything_in(folder, holders=()):
-    """As text, but for the versions and copies of `holders`: workspace files that themselves hold a secret."""
+    """As text, but for the versions and copies of `holders`: workspace files with a secret in them."""
     copies = {path for one in holders for path in Path(folder).rglob(f"workspaces/copies/*/{one}")}
     found = [path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path not in copies]
     for head in Path(folder).resolve().rglob("trees/HEAD"):

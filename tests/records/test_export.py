@@ -156,6 +156,7 @@ def test_an_export_has_the_layout_and_a_row_for_each_agent(lab):
             "README.md",
             "agents.jsonl",
             "blobs",
+            "files.jsonl",
             "journal.jsonl",
             "manifest.json",
             "summary.json",

@@ -10,6 +10,7 @@ from types import SimpleNamespace as Fake
 import pytest
 
 from conjure.cli.server.web import workspaces
+from conjure.interpreters.archive.origin import Origin
 from conjure.interpreters.archive.workspaces import Copier, walk
 from conjure.interpreters.config.load import freeze, load_config, thaw
 from conjure.interpreters.config.model import McpServerConfig, SandboxConfig
@@ -215,7 +216,7 @@ def test_an_export_holds_no_credentials_under_any_name(project, tmp_path):
     project.git("init -q --bare mirror")
     project.git(f"-C mirror config http.extraHeader {CANARY}")
     target = tmp_path / "export"
-    Copier(target, None, 10).copy(project.root, walk(project.root), "w")
+    Copier(target, None, 10).copy(Origin(tmp_path, {}).rules(project.root), walk(project.root), "w")
     copied = {str(path.relative_to(target)): path.read_text() for path in target.rglob("*") if path.is_file()}
     assert not [name for name, text in copied.items() if CANARY in text]
     assert {"w/credentials/store.py", "w/locales/en/auth.json"} <= copied.keys()
@@ -227,6 +228,7 @@ def test_the_files_view_shows_what_the_agents_can_read(project, unprotect):
     config = project.config({"unprotect": unprotect})
     runtime = Fake(workspace=project.root, host=Fake(setup=Fake(config=config)))
     query = Fake(server=Fake(runtime=runtime, session_dir=config.store_dir), store=config.store_dir)
+    query.exported = False
     entries = workspaces._listing(*workspaces._locate(query, "root"), "root")
     assert [entry["name"] for entry in entries if not entry["folder"]] == list(unprotect)
 

@@ -2,6 +2,7 @@
 
 import os
 from html import unescape
+from pathlib import Path
 
 import pytest
 
@@ -83,6 +84,15 @@ def test_the_files_follow_the_scrubber_in_a_session_and_in_its_archive(team, pro
             assert client.get("version", path="../manifest.json")["kind"] == "none"
             with pytest.raises(ConjureError, match="must be one of"):
                 client.get("versions", list="all")
+
+
+def test_an_archive_of_format_1_has_only_the_files_as_they_were_exported(tmp_path):
+    folder = open_archive(Path(__file__).parents[1] / "frozen/format-1/tree.tar.gz")
+    with serve_replay(folder, tmp_path) as server:
+        client = server.client()
+        assert not client.get("overview")["has_versions"] and "entries" in client.get("files")
+        with pytest.raises(ConjureError, match="no record of files"):
+            client.get("versions")
 
 
 def test_long_lists_are_paged_and_long_diffs_say_that_they_are_cut(team, project, monkeypatch):
