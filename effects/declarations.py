@@ -54,14 +54,25 @@ class Group:
         properties: Schema | None = None,
         **more: Schema,
     ) -> BuiltIn:
-        fields = {key: dict(field) for key, field in ((properties or {}) | more).items()}
-        needs = {key: field.pop("needs") for key, field in fields.items() if "needs" in field}
+        needs: dict[str, str] = {}
+        fields = _without_needs((properties or {}) | more, needs)
         parameters: Schema = {"type": "object", "properties": fields}
         parameters |= {"required": required.split()} if required else {}
         schema = ToolSchema(name, description, parameters, idempotent, effect=effect, subject=subject)
         return BuiltIn(
             evolve(schema, group=self.name, traits=self.traits + traits, follows=follows, needs=needs)
         )
+
+
+def _without_needs(fields: Schema, needs: dict[str, str], prefix: str = "") -> Schema:
+    """Moves them to `needs`, where a field of a field is named as `spec.workspace` is."""
+    fields = {key: dict(field) for key, field in fields.items()}
+    for key, field in fields.items():
+        if "needs" in field:
+            needs[prefix + key] = field.pop("needs")
+        if "properties" in field:
+            field["properties"] = _without_needs(field["properties"], needs, f"{prefix}{key}.")
+    return fields
 
 
 def text(description: str) -> Schema:

@@ -48,9 +48,11 @@ SPEC_FIELDS: dict[str, Schema] = {
 _SCHEMA = {"type": "object", "properties": SPEC_FIELDS, "required": ["role_prompt"]}
 
 
-def spec_field(description: str, role: str | None = None) -> Schema:
-    prompt = text(role) if role else {"type": "string"}
-    return mapping(description, properties={"role_prompt": prompt}, required=["role_prompt"])
+def spec_field(description: str, role: str | None = None, *listed: str) -> Schema:
+    """Any field is taken, but only the `listed` ones are paid for."""
+    fields = {"role_prompt": text(role) if role else {"type": "string"}}
+    fields |= {name: SPEC_FIELDS[name] for name in listed}
+    return mapping(description, properties=fields, required=["role_prompt"])
 
 
 def specs_field(description: str) -> Schema:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,17 @@ def conda_prefix(name, *packages):
         subprocess.run([program("micromamba"), "create", *flags, *packages], check=True)
         (prefix / "installed").touch()
     return prefix
+
+
+def python_packages(source, *wheels):
+    """A folder with one pinned package's sdist, and with pinned wheels and all that those need."""
+    folder = CACHE / "pypi" / source.replace("==", "-")
+    if not (folder / "installed").exists():
+        download = [sys.executable, "-m", "pip", "download", "-q", "-d", str(folder)]
+        subprocess.run([*download, "--no-deps", "--no-binary", source.partition("==")[0], source], check=True)
+        subprocess.run([*download, *wheels], check=True)
+        (folder / "installed").touch()
+    return folder
 
 
 def npm_bin(package, version):

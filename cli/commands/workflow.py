@@ -151,7 +151,7 @@ def read_script(file: Path, args: Any = None) -> Script:
         raise ConfigError(f"There is no script {file}. Give the path of a .py or .js file.")
     if file.suffix in (".yaml", ".yml"):
         raise ConfigError(f"{file} is a config, not a script. Give it to `conjure run`, or to --config.")
-    return Script(read_text(file), file.name, args)
+    return Script(read_text(file), file.name, args, str(file.resolve()))
 
 
 def _read_args(text: str) -> Any:

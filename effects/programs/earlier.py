@@ -36,6 +36,7 @@ class Earlier:
         self.began: dict[str, int] = {}  # when each sleep first did
         self._slept: set[str | None] = set()
         self.settled_before = 0  # the event that last ended one of these executions
+        self.has_failed = bool(executions and executions[-1].ended and executions[-1].ended.code)
         for execution in executions:
             self.served |= {one.request.key or "": one for one in execution.served.values()}
             self._note_sleeps(execution)

@@ -52,6 +52,7 @@ class Script:
     source: str
     name: str = "script.py"
     args: Any = None
+    path: str | None = None  # of the file that it was read from
 
     @property
     def language(self) -> Language:

@@ -66,7 +66,7 @@ def wait_for(d: State, by: str, args: Args) -> cmd.Command:
     "Call",
     "Ask one helper agent and get its answer. Not for what you can answer yourself.",
     "body",
-    spec=spec_field("Starts a new helper", "Its instructions"),
+    spec=spec_field("Starts a new helper", "Its instructions", "workspace"),
     body=TASK,
     to=text("Or an earlier helper's id"),
     timeout_s=TIMEOUT,

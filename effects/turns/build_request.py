@@ -1,6 +1,7 @@
 """A model request is a view of the log. Each extends the last unchanged, so providers can cache it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from conjure.effects.declarations import PAGER
 from conjure.effects.outcomes import outcome_text
@@ -71,8 +72,14 @@ def offered_tools(d: State, agent: Agent, *, pager: bool) -> tuple[ToolSchema, .
 def _for_holder(tool: ToolSchema, held: set[str]) -> ToolSchema:
     if not (useless := [name for name, needed in tool.needs.items() if needed not in held]):
         return tool
-    fields = {name: field for name, field in tool.parameters["properties"].items() if name not in useless}
-    return replace(tool, parameters=tool.parameters | {"properties": fields})
+    return replace(tool, parameters=_without(tool.parameters, useless))
+
+
+def _without(schema: dict[str, Any], names: list[str], prefix: str = "") -> dict[str, Any]:
+    if "properties" not in schema:
+        return schema
+    kept = (pair for pair in schema["properties"].items() if prefix + pair[0] not in names)
+    return schema | {"properties": {name: _without(field, names, f"{prefix}{name}.") for name, field in kept}}
 
 
 class Transcript:

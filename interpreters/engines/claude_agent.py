@@ -18,6 +18,7 @@ class Declared(CliDeclaration):
     note = "Claude Code, with its own file tools and shell"
     provider = "anthropic"
     key_variable = "ANTHROPIC_API_KEY"
+    asks_to_write = True
     title = "Claude Code"
     program = "claude"
     install = "npm install -g @anthropic-ai/claude-code"

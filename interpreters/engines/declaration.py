@@ -37,6 +37,7 @@ class Declaration:
     needs_shell = False  # these three go into `ModelInfo`
     keeps_children = False
     own_files = False
+    asks_to_write = False  # it changes files only between a `permit` and its `finish_tool`
     sums_prompts = False  # it reports the sum of a turn's prompts, which would pass for one long prompt
     tied_to_model = False  # a conversation cannot go on with another model
     options: Options  # annotate it with a subclass to take more

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from conjure.interpreters.engines.common import digest
 from conjure.interpreters.engines.contract import OutsideTurn, Permit, TurnResult
 from conjure.interpreters.engines.declaration import declaration
 from conjure.interpreters.engines.pool import OutsideEngines
-from conjure.interpreters.executors.files import FAILURES, Files
+from conjure.interpreters.executors import looks
+from conjure.interpreters.executors.files import FAILURES, ONE_PATH
 from conjure.interpreters.executors.replies import DeltaStream, report
-from conjure.interpreters.executors.tool_calls import domains_of
+from conjure.interpreters.executors.tool_calls import ToolCalls, domains_of
 from conjure.interpreters.session.host import SessionHost
-from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.trees.git import explained
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallStarted, Outcome, failed
@@ -36,8 +38,8 @@ OVER = "This turn is over."
 
 
 class EngineTurns:
-    def __init__(self, host: SessionHost, protection: Protection, files: Files) -> None:
-        self.host, self._protection, self._files = host, protection, files
+    def __init__(self, host: SessionHost, tools: ToolCalls) -> None:
+        self.host, self._tools = host, tools
         self.engines = OutsideEngines(
             host.setup.config or Config(), host.setup.env, host.setup.scratch / "engines"
         )
@@ -66,11 +68,14 @@ class EngineTurns:
 
     async def _recorded(self, turn: OutsideTurn, seat: "_TurnHost") -> TurnResult:
         with self.host.reading() as d:
-            held, files = d.agents[turn.agent].authority, self._files
-            may_write = turn.model.needs_shell or can_write(d, held)
+            held, files = d.agents[turn.agent].authority, self._tools.files
+            may_write = (turn.model.needs_shell or can_write(d, held)) and not seat.asks_to_write
         try:
             async with files.changing(held.copy, seat.call.call) if may_write else files.using(held.copy):
-                return await self.engines.run_turn(turn, seat)
+                try:
+                    return await self.engines.run_turn(turn, seat)
+                finally:
+                    await run_to_end(seat.finish_recording())
         except FAILURES as error:
             return TurnResult(Fault("setup", f"Its files cannot be had. {explained(error)}"), memo=turn.memo)
 
@@ -89,7 +94,9 @@ class EngineTurns:
             memo = {} if fresh else self._own(d.conversations[call.agent].memo, request.model)
             prompt = outside_prompt(d, call, request, remembers=bool(memo))
         in_shell = setup.original / agent.authority.workspace  # where commands see a copy
-        seat = _TurnHost(self.host, call, setup.workspace_of(agent), in_shell, self._owner(request.model))
+        seat = _TurnHost(
+            self._tools, call, request.model, setup.workspace_of(agent), in_shell, self._owner(request.model)
+        )
         return seat, OutsideTurn(
             agent.id,
             request.model,
@@ -101,7 +108,7 @@ class EngineTurns:
             request.output_schema,
             call.hold if call.capped else None,
             memo,
-            self._protection,
+            self._tools.toolbox.protection,
             setup.top_of(agent.authority.copy),
             None if setup.top_of(agent.authority.copy) == setup.original else setup.original,
             domains,
@@ -148,8 +155,19 @@ class EngineTurns:
 
 class _TurnHost:
     def __init__(
-        self, host: SessionHost, call: CallStarted, workspace: Path, in_shell: Path, owner: str
+        self,
+        tools: ToolCalls,
+        call: CallStarted,
+        model: ModelInfo,
+        workspace: Path,
+        in_shell: Path,
+        owner: str,
     ) -> None:
+        host, self._tools, self._has_own_files = tools.host, tools, model.own_files
+        self.asks_to_write = declaration(model.engine).asks_to_write
+        self._writing: dict[str, AsyncExitStack] = {}  # by tool call, its checkpoints
+        self._recording: list[asyncio.Task[None]] = []
+        self._seen: dict[str, looks.Seen | None] = {}
         self.host, self.call, self.workspace, self.owner = host, call, workspace, owner
         self.stream = DeltaStream(host, call)
         self._names = {str(host.setup.scratch): "<session>", str(workspace): ".", str(in_shell): "."}
@@ -185,15 +203,36 @@ class _TurnHost:
             return excerpt(d, text, key, output_limit(d, agent)), not outcome["ok"]
 
     async def permit(self, name: str, args: dict[str, Any]) -> Permit:
-        key, outcome = await self._request(name, self.relative(args), foreign=True)
+        key, outcome = await self._request(name, args := self.relative(args), foreign=True)
+        if outcome["ok"] and not self._has_own_files:
+            await self._before(key, name, args)
         return Permit(key, outcome["ok"], outcome.get("error", ""))
+
+    async def _before(self, call: str, name: str, args: dict[str, Any]) -> None:
+        tools = self._tools
+        with self.host.reading() as d:
+            if (agent := d.agents.get(self.call.agent)) is None:
+                return
+            context = tools.context(d, agent)
+            may_be_reused = any(program.profile.runs_again for program in d.programs.values())
+        if name in looks.LOOKING and may_be_reused:  # we could not repeat the engine's own to compare it
+            self._seen[call] = await looks.look(tools.toolbox, self.host.setup.clean, name, args, context)
+        elif name in (*ONE_PATH, "Bash") and self.asks_to_write:  # what changes between these is the user's
+            stack = self._writing[call] = AsyncExitStack()
+            await stack.enter_async_context(tools.files.changing(agent.authority.copy, call))
+
+    async def finish_recording(self) -> None:
+        await asyncio.gather(*self._recording, *(stack.aclose() for stack in self._writing.values()))
 
     def connect(self, call: str, host: str, port: int) -> Outcome:
         return self.host.submit(cmd.Connect(self.call.agent, call, host, port))
 
     def finish_tool(self, call: str, text: str, is_error: bool) -> None:
+        if stack := self._writing.pop(call, None):
+            self._recording.append(asyncio.create_task(stack.aclose()))
         if not self.host.closed:
-            self.host.submit(cmd.FinishTool(call, self.relative(text), is_error))
+            seen = {} if is_error and call in self._seen else self._seen.get(call)
+            self.host.submit(cmd.FinishTool(call, self.relative(text), is_error, value=seen))
 
     def observe(self, name: str, args: dict[str, Any], text: str, is_error: bool) -> None:
         if not self.host.closed:

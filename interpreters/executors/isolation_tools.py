@@ -7,12 +7,15 @@ from typing import Any
 
 from conjure.effects.work import RunTool
 from conjure.interpreters.executors.files import FAILURES, Files
+from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.tools.base import CallContext, ToolError, ToolOutput
 from conjure.interpreters.trees import merging, reading
 from conjure.interpreters.trees.git import explained
 from conjure.interpreters.trees.merging import Choice, Conflict, Side
 from conjure.interpreters.trees.objects import EMPTY, Trees, Why
 from conjure.interpreters.trees.tracking import Tracker
+from conjure.kernel.events import FilesRecorded
+from conjure.kernel.machine import Fold
 from conjure.kernel.rules import addresses
 from conjure.projections.text import count, some
 from conjure.support.errors import RefusedError
@@ -56,10 +59,22 @@ class _Job:
         self.trees, self.folder = files.trees, effect.agent.authority.workspace
 
     def _sides(self) -> tuple[str, str]:
-        """The base and the helper's tree, of which only the caller's own folder counts."""
         with self.files.host.reading() as d:
             base = known.base if (known := d.files.get(self.source)) and known.base else self.theirs
-        return _part(self.trees, base, self.folder), _part(self.trees, self.theirs, self.folder)
+        return self._parts(base, self.theirs)
+
+    def _parts(self, base: str, theirs: str) -> tuple[str, str]:
+        """Of the base and the helper's tree, only the caller's own folder counts."""
+        return _part(self.trees, base, self.folder), _part(self.trees, theirs, self.folder)
+
+    def _merged_before(self) -> tuple[str, str] | None:
+        """The sides of this very merge, if a kill came after it was logged and before its result was."""
+        past, base = Fold(keeps_past=True), None
+        for event in JournalReader(self.files.host.store).feed(past):
+            if isinstance(event, FilesRecorded) and event.calls == (self.effect.call.id,):
+                return self._parts(base or self.theirs, event.source_tree or self.theirs)
+            base = known.base if (known := past.view.files.get(self.source)) else None
+        return None
 
     def _names(self, paths: Iterable[str]) -> list[str]:
         return [posixpath.relpath(f"/{path}", f"/{self.folder}") for path in paths]
@@ -84,6 +99,8 @@ class _Job:
         return ToolOutput(text, value={"files": names[:MAX_FILES]})
 
     async def merge(self) -> ToolOutput:
+        if self.effect.call.attempt > 1 and (sides := await self.files.run(self._merged_before)):
+            return await self.files.run(self._result, *sides, [])
         async with self.files.holding(self.effect.agent.authority.copy) as folder:
             return await self.files.run(self._merge, folder.tracker, list(folder.running))
 
@@ -98,6 +115,9 @@ class _Job:
             source=self.source,
             source_tree=self.theirs,
         )
+        return self._result(base, theirs, conflicts)
+
+    def _result(self, base: str, theirs: str, conflicts: list[Conflict]) -> ToolOutput:
         names = self._names(change.path for change in reading.changed_files(self.trees, base, theirs))
         clashing = list(dict.fromkeys(self._names(conflict.path for conflict in conflicts)))
         value = {"files": names[:MAX_FILES], "conflicts": clashing[:MAX_FILES]}

@@ -38,7 +38,7 @@ class ModelCalls:
     def engine_turns(self) -> "EngineTurns":
         from conjure.interpreters.executors.engine_turns import EngineTurns
 
-        return EngineTurns(self.host, self._tools().toolbox.protection, self._tools().files)
+        return EngineTurns(self.host, self._tools())
 
     async def step(self, due: PrepareCall, job: Job) -> None:
         host, agent, model = self.host, due.agent, due.model

@@ -11,6 +11,7 @@ from conjure.effects.programs.workflow import script_to_args
 from conjure.effects.programs.workflow_requests import Script
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.workflow_root import PROGRAM, is_workflow, workflow_folder, workflow_root
+from conjure.interpreters.executors.programs import own_files
 from conjure.interpreters.runtime.blocking import Runtime
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT
@@ -23,6 +24,8 @@ def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
     rt = Runtime.from_config(evolve(config, root=None, org=None), **options)
     try:
         rt.root(root)
+        for note in own_files.notes(rt.workspace, [script.path]):
+            rt.host.submit(note)
         if not (outcome := rt.host.submit(_start(script)))["ok"]:
             raise error_of(outcome)
     except BaseException as error:
@@ -35,7 +38,7 @@ def resume_workflow(
     session_dir: Path, script: Script, *, first: Sequence[cmd.Command] = (), **options: Any
 ) -> Runtime:
     """Runs a script, the same or another, in an earlier session. `options` are those of `Runtime.resume`."""
-    state = Runtime.replay(session_dir).state
+    state = (past := Runtime.replay(session_dir)).state
     if not is_workflow(state) or (root := state.agents[ROOT]).ended:
         raise ConfigError(
             f"The session {session_dir.name} cannot run a workflow: it was made by another command, or its "
@@ -44,7 +47,8 @@ def resume_workflow(
     # An open program keeps its suspended agents, for this script to claim.
     scripts = [key for key in root.programs if state.programs[key].profile.kind == "script"]
     again = cmd.EditProgram(scripts[0], script_to_args(script)) if scripts else _start(script)
-    return Runtime.resume(session_dir, first=[*first, again], **options)
+    notes = own_files.notes(past.workspace, [script.path])
+    return Runtime.resume(session_dir, first=[*first, *notes, again], **options)
 
 
 def _start(script: Script) -> cmd.Command:

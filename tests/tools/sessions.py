@@ -14,8 +14,8 @@ WAIT = 100
 def obey(request):
     """Makes the calls of the latest `order`, then answers with their results."""
     orders = [(n, m.text) for n, m in enumerate(request.messages) if m.role == "user" and "DO " in m.text]
-    start, text = orders[-1]
-    steps = json.JSONDecoder().raw_decode(text.partition("DO ")[2])[0]
+    start, text = orders[-1] if orders else (0, request.system)  # a combinator's worker has it as its role
+    steps = json.JSONDecoder().raw_decode(text.rpartition("[Now:]")[2].partition("DO ")[2])[0]
     later = request.messages[start:]
     if (taken := sum(message.role == "assistant" for message in later)) < len(steps):
         return calls(*map(tuple, steps[taken]))

@@ -3,9 +3,10 @@ root:
   role_prompt: |
     You lead work on the code in this folder. If a task names a file, call Read before you
     change it or answer. Give large, independent parts to helpers with `workspace: isolated`
-    in their spec. Check each one's work with Changes, then Merge it. When you have finished,
-    run the tests if there are any, and report what changed.
-  tools: [filesystem, Call]    # the groups primitive and combinator have more
+    in their spec. Check each one's work with Changes, then Merge it. To try several ways at
+    once, use AgentRace with the tests as its check. When you have finished, run the tests if
+    there are any, and report what changed.
+  tools: [filesystem, Call, AgentRace]    # the groups primitive and combinator have more
   permissions:    # allow, ask or deny
     Write: ask
     Edit: ask

@@ -57,7 +57,7 @@ class Execution:
         self._unclaimed: dict[str, Envelope] = {}
         self._mail: tuple[str, Future[Outcome]] | None = None
         self._given: dict[str, Any] = {}
-        self._answered: set[str] = set()  # the agents whose results it has had
+        self._answered: set[str] = set()  # the keys of the results that it has had
         self._warnings: set[str] = set()
         self._working, self._is_interrupted, self._has_idled = 0, False, False
         self.calls, self.failures = 0, list[str]()
@@ -126,7 +126,7 @@ class Execution:
         del self._open[asked.id]
         failure = None if outcome["ok"] else str(outcome["error"])
         self._given = {"answer": asked.id, "agent": agent, "failure": failure}
-        self._answered.add(agent or "")
+        self._answered.add(asked.key)
         if asked.worker and asked.request.op in ("spawn", *TO_AGENTS) and agent:
             asked.worker.agent = agent
             asked.worker.last_key = None if asked.request.op == "spawn" else asked.key
@@ -142,7 +142,7 @@ class Execution:
             return self.answers.offer(asked, {"ok": True, "value": self.scopes.open(asked.request)}, (0, 0))
         if op == "sleep" and (until := self._until(asked)) <= self._host.clock():
             return self.answers.offer(asked, {"ok": True}, (until, 0))
-        if served and op == "agent" and await self._is_stale(served):
+        if served and op in ("agent", "merge") and await self._is_stale(served):
             served = None
         if served and (outcome := self._standing(asked, served)):
             if op == "spawn" and asked.worker:
@@ -168,7 +168,15 @@ class Execution:
             if is_edited and not asked.step.is_idempotent:
                 self._warn(f"{asked.request.data['label']} was edited. Its finished steps are not run again.")
             return None if is_edited and asked.step.is_idempotent else outcome
-        if outcome is None or not (outcome["ok"] or asked.key in self._earlier.standing_failures):
+        if outcome is None:
+            return None
+        # A conflict and a check that did not pass are verdicts, by which the program chose its way.
+        is_verdict = (
+            asked.worker
+            and outcome.get("code") == "tool_error"
+            and ("value" in outcome if asked.request.op != "tool" else not self._earlier.has_failed)
+        )
+        if not (outcome["ok"] or is_verdict or asked.key in self._earlier.standing_failures):
             return None
         if asked.request.op in ("changes", "merge", "tool") and asked.worker:
             return outcome if served.event.agent == asked.worker.agent else None
@@ -180,9 +188,10 @@ class Execution:
         is_current = self._is_function and is_own and served.event.seq > self._earlier.settled_before
         if is_current or self._host.setup.dry_run:
             return False
-        if file := await self._changed_file(served.event.agent or "", self._answered):
+        viewer = (served.event.ticket if served.request.op == "merge" else served.event.agent) or ""
+        if file := await self._changed_file(viewer, self._answered):
             self._warn(f"{file} has changed, so calls that saw it run again.")
-            self.workers.stale.add(served.event.agent or "")
+            self.workers.stale.add(viewer)
         return bool(file)
 
     def _warn(self, text: str) -> None:

@@ -1,163 +1,198 @@
-"""Which of a script's earlier agents saw a file that has changed since.
+"""Whether an earlier call of a script or function saw a file that has changed since.
 
-Changes by that step or by later ones do not count, or a resume would repeat every edit.
+A Read or a search is repeated, which needs no record of files. A command may have read any file in its
+folder. The record says whose each change was: those by the call itself or by later ones do not count, or a
+resume would repeat every edit.
 """
 
 import asyncio
-import os
-import re
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from pathlib import PurePosixPath
 
 from attrs import evolve, frozen
 
-from conjure.effects.arguments import accepted_arguments
+from conjure.interpreters.executors import looks
+from conjure.interpreters.executors.files import FAILURES
+from conjure.interpreters.executors.programs import own_files
+from conjure.interpreters.executors.programs.sightings import Keys, Look, Sightings
+from conjure.interpreters.executors.tool_calls import ToolCalls
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.tools.base import CallContext, ToolOutput
-from conjure.kernel import events as ev
-from conjure.kernel.ids import lineage, owner_of
-from conjure.kernel.machine import Fold
-from conjure.projections.describe import agent_in
+from conjure.interpreters.tools.files import version_digest
+from conjure.interpreters.tools.text import decode
+from conjure.interpreters.trees import reading
+from conjure.interpreters.trees.objects import Entry
+from conjure.interpreters.trees.reading import Change
+from conjure.kernel import commands as cmd
+from conjure.kernel.ids import USER, parent_of
+from conjure.projections.files import Step
 from conjure.support.values import as_text
 
-if TYPE_CHECKING:
-    from conjure.interpreters.executors.tool_calls import ToolCalls
-
-SEARCHES = ("Glob", "Grep")
-MISSING = "does not exist"
-FILE_CLOCK_LAG_US = 20_000  # file systems stamp a change with the time of the last tick
-_WORD = re.compile(r"""[^\s'"`;&|<>()=]+""")
+UNCHECKED = "With no record of the files, calls that ran commands are reused even if the files have changed."
 
 
 @frozen
-class Look:
-    """A finished call that showed an agent files. An outside engine's has no `text` that we could repeat."""
+class _Case:
+    """One call that is being judged."""
 
-    agent: str
-    name: str
-    args: dict[str, Any]
-    ts: int
-    is_ok: bool = True
-    text: str | None = None
-    digest: str | None = None
+    home: str  # the folder that the program works in
+    preceding: Container[str]
+    has_commands: bool
+    steps: list[Step] = []  # the record of that folder, if it can be had
+
+    def counts(self, keys: Keys) -> bool:
+        return not keys or any(key in self.preceding for key in keys)
 
 
 class Staleness:
-    def __init__(self, host: SessionHost, tools: Callable[[], "ToolCalls"]) -> None:
-        self._host, self._tools, self._reader = host, tools, JournalReader(host.store)
-        self._past = Fold(keeps_past=True)
-        self._looks: dict[str, list[Look]] = defaultdict(list)  # by worker, with those of its subtree
-        self._writing: list[tuple[int, int, str]] = []  # when the session may have changed files, and who
-        self._began: dict[str, int] = {}
-        self._seq = self._last = 0
-        self._outputs: dict[str, ToolOutput] = {}
+    """For one execution, on the session's loop."""
 
-    async def changed_file(self, worker: str, preceding: Container[str]) -> str | None:
-        """One that makes this worker's answer out of date. The script has had the results of `preceding`."""
-        host = self._host
-        if self._seq < host.seq:
-            host.flush()
-            await asyncio.to_thread(self._catch_up)
-        for look in self._looks[worker]:
-            context = self._tools().context(self._past.view, self._past.view.agents[look.agent])
-            for name in await self._differing(look, context):
-                if not self._is_by_a_later_step(context.workspace / name, look, preceding):
-                    return os.path.relpath(context.workspace / name, host.setup.workspace)
-        return None
+    def __init__(self, host: SessionHost, tools: Callable[[], ToolCalls]) -> None:
+        self._host, self._get_tools, self._log = host, tools, Sightings(JournalReader(host.store))
+        self._repeated: dict[str, looks.Seen] = {}
+        self._changes: dict[int, dict[str, Change]] = {}  # by the event that recorded them
+        self._is_recorded: dict[str, bool] = {}  # by folder, once a checkpoint has been tried
+        self._has_warned = False
+        sources = own_files.sources(host.setup.durable_functions)
+        for note in own_files.notes(host.setup.workspace, [*own_files.outputs(), *sources]):
+            host.submit(note)
 
-    def _catch_up(self) -> None:
-        began, known = self._began, len(self._writing)
-        for event in self._reader.feed(self._past):
-            match event:
-                case ev.ToolStarted() | ev.CallStarted(outside=True):
-                    began[event.call] = event.ts
-                case ev.ToolFinished() if event.call in began:
-                    self._finished(event)
-                case ev.CallFinished() | ev.CallFailed() if event.call in began:
-                    self._wrote(event.call, event.ts)
-                case ev.Noted(kind="observed_tool"):
-                    self._saw(Look(event.by, event.data["name"], event.data["args"], event.ts))
-                case ev.Resumed():  # what was running stopped with its process
-                    for key in list(began):
-                        self._wrote(key, self._last)
-            self._seq, self._last = event.seq + 1, event.ts
-        if len(self._writing) > known:
-            self._outputs.clear()
+    @property
+    def _tools(self) -> ToolCalls:
+        return self._get_tools()
 
-    def _finished(self, event: ev.ToolFinished) -> None:
-        call = self._past.view.tools[event.call]
-        args = accepted_arguments(self._past.view, call)
-        text, digest = (
-            None if call.foreign else event.outcome.get("text", event.outcome.get("error")),
-            event.file.digest if event.file else None,
-        )
-        self._saw(Look(owner_of(call.by), call.name, args, event.ts, event.outcome["ok"], text, digest))
-        if call.name in ("Read", *SEARCHES):
-            del self._began[event.call]
-        else:
-            self._wrote(event.call, event.ts)
+    async def changed_file(self, agent: str, preceding: Container[str]) -> str | None:
+        """One that outdates the agent's next answer, or the conflict of a Merge if that call is named.
 
-    def _saw(self, look: Look) -> None:
-        for address in lineage(look.agent):
-            self._looks[address].append(look)
+        `preceding` are the keys of the results that the program has had.
+        """
+        await self._catch_up()
+        key = next((key for key in self._log.asked[agent] if key not in preceding), "")
+        if not (made := list(self._log.looks[agent, key])):
+            return None
+        home = self._log.homes[agent]
+        case = _Case(home, preceding, any(look.name == "Bash" for look in made))
+        now = [await self._repeat(look, home) for look in made]
+        if all(look.seen == seen for look, seen in zip(made, now, strict=True)):
+            return None
 
-    def _wrote(self, call: str, until: int) -> None:
-        self._writing.append((self._began.pop(call) - FILE_CLOCK_LAG_US, until, agent_in(call)))
+        def first(case: _Case) -> str | None:
+            pairs = zip(made, now, strict=True)
+            return next((path for look, seen in pairs for path in self._changed(case, look, seen)), None)
 
-    async def _differing(self, look: Look, context: CallContext) -> list[str]:
-        if look.name in SEARCHES and look.is_ok and look.text is not None:
-            lines = set(look.text.split("\n")) ^ set((await self._repeat(look, context)).text.split("\n"))
-            found = sorted(line for line in lines if not line.startswith("[") and line != "No matches.")
-            names = [re.split(r":\d+:", line)[0] for line in found]
-        elif look.name == "Read" and look.digest:
-            file = (await self._repeat(look, context)).file
-            names = [] if file and file.digest == look.digest else [look.args["path"]]
-        else:
-            names = await asyncio.to_thread(list, _newer_files(look, context.workspace))
-        return names
+        if await self._checkpoint(home):
+            with suppress(*FAILURES):
+                return await self._tools.files.run(first, evolve(case, steps=self._log.files.of(home)))
+        if case.has_commands and not self._has_warned:
+            self._has_warned = True
+            self._host.submit(cmd.Note(USER, "warning", UNCHECKED))
+        return first(case)
 
-    async def _repeat(self, look: Look, context: CallContext) -> ToolOutput:
-        key = as_text([str(context.workspace), look.name, look.args])
-        if key not in self._outputs:
-            output = await self._tools().toolbox.run(look.name, look.args, evolve(context, seen={}))
-            self._outputs[key] = evolve(
-                output, text="" if output.file else self._host.setup.clean(output.text)
+    async def _catch_up(self) -> None:
+        if (known := self._log.files.last) + 1 < self._host.seq:
+            self._host.flush()
+            await asyncio.to_thread(self._log.catch_up)
+            if self._log.last_write > known:
+                self._repeated.clear()
+
+    async def _repeat(self, look: Look, home: str) -> looks.Seen:
+        """In the program's own folder, which is what a new copy would be made of."""
+        if look.seen is None:
+            return {}
+        if (
+            key := as_text([home, look.agent.authority.workspace, look.name, look.args])
+        ) not in self._repeated:
+            await self._tools.files.prepare(home)
+            agent = evolve(look.agent, authority=evolve(look.agent.authority, copy=home))
+            tools, context = self._tools, self._tools.context(self._log.past.view, agent)
+            seen = await looks.look(tools.toolbox, self._host.setup.clean, look.name, look.args, context)
+            self._repeated[key] = seen or {}
+        return self._repeated[key]
+
+    async def _checkpoint(self, home: str) -> bool:
+        """A folder that nothing has changed stays unrecorded."""
+        if home not in self._is_recorded and self._log.files.of(home):
+            self._is_recorded[home] = False
+            with suppress(*FAILURES):
+                await self._tools.files.checkpoint(home)
+                await self._catch_up()
+                self._is_recorded[home] = True
+        return self._is_recorded.get(home, False)
+
+    # The rest reads the record, and so blocks
+
+    def _changed(self, case: _Case, look: Look, now: looks.Seen) -> Iterator[str]:
+        since = self._since(look, case.home)
+        later = [step for step in case.steps if step.event.seq > since]
+        counted = [step for step in later if case.counts(self._log.makers[step.event.seq])]
+        if look.seen is None:
+            paths = {
+                path for step in counted for path in self._of(step) if reading.is_within(path, look.path)
+            }
+            for path in sorted(paths - self._log.own_files):
+                if (net := self._net(counted, path)) and net.is_known:
+                    yield path
+            return
+        for path in sorted({path for path, _ in look.seen.items() ^ now.items()} - self._log.own_files):
+            if self._is_outdated(look, path, counted) or not (
+                any(self._touches(step, path) for step in later) or self._is_own(case, look, path, now)
+            ):
+                yield path
+
+    def _since(self, look: Look, home: str) -> int:
+        """An isolated agent saw the program's folder as it was when the copy was made."""
+        agents = self._log.past.view.agents
+        copy = look.agent.authority.copy
+        while copy not in (home, USER) and (source := agents[parent_of(copy)].authority.copy) != home:
+            copy = source
+        return look.seq if copy == home else self._log.copied.get(copy, look.seq)
+
+    def _is_outdated(self, look: Look, path: str, counted: list[Step]) -> bool:
+        """A change is recorded some time after it was made, so a Read may have seen it already."""
+        trees, net = self._tools.files.trees, self._net(counted, path)
+        if look.name == "Read" and not net and counted and counted[0].before is None:
+            first = reading.entry_at(trees, counted[0].event.tree, path)
+            net = None if first and first.why else Change(path, None, first)
+        if not (net and net.is_known and look.name == "Read"):
+            return bool(net)
+        file = decode(trees.read(net.new.oid)) if net.new and net.new.is_file else None
+        return (file and version_digest(file.text, self._host.setup.secrets)) != (look.seen or {}).get(path)
+
+    def _is_own(self, case: _Case, look: Look, path: str, now: looks.Seen) -> bool:
+        """Whether a difference that the record does not show is the program's own doing."""
+        written = self._log.written.get((copy := look.agent.authority.copy, path))
+        if copy != case.home:  # a copy lacks some of what is left out, and holds its agent's own work
+            last = case.steps and reading.entry_at(self._tools.files.trees, case.steps[-1].event.tree, path)
+            is_copied_plainly = look.name == "Read" and path in (look.seen or ()) and last and last.why
+            return bool(written or case.has_commands or not is_copied_plainly)
+        if not written or written.seq < look.seq or case.counts(written.keys):
+            return False
+        return look.name != "Read" or now.get(path) == written.digest
+
+    def _of(self, step: Step) -> dict[str, Change]:
+        if step.event.seq not in self._changes:
+            found = reading.differences(
+                self._tools.files.trees, step.before or step.event.tree, step.event.tree
             )
-        return self._outputs[key]
+            self._changes[step.event.seq] = {
+                one.path: one.of_files() if one.is_known else one for one in found
+            }
+        return self._changes[step.event.seq]
 
-    def _is_by_a_later_step(self, path: Path, look: Look, preceding: Container[str]) -> bool:
-        """Or by any on which this one does not build. A file that has gone is dated by its folder."""
-        at = _modified(next(place for place in (path, *path.parents) if os.path.exists(place))) or 0
-        writers = [(agent, end) for start, end, agent in self._writing if start <= at <= end]
-        return bool(writers) and not any(
-            end > look.ts and any(address in preceding for address in lineage(agent))
-            for agent, end in writers
-        )
+    def _touches(self, step: Step, path: str) -> Change | None:
+        """Its change to the file, or to a folder above that is left out."""
+        changes = self._of(step)
+        above = (changes.get(str(up)) for up in PurePosixPath(path).parents)
+        return changes.get(path) or next((one for one in above if one and not one.is_known), None)
 
-
-def _newer_files(look: Look, workspace: Path) -> Iterator[str]:
-    """With no version in the log, a file's time must tell. Of a command, only the files that it names."""
-    if look.name == "Bash":
-        names = dict.fromkeys(_WORD.findall(str(look.args.get("command"))))
-    else:
-        names = {str(look.args.get("path")): None} if look.name == "Read" else {}
-    for name in names:
-        path = Path(os.path.normpath(workspace / name))
-        if path.is_relative_to(workspace):
-            came_or_went = (
-                look.name == "Read"
-                and look.is_ok != os.path.exists(path)
-                and (look.is_ok or MISSING in (look.text or ""))
-            )
-            if came_or_went or (os.path.isfile(path) and (_modified(path) or 0) > look.ts):
-                yield name
+    def _net(self, steps: list[Step], path: str) -> Change | None:
+        """What these steps did to a file's content, all told."""
+        if not (changes := [change for step in steps if (change := self._touches(step, path))]):
+            return None
+        old, new = changes[0].old, changes[-1].new
+        return None if _plain(old) == _plain(new) else Change(path, old, new)
 
 
-def _modified(path: Path) -> int | None:
-    with suppress(OSError, ValueError):
-        return path.stat().st_mtime_ns // 1000
-    return None
+def _plain(entry: Entry | None) -> Entry | None:
+    return reading.plain(entry) if entry and entry.is_file else entry
