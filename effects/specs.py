@@ -30,7 +30,7 @@ SPEC_FIELDS: dict[str, Schema] = {
     "sandbox_dir": text("A subfolder to confine it to"),
     "workspace": for_holders_of(
         "Write",
-        text("isolated: it gets a copy of your files, to Merge later") | {"enum": ["shared", "isolated"]},
+        text("isolated: a copy of your files, to Merge later") | {"enum": ["shared", "isolated"]},
     ),
     "phase": text("A heading for cost reports"),
     "tools": texts("Those of your tools that it holds"),

@@ -9,7 +9,7 @@ ISOLATION = Group("isolation")
 
 @ISOLATION.tool(
     "Changes",
-    "See what an isolated helper has changed in its copy of your files, as a diff.",
+    "See an isolated helper's changes, as a diff.",
     "address",
     idempotent=True,
     effect="reads",
@@ -22,8 +22,7 @@ def changes(d: State, by: str, args: Args) -> None:
 
 @ISOLATION.tool(
     "Merge",
-    "Bring an isolated helper's changes into your files. If any conflict, nothing is written and you are "
-    "shown where.",
+    "Bring an isolated helper's changes into your files. A conflict writes nothing.",
     "address",
     idempotent=True,
     effect="changes",

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from conjure.effects import work
@@ -20,6 +20,7 @@ from conjure.support.errors import ConjureError
 
 if TYPE_CHECKING:
     from conjure.interpreters.executors.model_calls import ModelCalls
+    from conjure.interpreters.executors.programs.execution import ChangedFile
     from conjure.interpreters.executors.programs.staleness import Staleness
     from conjure.interpreters.executors.ray.executor import RayExecutor
     from conjure.interpreters.executors.tool_calls import ToolCalls
@@ -85,13 +86,22 @@ class Executors:
     async def _run_script(self, program: str) -> None:
         from conjure.interpreters.executors.programs.script import run_script
 
-        await run_script(self._host, self.staleness().changed_file, program)
+        await run_script(self._host, self.changed_file(), program)
 
-    def staleness(self) -> "Staleness":
-        """For the session's loop."""
+    def changed_file(self) -> "ChangedFile":
+        """For an execution that is beginning. What it gives runs on the session's loop."""
+        from conjure.interpreters.executors.programs import own_files
+
+        setup, staleness = self._host.setup, cache(self._staleness)
+        names = [*own_files.outputs(), *own_files.sources(setup.durable_functions)]
+        for note in own_files.notes(setup.workspace, names):
+            self._host.submit(note)
+        return lambda agent, preceding: staleness().changed_file(agent, preceding)
+
+    def _staleness(self) -> "Staleness":
         from conjure.interpreters.executors.programs.staleness import Staleness
 
-        return Staleness(self._host, lambda: self._tools)
+        return Staleness(self._host, self._tools)
 
     def observe(self, d: State, batches: Sequence[Batch]) -> None:
         """Frees what was kept for an agent or a toolkit once it has gone."""

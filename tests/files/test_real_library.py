@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
@@ -33,8 +32,12 @@ class Library:
 
     def __init__(self, folder, packages, server):
         self.server = server
-        with tarfile.open(packages / "itsdangerous-2.2.0.tar.gz") as source:
-            source.extractall(folder, filter="data")
+        subprocess.run(
+            ["tar", "xzof", packages / "itsdangerous-2.2.0.tar.gz"],
+            cwd=folder,
+            env={"PATH": PATH},
+            check=True,
+        )
         self.root = root = folder / "itsdangerous-2.2.0"
         (root / ".gitignore").write_text(".venv/\n__pycache__/\n")
         commit(root)

@@ -114,3 +114,12 @@ def test_a_call_may_name_the_helper_that_it_starts(server):
         ("root/1", "first"),
         ("root/1", "second"),
     ]
+
+
+@pytest.mark.parametrize("tool", ["Read", "Write"])
+def test_only_an_agent_that_can_write_is_offered_an_isolated_helper(server, tool):
+    with start(server.llm(), {"tools": ["Call", tool]}) as rt:
+        ask(rt)
+    fields = server.requests[0].schemas["Call"]["properties"]["spec"]["properties"]
+    assert list(fields) == ["role_prompt", *["workspace"] * (tool == "Write")]
+    assert "needs" not in fields.get("workspace", {})

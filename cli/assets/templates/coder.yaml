@@ -2,10 +2,8 @@
 root:
   role_prompt: |
     You lead work on the code in this folder. If a task names a file, call Read before you
-    change it or answer. Give large, independent parts to helpers with `workspace: isolated`
-    in their spec. Check each one's work with Changes, then Merge it. To try several ways at
-    once, use AgentRace with the tests as its check. When you have finished, run the tests if
-    there are any, and report what changed.
+    change it or answer. Give large, independent parts to isolated helpers. Check each one's
+    Changes, then Merge it. At the end, run the tests if there are any, and report what changed.
   tools: [filesystem, Call, AgentRace]    # the groups primitive and combinator have more
   permissions:    # allow, ask or deny
     Write: ask

@@ -6,7 +6,7 @@ resume would repeat every edit.
 """
 
 import asyncio
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -14,7 +14,6 @@ from attrs import evolve, frozen
 
 from conjure.interpreters.executors import looks
 from conjure.interpreters.executors.files import FAILURES
-from conjure.interpreters.executors.programs import own_files
 from conjure.interpreters.executors.programs.sightings import Keys, Look, Sightings
 from conjure.interpreters.executors.tool_calls import ToolCalls
 from conjure.interpreters.session.host import SessionHost
@@ -48,19 +47,12 @@ class _Case:
 class Staleness:
     """For one execution, on the session's loop."""
 
-    def __init__(self, host: SessionHost, tools: Callable[[], ToolCalls]) -> None:
-        self._host, self._get_tools, self._log = host, tools, Sightings(JournalReader(host.store))
+    def __init__(self, host: SessionHost, tools: ToolCalls) -> None:
+        self._host, self._tools, self._log = host, tools, Sightings(JournalReader(host.store))
         self._repeated: dict[str, looks.Seen] = {}
         self._changes: dict[int, dict[str, Change]] = {}  # by the event that recorded them
         self._is_recorded: dict[str, bool] = {}  # by folder, once a checkpoint has been tried
         self._has_warned = False
-        sources = own_files.sources(host.setup.durable_functions)
-        for note in own_files.notes(host.setup.workspace, [*own_files.outputs(), *sources]):
-            host.submit(note)
-
-    @property
-    def _tools(self) -> ToolCalls:
-        return self._get_tools()
 
     async def changed_file(self, agent: str, preceding: Container[str]) -> str | None:
         """One that outdates the agent's next answer, or the conflict of a Merge if that call is named.

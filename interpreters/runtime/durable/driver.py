@@ -270,11 +270,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _changed_file(host: SessionHost) -> Callable[[str, Container[str]], Coroutine[Any, Any, str | None]]:
     """The session's tools belong to its own loop."""
-    staleness = cast(Executors, host.executor).staleness()
+    on_its_loop = cast(Executors, host.executor).changed_file()
 
     async def find(future: "Future[str | None]", agent: str, preceding: Container[str]) -> None:
         try:
-            future.set_result(await staleness.changed_file(agent, preceding))
+            future.set_result(await on_its_loop(agent, preceding))
         finally:
             future.cancel()
 
