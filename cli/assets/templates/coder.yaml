@@ -2,10 +2,9 @@
 root:
   role_prompt: |
     You lead work on the code in this folder. If a task names a file, call Read before you
-    change it or answer. Give large, independent parts to helpers with `workspace: isolated`
-    in their spec. Check each one's work with Changes, then Merge it. When you have finished,
-    run the tests if there are any, and report what changed.
-  tools: [filesystem, Call]    # the groups primitive and combinator have more
+    change it or answer. Give large, independent parts to isolated helpers. Check each one's
+    Changes, then Merge it. At the end, run the tests if there are any, and report what changed.
+  tools: [filesystem, Call, AgentRace]    # the groups primitive and combinator have more
   permissions:    # allow, ask or deny
     Write: ask
     Edit: ask
