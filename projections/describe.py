@@ -27,7 +27,6 @@ _VERBS = {
     "reply": "replied to",
     "failure": "reported a failure to",
     "paused": "reported a pause to",
-    "question": "asked",
 }
 _FLAWS = {
     "max_tokens": "was cut off at max_tokens",

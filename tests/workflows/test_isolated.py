@@ -110,6 +110,26 @@ def test_a_conflict_that_the_user_has_settled_is_merged_by_the_next_run(work):
     assert (work / "a").read_text() == changed(20).replace("line 1\n", "other 1\n")
 
 
+@pytest.mark.parametrize("look", [("Read", {"path": "a"}), bash("cat a")])
+@pytest.mark.parametrize("change", [Path.unlink, lambda file: file.write_text("reviewed")])
+def test_what_a_later_step_does_to_a_file_does_not_have_its_reader_run_again(project, work, look, change):
+    @durable
+    async def job(ctx):
+        answer = await ctx.agent(order(look))
+        await ctx.step(change, work / "a")
+        return answer
+
+    def requests():
+        with Runtime.open("s", "conjure.yaml") as rt:
+            rt.run(job)
+        return len(project.server.requests)
+
+    first = requests()
+    assert requests() == first
+    put(work, {"a": "the user's"})
+    assert requests() == 2 * first
+
+
 # Counts each write to the log twice, before and after, from the first request for changes on.
 KILLED_AT = """
 import os, sys

@@ -37,12 +37,19 @@ class Written(NamedTuple):
     seq: int
 
 
+class Ran(NamedTuple):
+    """A step of a durable function, from start to end."""
+
+    key: str
+    seq: int
+    start: int
+    end: int
+
+
 class Sightings:
     def __init__(self, reader: JournalReader) -> None:
         self._reader, self.past, self.files = reader, Fold(keeps_past=True), FileHistory()
-        self.asked: dict[str, list[str]] = defaultdict(
-            list
-        )  # by agent or merge, the keys of its calls in order
+        self.asked: dict[str, list[str]] = defaultdict(list)  # by agent or merge, its calls' keys in order
         self.homes: dict[str, str] = {}  # by the same, the folder that its program works in
         self.looks: dict[tuple[str, str], list[Look]] = defaultdict(list)  # by agent and key
         self.makers: dict[int, Keys] = {}  # by the event that recorded a change
@@ -50,6 +57,8 @@ class Sightings:
         self.copied: dict[str, int] = {}  # by copy, the event at which it was made
         self.last_write = -1  # the latest event after which the files may differ
         self.own_files: set[str] = set()
+        self.steps: list[Ran] = []
+        self._stepping: dict[str, ev.RequestServed] = {}
         self._requests: dict[tuple[str, int | None], ev.ProgramRequest] = {}
         self._serving: dict[str, ev.ProgramRequest] = {}  # by agent
         self._tickets: dict[str, tuple[str | None, str]] = {}  # a program's own tool calls: agent and key
@@ -61,6 +70,10 @@ class Sightings:
             match event:
                 case ev.ExecutionStepped():
                     self._requests |= {(event.program, one.id): one for one in event.step.requests}
+                case ev.RequestServed(step=str(key)):
+                    self._stepping[key] = event
+                case ev.StepFinished() if began := self._stepping.pop(event.step, None):
+                    self.steps.append(Ran(event.step, began.seq, began.ts, event.ts))
                 case ev.RequestServed():
                     self._served(event, self._requests[event.program, event.request])
                 case ev.ToolStarted():

@@ -6,6 +6,7 @@ resume would repeat every edit.
 """
 
 import asyncio
+import os
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -28,6 +29,7 @@ from conjure.kernel.ids import USER, parent_of
 from conjure.projections.files import Step
 from conjure.support.values import as_text
 
+FILE_CLOCK_LAG_US = 10_000  # the kernel dates files by its last tick
 UNCHECKED = "With no record of the files, calls that ran commands are reused even if the files have changed."
 
 
@@ -71,7 +73,10 @@ class Staleness:
 
         def first(case: _Case) -> str | None:
             pairs = zip(made, now, strict=True)
-            return next((path for look, seen in pairs for path in self._changed(case, look, seen)), None)
+            found = ((look, path) for look, seen in pairs for path in self._changed(case, look, seen))
+            return next(
+                (path for look, path in found if not self._is_by_later_step(case, look, path)), None
+            )
 
         if await self._checkpoint(home):
             with suppress(*FAILURES):
@@ -131,6 +136,17 @@ class Staleness:
                 any(self._touches(step, path) for step in later) or self._is_own(case, look, path, now)
             ):
                 yield path
+
+    def _is_by_later_step(self, case: _Case, look: Look, path: str) -> bool:
+        """A `ctx.step` takes no checkpoint, so the file's time must tell, or its folder's if it has gone."""
+        if case.home != USER or not self._log.steps:
+            return False
+        file = self._host.setup.workspace / path
+        with suppress(OSError):
+            at = next(filter(os.path.lexists, (file, *file.parents))).lstat().st_ctime_ns // 1000
+            ran = [one for one in self._log.steps if one.start - FILE_CLOCK_LAG_US <= at <= one.end]
+            return any(one.seq > look.seq and one.key not in case.preceding for one in ran)
+        return False
 
     def _since(self, look: Look, home: str) -> int:
         """An isolated agent saw the program's folder as it was when the copy was made."""
