@@ -3,14 +3,18 @@
 `launch` and `delegation` are `conjure run --task` with the default template, on the probe's model and files.
 """
 
+import shutil
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
-from conjure import Runtime
+from conjure import Runtime, durable
 from conjure.interpreters.records.verify import verify
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from conjure.testing import check_invariants
-from tests.cli.shell import report
+from tests.cli.shell import conjure, report
+from tests.config.place import place  # noqa: F401
 
 SESSIONS = Path(__file__).with_name("format-2") / "sessions"
 
@@ -62,3 +66,26 @@ def test_a_pruned_journal_with_content_by_reference_verifies():
     mail = Runtime.replay(SESSIONS / "pruned").read_inbox("root")
     assert [message.body for message in mail] == ["large " * 12_000] * 2
     assert len(list((SESSIONS / "pruned" / "blobs").iterdir())) == 1
+
+
+def test_an_edited_script_verifies_and_its_record_of_files_opens(place):  # noqa: F811
+    session = shutil.copytree(SESSIONS / "merged", place / "merged")
+    shutil.unpack_archive(session / "trees.tar.gz", session)
+    assert verify(session).ok and report("audit", session)["ok"]
+    assert "-old\n+new\n" in conjure("changes", session).stdout
+
+
+def fetch(day):
+    raise AssertionError("A finished step ran again.")
+
+
+@durable(name="reports:weekly")
+async def weekly(ctx):
+    return await ctx.step(fetch, date(2026, 3, 14)), await ctx.ask_user("Send it?")
+
+
+def test_a_function_that_was_stopped_goes_on_with_its_steps_result(place):  # noqa: F811
+    shutil.copytree(SESSIONS / "function", place / "store/sessions/function")
+    conjure("send", place / "store/sessions/function", "root", "yes")
+    with Runtime.open("function", {"llms": {"default": {"provider": "offline"}}}, store_dir="store") as rt:
+        assert rt.run(weekly) == ((date(2026, 3, 14), {Decimal("1.50")}), "yes")

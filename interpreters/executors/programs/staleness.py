@@ -74,9 +74,7 @@ class Staleness:
         def first(case: _Case) -> str | None:
             pairs = zip(made, now, strict=True)
             found = ((look, path) for look, seen in pairs for path in self._changed(case, look, seen))
-            return next(
-                (path for look, path in found if not self._is_by_later_step(case, look, path)), None
-            )
+            return next((path for look, path in found if not self._is_by_later_step(case, look, path)), None)
 
         if await self._checkpoint(home):
             with suppress(*FAILURES):
