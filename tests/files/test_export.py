@@ -56,6 +56,7 @@ def worked(team, project):
     )
     rt = team()
     do(rt, edit("a", "line 1\n", "changed 1\n"), isolated(label="helper"))
+    do(rt, call("helper", ("Glob", {"pattern": "a"})))  # so its copy is made before the next line
     put(project.work, {"a": changed(1, 10)})
     havoc = "mv old new; rm -r turns dir caf*; mkdir turns; echo t > turns/t; echo d > dir; ln -s a link"
     steps = edit("a", "line 20", "changed 20"), bash(f"{havoc}; echo n > none/n; chmod +x a")

@@ -70,7 +70,7 @@ def _is_json(value: Any, depth: int) -> bool:
             _is_json(one, depth + 1) for one in (value if kind is list else value.values())
         )
     if kind is str:
-        return repair(value) == value
+        return bool(repair(value) == value)
     return (
         value is None
         or kind is bool
