@@ -38,6 +38,7 @@ class Scope:
     def __init__(self, collector: str) -> None:
         self.collector = collector
         self.isolated: set[str] = set()  # the workers that have a copy of the files
+        self.not_merged: str | None = None  # the winner's files that the record leaves out
         self._mail: deque[Envelope] = deque()
 
     def do(self, command: cmd.Command) -> Steps[Outcome]:
@@ -103,7 +104,13 @@ class Scope:
 
     def merge(self, worker: str) -> Steps[None]:
         """Brings in an isolated worker's changes, if any. A conflict is raised, and changes nothing."""
-        if (yield from self.changes(worker))["files"]:
+        if worker not in self.isolated:
+            return
+        seen = yield from self.do(cmd.RequestTool(self.collector, "Changes", {"address": worker}))
+        if left_out := seen.get("value", {}).get("left_out"):
+            self.not_merged = left_out
+            yield from self.note("warning", f"Not in the record, so not merged from {worker}: {left_out}.")
+        if seen.get("value", {}).get("files"):
             outcome = yield cmd.RequestTool(self.collector, "Merge", {"address": worker})
             if not outcome["ok"]:
                 kept = f"They are kept, and `conjure changes SESSION {worker}` shows them."

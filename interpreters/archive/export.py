@@ -160,12 +160,13 @@ def _copy_workspaces(origin: Origin, state: State, copier: workspaces.Copier) ->
     own = origin.folder / "workspaces"
     if own.is_dir() and not own.is_symlink():
         # Isolated copies hold the whole project, ignored files too. Their changes are in the history.
-        paths = (path for path in workspaces.walk(own) if not path.is_relative_to(origin.folder / COPIES))
+        copies = [origin.folder / name for name in (COPIES, *[OWN] * origin.is_fork_of_shared)]
+        paths = (path for path in workspaces.walk(own) if not any(map(path.is_relative_to, copies)))
         copier.copy(origin.rules(own), paths, "workspaces")
-    outside = origin.workspace
-    if outside is None or outside.is_relative_to(own):
+    outside = origin.folder / OWN if origin.is_fork_of_shared else origin.workspace
+    if outside is None or (outside.is_relative_to(own) and not origin.is_fork_of_shared):
         return
-    if origin.shares_workspace:
+    if origin.shares_workspace or origin.is_fork_of_shared:
         written = [outside / name for name in _written(state, outside)]
         copier.copy(origin.rules(outside), written, "workspaces/root")
         copier.omit(

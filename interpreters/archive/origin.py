@@ -14,7 +14,7 @@ from conjure.interpreters.config.load import load_config, thaw
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, read_env_file, secret_values
 from conjure.interpreters.store.folders import read_manifest
-from conjure.interpreters.store.places import known_places
+from conjure.interpreters.store.places import known_places, original_of
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.protection.rules import Rules
 from conjure.interpreters.tools.protection.survey import survey
@@ -45,13 +45,24 @@ class Origin:
     @property
     def shares_workspace(self) -> bool:
         """Whether the agents worked in a folder that is far more than theirs, such as the whole project."""
+        return self.workspace is not None and self._is_shared(self.workspace)
+
+    @property
+    def is_fork_of_shared(self) -> bool:
+        """Its own folder is then a copy of such a one. If that cannot be found, it may have been."""
+        if not self.manifest.get("original"):
+            return False
+        return (original := original_of(self.folder, self.manifest)) is None or self._is_shared(original)
+
+    def _is_shared(self, workspace: Path) -> bool:
         others = (self.folder, self.project or self.folder, Path.home().resolve())
-        return self.workspace is not None and any(path.is_relative_to(self.workspace) for path in others)
+        return any(path.is_relative_to(workspace) for path in others)
 
     @property
     def may_share_workspace(self) -> bool:
         """Also if the workspace cannot be found, since the record of its files is still here."""
-        return self.shares_workspace or (self.workspace is None and "workspace" in self.manifest)
+        is_lost = self.workspace is None and "workspace" in self.manifest
+        return self.shares_workspace or self.is_fork_of_shared or is_lost
 
     def rules(self, top: Path) -> Rules:
         """Without the config: `sandbox.unprotect` trusts the agents, and an export is for someone else."""

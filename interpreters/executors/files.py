@@ -174,11 +174,11 @@ class Files:
         """Records the files as they are now, and returns their tree. Raises one of FAILURES if it cannot."""
         if self.host.setup.dry_run:
             return EMPTY
-        is_gone = copy != USER and not self.host.setup.top_of(copy).is_dir()
-        if is_gone and (tree := self.tree(copy)):
-            return tree
         asked = next(self._clock)
-        async with self.holding(copy) as folder:
+        async with self._claimed(copy) as folder, folder.lock:  # it may be on its way out
+            if copy != USER and not folder.tracker.top.is_dir() and (tree := self.tree(copy)):
+                return tree
+            await self._open(folder)
             return await self.look(folder, asked=asked)
 
     async def around(self, stack: AsyncExitStack, effect: RunTool) -> None:

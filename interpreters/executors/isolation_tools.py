@@ -79,13 +79,10 @@ class _Job:
     def _names(self, paths: Iterable[str]) -> list[str]:
         return [posixpath.relpath(f"/{path}", f"/{self.folder}") for path in paths]
 
-    def _left_out(self, base: str, theirs: str) -> str:
+    def _left_out(self, base: str, theirs: str) -> list[str]:
         unrecorded = reading.unrecorded(self.trees, base, theirs).items()
         found = {path: why for path, why in unrecorded if why != Why.ENVIRONMENT}  # the shell lends those
-        names = [
-            f"{name} ({why.value})" for name, why in zip(self._names(found), found.values(), strict=True)
-        ]
-        return f"\n[Not in the record, so never merged: {some(names, 10)}.]" if names else ""
+        return [f"{name} ({why.value})" for name, why in zip(self._names(found), found.values(), strict=True)]
 
     def changes(self) -> ToolOutput:
         changed = reading.changed_files(self.trees, *(sides := self._sides()))
@@ -96,8 +93,10 @@ class _Job:
         text = diff[:MAX_DIFF_BYTES].rpartition(b"\n")[0].decode(errors="replace")
         if len(diff) > MAX_DIFF_BYTES:
             text += f"\n[The rest is cut. It changed {count(len(names), 'file')}: {some(names, 50)}.]"
-        text = (text or f"{self.source} has no changes to merge.") + self._left_out(*sides)
-        return ToolOutput(text, value={"files": names[:MAX_FILES]})
+        left_out = self._left_out(*sides)
+        text = (text or f"{self.source} has no changes to merge.") + _never_merged(left_out)
+        more = {"left_out": some(left_out, 10)} if left_out else {}
+        return ToolOutput(text, value={"files": names[:MAX_FILES], **more})
 
     async def merge(self) -> ToolOutput:
         if self.effect.call.attempt > 1 and (sides := await self.files.run(self._merged_before)):
@@ -128,7 +127,7 @@ class _Job:
             return ToolOutput("\n\n".join([head, *told, ADVICE]), True, value=value)
         done = f"Merged {count(len(names), 'file')} from {self.source}: {some(names, 50)}."
         text = done if names else f"{self.source} has no changes to merge."
-        return ToolOutput(text + self._left_out(base, theirs), value=value)
+        return ToolOutput(text + _never_merged(self._left_out(base, theirs)), value=value)
 
     def _told(self, conflict: Conflict) -> str:
         text = f"{self._names([conflict.path])[0]} {conflict.why}"
@@ -136,6 +135,10 @@ class _Job:
             shown = f"{conflict.lines}\n"[:MAX_CONFLICT_CHARS].rpartition("\n")[0]
             return f"{text}:\n{shown}" + "\n[The rest is cut.]" * (shown != conflict.lines)
         return f"{text}, so only `mine` can win." if conflict.is_forced else f"{text}."
+
+
+def _never_merged(names: list[str]) -> str:
+    return f"\n[Not in the record, so never merged: {some(names, 10)}.]" if names else ""
 
 
 def planned(trees: Trees, base: str, mine: str, theirs: str, folder: str, args: Mapping[str, Any]) -> Merged:

@@ -1,6 +1,6 @@
 """What the user can do with a session's record of files: see the agents' changes, undo them, apply them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -15,7 +15,7 @@ from conjure.interpreters.store.files import FileStore, is_being_written
 from conjure.interpreters.store.places import locate, original_of
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.tools.protection.policy import Protection
-from conjure.interpreters.trees import git, merging, reading
+from conjure.interpreters.trees import git, merging, reading, remains
 from conjure.interpreters.trees.exported import FILES, has_trees, open_trees
 from conjure.interpreters.trees.merging import Choice, Conflict, Merged
 from conjure.interpreters.trees.objects import EMPTY, TREES, Entry, Trees, Why
@@ -39,6 +39,7 @@ class Rewritten(NamedTuple):
     left_out: dict[str, Why]  # what it could not reach
     before: int  # the event to go back to, to undo it
     is_logged: bool
+    kept: Mapping[str, str] = {}  # files that an undo spared, each with the lost one that it may hold
 
 
 class Stopped:
@@ -193,17 +194,21 @@ def undo(folder: Path, to: int | None, choice: Choice) -> Rewritten:
         require_record(folder, past := _history(folder))
         if to is not None and to > past.last:
             raise ConfigError(f"{folder.name} has events 0 to {past.last}, so it cannot go back to {to}.")
-        later = (step for step in past.of(USER) if step.event.seq > (to or 0) and step.event.cause != "found")
-        spans, trees = _spans(list(later)), session.trees
+        later = [step for step in past.of(USER) if step.event.seq > (to or 0) and step.event.cause != "found"]
+        spans, trees, kept = _spans(later), session.trees, dict[str, str]()
 
-        def plan(tree: str) -> Merged:
-            conflicts: dict[str, Conflict] = {}
+        def plan(current: str) -> Merged:
+            tree, conflicts = current, dict[str, Conflict]()
             for before, after in reversed(spans):
                 tree, found = merging.merge(trees, after, tree, before, choice, ("yours", "undone"))
                 conflicts = {conflict.path: conflict for conflict in found} | conflicts
-            return Merged(tree, sorted(conflicts.values()))
+            kept.clear()
+            kept.update(remains.among_removed(trees, later, current, tree))
+            entries = {path: reading.entry_at(trees, current, path) for path in kept}
+            return Merged(reading.edited(trees, tree, entries) if kept else tree, sorted(conflicts.values()))
 
-        return session.rewrite(plan, choice, cause="undone")._replace(left_out=_unrecorded(trees, spans))
+        done = session.rewrite(plan, choice, cause="undone")
+        return done._replace(left_out=_unrecorded(trees, spans), kept=kept)
 
 
 # Apply
@@ -231,14 +236,16 @@ def apply(folder: Path, agent: str | None, choice: Choice) -> Rewritten:
         own = _history(target.trees.path.parent) if origin else past
         trees, (versions, start) = target.trees, _versions(past, copy, origin)
         undone = _spans([step for step in own.of(USER) if step.event.cause == "undone"])
+        applied = {step.event.source_tree for step in own.of(USER) if step.event.cause == "applied"}
+        known = [*versions[: start + 1], *(tree for tree in versions[start + 1 :] if tree in applied)]
         taken_back = {change.path for span in undone for change in reading.changed_files(trees, *span)}
 
         def plan(mine: str) -> Merged:
-            base = _base(trees, versions, start, mine, taken_back)
+            base = _base(trees, known, start, mine, taken_back)
             return merging.merge(trees, base, mine, versions[-1], choice, ("yours", "applied"))
 
-        source = {} if origin else {"source": copy, "source_tree": versions[-1]}
-        done = target.rewrite(plan, choice, cause="applied", **source)
+        source = None if origin else copy
+        done = target.rewrite(plan, choice, cause="applied", source=source, source_tree=versions[-1])
         return done._replace(left_out=_unrecorded(trees, [(versions[start], versions[-1])]))
 
 

@@ -49,7 +49,7 @@ class Why(Enum):
     UNEXPORTED = "not exported"
 
 
-_REASONS = {f"{number:040x}": why for number, why in enumerate(Why, 1)}
+_REASONS = {f"{number:08x}": why for number, why in enumerate(Why, 1)}
 
 
 class Entry(NamedTuple):
@@ -68,11 +68,16 @@ class Entry(NamedTuple):
     @property
     def why(self) -> Why | None:
         """Why it is left out, if it is."""
-        return _REASONS.get(self.oid) if self.mode == _LEFT_OUT else None
+        return _REASONS.get(self.oid[-8:]) if self.mode == _LEFT_OUT else None
 
 
-LEFT_OUT = {why: Entry(_LEFT_OUT, oid) for oid, why in _REASONS.items()}
+LEFT_OUT = {why: Entry(_LEFT_OUT, code.zfill(40)) for code, why in _REASONS.items()}
 Folder = Mapping[str, Entry]
+
+
+def left_out_file(why: Why, size: int, mtime_ns: int) -> Entry:
+    """Its entry differs once it has been written to, so that a change which is not recorded can be named."""
+    return Entry(_LEFT_OUT, f"{size:016x}{mtime_ns % 2**64:016x}{LEFT_OUT[why].oid[-8:]}")
 
 
 def name_of(data: bytes, kind: bytes = b"blob") -> str:

@@ -21,16 +21,19 @@ def make(source: Path, target: Path, top: Path, *, borrows: bool = True) -> None
     if not (is_real_folder(common / "objects") and _belongs(git_dir, common, source, top)):
         return
     made.mkdir()
-    own = ("HEAD", "index", *(path.name for path in git_dir.glob("sharedindex.*")))
-    for folder, names in ((common, _SHARED), (git_dir, own), (common, () if borrows else ("objects",))):
+    own = ("HEAD", "index", "git-crypt", *(path.name for path in git_dir.glob("sharedindex.*")))
+    for folder, names in ((common, _SHARED), (git_dir, own), (common, () if borrows else ("objects", "lfs"))):
         for name in names:
             copy_plainly(folder / name, made / name, with_links=False)
-    for name in ("objects/info", "refs"):
+    for name in ("objects/info", "refs", "hooks"):
         (made / name).mkdir(parents=True, exist_ok=True)
+    (made / "hooks/none.sample").touch()  # a folder that holds something is read-only, so Git LFS adds none
     if borrows:
         (made / "objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
     (config := made / "config").write_bytes(protected.without_credentials(common / "config"))
-    config.write_bytes(protected.harmless_part(config).replace(b"\tbare = true\n", b""))
+    config.write_bytes(
+        protected.harmless_part(config).replace(b"\tbare = true\n", b"") + protected.filters_in(config)
+    )
 
 
 def _belongs(git_dir: Path, common: Path, source: Path, top: Path) -> bool:

@@ -86,7 +86,7 @@ def changed_files(trees: Trees, old: str, new: str, within: str = "") -> list[Ch
 
 
 def unrecorded(trees: Trees, old: str, new: str) -> dict[str, Why]:
-    """What came or went while it was left out, or crossed that line. Caches are of no interest."""
+    """What came, went or changed while it was left out, or crossed that line. Caches are of no interest."""
     sides = ((one.path, side) for one in differences(trees, old, new) for side in (one.old, one.new))
     return {path: side.why for path, side in sides if side and side.why and side.why != Why.CACHE}
 

@@ -29,7 +29,17 @@ from conjure.interpreters.trees import ignoring, listing
 from conjure.interpreters.trees.git import FilesError
 from conjure.interpreters.trees.ignoring import Ignores
 from conjure.interpreters.trees.listing import MAX_ENTRIES, Listing, Status
-from conjure.interpreters.trees.objects import EMPTY, FOLDER, LEFT_OUT, LINK, Entry, Pack, Trees, Why
+from conjure.interpreters.trees.objects import (
+    EMPTY,
+    FOLDER,
+    LEFT_OUT,
+    LINK,
+    Entry,
+    Pack,
+    Trees,
+    Why,
+    left_out_file,
+)
 from conjure.interpreters.trees.reading import below
 from conjure.support.errors import ConfigError
 
@@ -240,7 +250,7 @@ class _Scan:
         answers = ignoring.ignored([(one.ignores, name, stat.S_ISDIR(s[0])) for one, name, s in doubts])
         for (visit, name, status), is_ignored in zip(doubts, answers, strict=True):
             if is_ignored:
-                visit.entries[name] = LEFT_OUT[Why.IGNORED]
+                visit.entries[name] = _left_out(Why.IGNORED, status)
             else:
                 self._take(visit, name, status, None)
 
@@ -249,7 +259,7 @@ class _Scan:
             visit.folders[name] = status[0], why
             return
         if status[1] > MAX_FILE_BYTES:
-            visit.entries[name] = LEFT_OUT[Why.LARGE]
+            visit.entries[name] = _left_out(Why.LARGE, status)
             return
         self._add(visit, 0, status[1])
         if (known := visit.statuses.get(name)) and known[0] == status:
@@ -345,6 +355,10 @@ def read_entry(folder: int, name: str) -> tuple[int, bytes] | Why | None:
         return Why.LARGE if len(data) > MAX_FILE_BYTES else (found.st_mode, data)
     finally:
         os.close(descriptor)
+
+
+def _left_out(why: Why, status: Status) -> Entry:
+    return left_out_file(why, status[1], status[3]) if stat.S_ISREG(status[0]) else LEFT_OUT[why]
 
 
 def _is_recorded(entry: Entry | None) -> bool:

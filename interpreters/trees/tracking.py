@@ -132,11 +132,22 @@ class Tracker:
     def _share_out(self, before: str, calls: dict[str, str | None], since_ns: int, until_ns: int) -> None:
         """What changed while the calls ran is theirs, and what changed later is the user's."""
         now, paths = self._scanner.scan(before), set(calls.values())
+        changes = list(reading.differences(self.trees, before, now))
+        late = {change.path: change for change in changes if self._time_of(change, since_ns) > until_ns}
+        saved_in = {Path(path).parent for path, change in late.items() if change.new}
+        moved = {change.new.oid for change in late.values() if change.new}
+
+        def is_undated(change: Change) -> bool:
+            """A later save in its folder hides when a file went. As theirs, an undo can bring it back."""
+            if change.new or not (change.old and change.old.is_file) or change.old.oid in moved:
+                return False
+            return next((up for up in Path(change.path).parents if status(self.top / up)), None) in saved_in
+
         theirs = {
             change.path: change.new
-            for change in reading.differences(self.trees, before, now)
+            for change in changes
             if any(path is None or reading.is_within(path, change.path) for path in paths)
-            and self._time_of(change, since_ns) <= until_ns
+            and (change.path not in late or is_undated(change))
         }
         middle = reading.edited(self.trees, before, theirs) if theirs else before
         self._record(before, middle, "changed", list(calls))

@@ -223,3 +223,50 @@ def test_apply_brings_the_work_of_an_isolated_root_or_an_unmerged_agent(team, pr
     conjure("apply", "s")
     conjure("apply", "s", "late")
     assert only_files(project.work) == {"a": changed(1, 20).encode(), "one": b"x"}
+
+
+def test_apply_does_not_take_a_version_that_the_fork_passed_through_for_applied(team, project):
+    put(project.work, {"a": "old\n"})
+    rt = team()
+    do(rt, write("note", "1"))
+    rt.shutdown()
+    put(project.work, {"a": "my later fix\n"})
+    forked(rt.state.seq - 1, bash("echo my later fix > a"), bash("echo old > a; echo x > b"))
+    assert report("apply", "f")["files"] == [{"path": "b", "change": "added"}]
+    assert (project.work / "a").read_text() == "my later fix\n"
+
+
+@pytest.mark.parametrize(
+    ("commands", "kept"),
+    [
+        (["mv data storage"], {"storage/app.db": "data/app.db"}),
+        (["gzip big", "mv big.gz packed"], {"packed": "big"}),
+        (["cp data/app.db .", "rm data/app.db"], {"app.db": "data/app.db"}),
+        (["touch data/own.db", "rm data/own.db; echo x > made"], {}),
+    ],
+)
+def test_undo_keeps_what_may_be_left_of_a_file_that_it_cannot_bring_back(
+    team, project, monkeypatch, commands, kept
+):
+    monkeypatch.setattr(scanning, "MAX_FILE_BYTES", 100)
+    files = {".gitignore": "/data/*.db\n", "data/schema": "s", "data/app.db": "rows", "big": "x" * 200}
+    put(project.work, files)
+    rt = team()
+    do(rt, write("new", "n"), *map(bash, commands))
+    rt.shutdown()
+    assert report("undo", "s")["kept"] == kept
+    assert set(only_files(project.work)) == {*files, *kept} - set(kept.values())
+
+
+def test_a_change_that_the_record_leaves_out_is_named_and_put_down_to_nobody(team, project, monkeypatch):
+    monkeypatch.setattr(scanning, "MAX_FILE_BYTES", 100)
+    put(project.work, {".gitignore": "local*\n", "local": "1", "local-same": "1", "big": "x" * 200})
+    rt = team()
+    _, seen = do(rt, isolated(), ("Changes", {"address": "root/1"}))
+    assert "never merged" not in seen
+    _, seen = do(rt, call("root/1", bash("echo 2 | tee -a local big")), merge("root/1"))
+    assert "never merged: big (too large), local (ignored)." in seen
+    do(rt, bash("echo 2 | tee -a local big"), edit(".gitignore", "local*", "local-*"), bash("true"))
+    rt.shutdown()
+    assert {line["origin"] for line in report("blame", "s", "local")["lines"]} == {"unrecorded"}
+    assert report("undo", "s")["left_out"] == {"big": "too large", "local": "ignored"}

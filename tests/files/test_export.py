@@ -18,7 +18,7 @@ from tests.cli.shell import conjure, report
 from tests.files.stored import everything_in, objects
 from tests.files.support import LINES, bash, call, changed, isolated, merge, put
 from tests.safety.project import edit, write
-from tests.tools.sessions import do
+from tests.tools.sessions import do, order
 
 KEY = "canary-4f9a1c77e2b05d36a8c1"  # in no shape that a pattern knows
 SHAPED = "ghp_" + "a1B2" * 9
@@ -145,6 +145,17 @@ def test_of_a_whole_project_only_what_the_agents_changed_has_a_history(team):
     Path("conjure.yaml").unlink()  # so that its workspace can no longer be told
     conjure("export", shutil.move(rt.session_dir, "../moved"), "-o", "../moved.tar.gz")
     assert b"not theirs" not in unpacked("../moved.tar.gz")
+
+
+def test_nor_does_the_rest_of_a_project_go_along_with_its_fork(team):
+    put(".", {"a": LINES, "diary": "not theirs", ".gitignore": "db\n", "db": b"\0not theirs"})
+    rt = team({"sandbox_dir": "."})
+    do(rt, write("b", "b"))
+    conjure(
+        "fork", "s", "--at", rt.state.seq - 1, "--session", "f", "--task", order(write("c", "by the fork"))
+    )
+    assert report("export", "f", "-o", "../f.tar.gz")["working_files"] == 2
+    assert b"not theirs" not in (held := unpacked("../f.tar.gz")) and b"by the fork" in held
 
 
 def test_at_its_bounds_an_export_keeps_what_changed(team, project, monkeypatch):

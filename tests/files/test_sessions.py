@@ -105,7 +105,7 @@ def test_a_command_that_is_cut_short_still_gets_its_changes(team, project, endin
 
 
 def test_after_a_kill_the_command_s_changes_are_told_from_the_user_s(team, project):
-    put(project.work, {"sub/old": "1", "mine": "1", "here/a": "1"})
+    put(project.work, {"sub/old": "1", "mine": "1", "here/a": "a"})
     team().shutdown()
     task = order(bash("rm sub/old; echo x > a; sleep 100"))
     argv = [sys.executable, "-m", "conjure.cli", "resume", "s", "--task", task]
@@ -113,12 +113,12 @@ def test_after_a_kill_the_command_s_changes_are_told_from_the_user_s(team, proje
         until((project.work / "a").exists)
         process.kill()
     time.sleep(tracking.DYING_NS / 1e9 + 0.05)  # until then, the dying command could have done it
-    put(project.work, {"mine": "2"})
+    put(project.work, {"mine": "2", "sub/new": "2"})  # which moves the time of the folder that lost a file
     (project.work / "here").rename(project.work / "there")
     assert [row["path"] for row in report("changes", "s")["files"]] == ["a", "sub/old"]
     assert recorded(Runtime.replay(".conjure/store/sessions/s"))[1:] == [
         ("changed", ("root@1.1.0",), ("a", "sub/old")),
-        ("found", (), ("here/a", "mine", "there/a")),
+        ("found", (), ("here/a", "mine", "sub/new", "there/a")),
     ]
 
 
@@ -384,6 +384,15 @@ def test_only_the_changes_of_the_racer_that_passes_arrive(racers, project):
         sorted(held(project.work)) == ["answer", "good"] and (project.work / "answer").read_text() == "good"
     )
     until(lambda: no_copies(racers))
+
+
+@pytest.mark.parametrize("check", [{}, {"check": "test -f good"}])
+def test_a_race_says_which_of_the_winner_s_files_did_not_arrive(racers, project, check):
+    put(project.work, {".gitignore": "good\n"})
+    [result] = do(racers, ("AgentRace", {"specs": [{"role_prompt": "Be good."}], "body": "Go.", **check}))
+    assert json.loads(result)["result"] == {"index": 0, "reply": "good", "not_merged": "good (ignored)"}
+    warnings = [event.data for event in racers.events() if event.wire == "noted" and event.kind == "warning"]
+    assert warnings == ["Not in the record, so not merged from root/1: good (ignored)."]
 
 
 def test_a_command_can_run_in_the_copy_of_an_agent_that_has_ended(team, project):

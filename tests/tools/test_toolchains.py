@@ -92,6 +92,19 @@ def test_a_venv_that_uv_made_on_a_python_that_it_manages(conda, dev):
 
 
 @real
+def test_activation_scripts_and_a_collection_of_the_user_s_own_stay_hidden(dev):
+    run(sys._base_executable, "-m", "venv", "--without-pip", venv := dev.home / ".virtualenvs/work")
+    write(venv, dict.fromkeys(("bin/postactivate", "bin/activate", "bin/activate.fish"), f"KEY={CANARY}"))
+    write(tools := dev.home / "tools", {"bin/deploy": f"#!/bin/sh\n# {CANARY}", "share/notes": CANARY})
+    for name in ("just", "just-plugin"):
+        shutil.copy("/bin/true", tools / "bin" / name)
+    box = dev.shell(venv / "bin", tools / "bin")
+    command = f"just && just-plugin && . {venv}/bin/activate && python -c 'import sys; print(sys.prefix)'"
+    assert box.ok("Bash", command=command) == f"{venv}\n"
+    dev.assert_secrets_hidden(box)
+
+
+@real
 def test_the_real_pyenv(dev):
     shims = Path(shutil.which("pyenv") or unavailable("pyenv")).resolve().parents[1] / "shims"
     version = run(shims / "python3", "-V")

@@ -89,7 +89,7 @@ def undo(
 ) -> None:
     """If you have since changed the same lines, nothing is done. An undo is logged, and can be undone."""
     done = files.undo(resolve_session(session, store), to, _choice("mine" if mine else None))
-    _report(done, "Put back", "--mine undoes the rest, and keeps your lines.", as_json)
+    _report(done, "Put back", "put back", "--mine undoes the rest, and keeps your lines.", as_json)
 
 
 def apply(
@@ -110,19 +110,19 @@ def apply(
         raise ConfigError("Give --mine or --theirs, not both.")
     side: Side | None = "mine" if mine else "theirs" if theirs else None
     done = files.apply(resolve_session(session, store), agent, _choice(side))
-    _report(done, "Changed", "--mine or --theirs says whose lines win.", as_json)
+    _report(done, "Changed", "applied", "--mine or --theirs says whose lines win.", as_json)
 
 
 def _choice(side: Side | None) -> Choice:
     return lambda path: side
 
 
-def _report(done: files.Rewritten, verb: str, advice: str, as_json: bool) -> None:
+def _report(done: files.Rewritten, verb: str, missed: str, advice: str, as_json: bool) -> None:
     back = f"conjure undo {as_argument(done.session)} --to {done.before}" if done.is_logged else None
     if as_json:
         conflicts = [{"path": one.path, "reason": one.why, "lines": one.lines} for one in done.conflicts]
-        left_out = _reasons(done.left_out)
-        say_json({"files": _rows(done.changes), "conflicts": conflicts, "left_out": left_out, "undo": back})
+        unchanged = {"left_out": _reasons(done.left_out), "kept": done.kept}
+        say_json({"files": _rows(done.changes), "conflicts": conflicts, **unchanged, "undo": back})
     if done.conflicts:
         for one in () if as_json else done.conflicts[:MAX_CONFLICTS_SHOWN]:
             note(f"{one.path} {one.why}" + (f":\n{clip(one.lines, 4000)}" if one.lines else "."))
@@ -130,12 +130,13 @@ def _report(done: files.Rewritten, verb: str, advice: str, as_json: bool) -> Non
         raise typer.Exit(1)
     if not as_json:
         say_lines(f"{row['change']:<9}{row['path']}" for row in _rows(done.changes))
-        note(
-            f"{verb} {count(len(done.changes), 'file')}. To take that back: {back}"
-            if back
-            else "Nothing to do."
-        )
-        _note_left_out("Not in the record, so left as it is", done.left_out)
+        is_fork = "forked_from" in read_manifest(done.session)
+        what = count(len(done.changes), "file") + f" in the folder of the fork {done.session.name}" * is_fork
+        note(f"{verb} {what}. To take that back: {back}" if back else "Nothing to do.")
+        _note_left_out(f"Changed, but not in the record, so not {missed}", done.left_out)
+        if done.kept:
+            lost = some(dict.fromkeys(done.kept.values()), 10)
+            note(f"Kept, as it may be all that is left of {lost}: {some(done.kept, 10)}")
 
 
 def _rows(changed: Iterable[Change]) -> list[dict[str, str]]:
@@ -175,8 +176,10 @@ def blame(
         if b"\0" in (data := trees.read(entry.oid))[:8000]:
             raise ConfigError(f"{file} is a binary file, so it has no lines.")
         origins = blaming.blame(trees, past.steps, copy, path)
+        befores = {step.before for step in origins if step.before and step.event.cause == "found"}
+        unseen = {tree for tree in befores if (was := reading.entry_at(trees, tree, path)) and was.why}
     rows = [
-        {"line": number, "text": line.decode(errors="replace"), **_origin(past, step)}
+        {"line": number, "text": line.decode(errors="replace"), **_origin(past, step, unseen)}
         for number, (line, step) in enumerate(zip(blaming.lines_of(data), origins, strict=True), 1)
     ]
     if as_json:
@@ -198,10 +201,11 @@ def _spellings(folder: Path, file: Path) -> Iterable[str]:
     yield os.path.normpath(file)
 
 
-def _origin(past: FileHistory, step: Step) -> dict[str, Any]:
+def _origin(past: FileHistory, step: Step, unseen: set[str]) -> dict[str, Any]:
+    """The trees that are `unseen` left the file out, so anyone may have written it by then."""
     event = step.event
     origin: str = "agent" if event.calls else "user" if event.cause == "found" else event.cause
-    origin = origin if step.before else "original"
+    origin = "unrecorded" if step.before in unseen else origin if step.before else "original"
     return {"origin": origin, "event": event.seq, "authors": [past.author(call) for call in event.calls]}
 
 

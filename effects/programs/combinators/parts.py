@@ -52,7 +52,10 @@ def as_tool(
         if "specs" in given:
             given["specs"] = [for_item(spec_from_json(spec), args["body"]) for spec in args["specs"]]
         result = yield from generator(scope, **given)
-        return dict(zip(results, result, strict=True)) if results else result
+        shown = dict(zip(results, result, strict=True)) if results else result
+        if scope.not_merged:
+            return (shown if results else {"reply": shown}) | {"not_merged": scope.not_merged}
+        return shown
 
     group = Group("combinator", ("default",))
     declared = group.tool(name, description, required, properties=properties, timeout_s=TIMEOUT)

@@ -28,8 +28,9 @@ _HARMLESS = re.compile(
     r"|(commit|tag)\.gpgsign|gc\.auto|index\.(sparse|version)|lfs\.repositoryformatversion|(advice|color)\..+"
 )
 _INCLUDE = re.compile(r"include(if\..+)?\.path")
+FILTERS = r"filter\..+\.(clean|smudge|process|required)"
 _NEEDED = re.compile(
-    rf"{_INCLUDE.pattern}|extensions\.\w+|filter\..+\.(clean|smudge|process|required)"
+    rf"{_INCLUDE.pattern}|extensions\.\w+|{FILTERS}"
     r"|core\.(worktree|hookspath|sharedrepository|excludesfile|attributesfile|whitespace)"
 )
 _RUNS = re.compile(
@@ -109,6 +110,11 @@ def holds_login(config: Path) -> bool:
 
 def harmless_part(config: Path) -> bytes:
     return config_text(filter(_is_harmless_setting, settings_in(config) or ()))
+
+
+def filters_in(config: Path) -> bytes:
+    """Without them, git would take what it stores, such as a pointer or ciphertext, for a file's content."""
+    return config_text(setting for setting in settings_in(config) or () if re.fullmatch(FILTERS, setting[0]))
 
 
 def without_credentials(config: Path) -> bytes:

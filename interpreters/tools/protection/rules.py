@@ -41,11 +41,11 @@ class Rules:
         return found
 
     def for_copy(self, top: Path) -> "Rules":
-        """The same rules in a copy of the folder, whose `.git` is its own whatever the original's is."""
+        """The same rules in a copy of the folder, where each `.git` is its own whatever the original's is."""
         moved = {
             top / path.relative_to(self.top): rule
             for path, rule in self.paths.items()
-            if self.holds(path) and path != self.top / ".git"
+            if self.holds(path) and path.name != ".git"
         }
         return Rules(top, moved, self.unprotect)
 

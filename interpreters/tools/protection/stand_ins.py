@@ -54,17 +54,24 @@ def is_stand_in(path: Path) -> bool:
 
 
 def write_git_settings(
-    covered: Mapping[Path, Rule], folder: Path, seen_at: str, more: Mapping[str, str]
+    covered: Mapping[Path, Rule],
+    folder: Path,
+    seen_at: str,
+    more: Mapping[str, str],
+    own: tuple[bytes, bytes],
 ) -> None:
-    """Writes `config`, for GIT_CONFIG_SYSTEM, and the files that it names."""
+    """Writes `config`, for GIT_CONFIG_SYSTEM, and the files that it names.
+
+    `own` are the user's ignore patterns and attributes. Ours follow them, and so win.
+    """
     hidden = [path for path, rule in covered.items() if Rule.HIDDEN in rule]
     patterns = sorted(set(filter(None, map(_pattern, hidden))))
     # By name as well, for a copy of a stand-in; and what `git stash -u` or `git clean` could not remove.
     names = {_quoted(Path(path.name)) for path in hidden if rule_by_name(f"/{path.name}") == Rule.HIDDEN}
     ignored = sorted({*names, *filter(None, map(_pattern, covered)), f"*{BLOCKED}"})
     attributes = [f"{pattern}{below} filter=conjure-hidden" for pattern in patterns for below in ("", "/**")]
-    for name, lines in (("ignore", ignored), ("attributes", attributes)):
-        (folder / name).write_text("".join(f"{line}\n" for line in lines))
+    for name, first, lines in (("ignore", own[0], ignored), ("attributes", own[1], attributes)):
+        (folder / name).write_bytes(first + "".join(f"\n{line}" for line in lines).encode() + b"\n")
     settings = {
         "core.excludesFile": f"{seen_at}/ignore",
         "core.attributesFile": f"{seen_at}/attributes",

@@ -31,7 +31,7 @@ from conjure.interpreters.tools.sandbox.toolchains import Toolchains, own_python
 from conjure.interpreters.tools.workspace import Workspace
 
 OURS = "/run/conjure"  # in the sandbox: our scripts, and git's settings
-OBJECTS = "/run/conjure-objects"  # the original's, which a copy's repository borrows
+OBJECTS = "/run/conjure-objects"  # the original's, which a copy's repositories borrow
 MAX_BORROWED, MAX_ARGUMENTS = 200, 8900  # bubblewrap takes 9,000
 _OVERLAYS_WORK: dict[int, bool] = {}  # by the device of the lower folder
 
@@ -237,13 +237,21 @@ class Confinement:
 
     def _lend_objects(self, users: Survey) -> None:
         """The copy names them by a path which, in the sandbox, may be the copy's own."""
-        alternates = ".git/objects/info/alternates"
-        own = self._workspace.root / alternates
-        is_borrowing = os.path.realpath(own) == str(own) and os.path.isfile(own)
-        if self._workspace.original and self._repository and self.root == self._top and is_borrowing:
-            self._lend(self._repository.common / "objects", Path(OBJECTS), found=users)
-            (file := self._scratch / "alternates").write_text(f"{OBJECTS}\n")
-            self._mounts += ["--ro-bind", str(file), str(self.root / alternates)]
+        if not self._workspace.original:
+            return
+        inner = {path.parent for path in users.listed if path.name == ".git"} - {self._top}
+        for number, worktree in enumerate([self._top, *sorted(inner)]):
+            alternates = worktree / ".git/objects/info/alternates"
+            own = self._workspace.named(str(alternates))
+            is_borrowing = os.path.realpath(own) == str(own) and os.path.isfile(own)
+            if not (is_borrowing and worktree.is_relative_to(self.root)) or users.rules.rule(worktree):
+                continue
+            found = repository_of(worktree, self._setup.env) if number else self._repository
+            if found and (found.worktree == worktree or not number):
+                for name in ("objects", "lfs/objects"):  # Git LFS looks for its own beside git's
+                    self._lend(found.common / name, Path(OBJECTS, str(number), name), found=users)
+                (file := self._scratch / f"alternates-{number}").write_text(f"{OBJECTS}/{number}/objects\n")
+                self._mounts += ["--ro-bind", str(file), str(alternates)]
 
     def _lend(
         self, folder: Path, place: Path, *, overlaid: bool = False, found: Survey | None = None
@@ -295,7 +303,8 @@ class Confinement:
         workspace, guard, env = self._workspace, self._guards[0], self._setup.env
         (ours := self._scratch / "ours").mkdir()
         covered = {path: rule for path, rule in guard.covered.items() if workspace.root in path.parents}
-        stand_ins.write_git_settings(covered, ours, OURS, self._setup.identity(self._top))
+        users = self._setup.git_settings(self._top)
+        stand_ins.write_git_settings(covered, ours, OURS, users.values, (users.ignored, users.attributes))
         self._mounts += ["--ro-bind", str(ours), OURS]
         self.variables |= {"GIT_CONFIG_SYSTEM": f"{OURS}/config", "GIT_OPTIONAL_LOCKS": "0"}
         self.variables |= {name: env[name] for name in IDENTITY_VARIABLES if env.get(name)}

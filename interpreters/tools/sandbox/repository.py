@@ -1,4 +1,4 @@
-"""The repository that a workspace belongs to, when git keeps it somewhere else, and the user's name there."""
+"""The repository that a workspace belongs to, when git keeps it somewhere else, and the user's settings."""
 
 import os
 import re
@@ -10,7 +10,13 @@ from pathlib import Path
 from attrs import frozen
 
 from conjure.interpreters.tools.protection import git
-from conjure.interpreters.tools.protection.disk import children, holds_anything, is_real_folder, read_small
+from conjure.interpreters.tools.protection.disk import (
+    children,
+    follow,
+    holds_anything,
+    is_real_folder,
+    read_small,
+)
 
 _CONFIG_VARIABLES = (
     "HOME",
@@ -19,6 +25,7 @@ _CONFIG_VARIABLES = (
     "GIT_CONFIG_SYSTEM",
     "GIT_CONFIG_NOSYSTEM",
 )
+_PASSED_ON = rf"user\.(name|email)|core\.(autocrlf|eol|excludesfile|attributesfile)|{git.FILTERS}"
 IDENTITY_VARIABLES = tuple(
     f"GIT_{who}_{what}" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
 )
@@ -60,10 +67,34 @@ def repository_of(top: Path, env: Mapping[str, str]) -> Repository | None:
     return Repository(worktree, git_dir, common)
 
 
-def identity(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Asked in the folder, since the user's settings may depend on it."""
-    said = os.fsdecode(_git(folder, env, "config", "--null", "--get-regexp", r"^user\.(name|email)$"))
-    return {key: value for key, _, value in (entry.partition("\n") for entry in said.split("\0")[:-1])}
+@frozen
+class GitSettings:
+    """Those of the user's that decide what a commit holds."""
+
+    values: Mapping[str, str]
+    ignored: bytes
+    attributes: bytes
+
+
+def users_settings(top: Path, env: Mapping[str, str]) -> GitSettings:
+    """Asked in the workspace, since they may depend on the folder."""
+    said = _git(top, env, "config", "--null", "--show-scope", "--get-regexp", f"^({_PASSED_ON})$")
+    words, values = os.fsdecode(said).split("\0"), {}
+    for scope, entry in zip(words[::2], words[1::2], strict=False):
+        key, has_value, value = entry.partition("\n")
+        if scope in ("system", "global") or key.startswith("user."):  # git reads the repository's own itself
+            values[key] = value if has_value else "true"
+    home = env.get("HOME") or str(Path.home())
+
+    def content(key: str, default: str) -> bytes:
+        named = values.pop(key, f"{env.get('XDG_CONFIG_HOME') or '~/.config'}/git/{default}")
+        real, links = follow(top / (f"{home}{named[1:]}" if named.startswith("~/") else named))
+        is_an_agents = any(path.is_relative_to(top) for path in (real, *links))
+        return b"" if is_an_agents else read_small(real) or b""
+
+    return GitSettings(
+        values, content("core.excludesfile", "ignore"), content("core.attributesfile", "attributes")
+    )
 
 
 def make_frame(repository: Repository, top: Path, frame: Path, needed: Collection[Path]) -> None:

@@ -23,13 +23,14 @@ from conjure.interpreters.tools.workspace import Workspace
 from conjure.support.errors import ConfigError
 
 MAX_VIRTUALENVS = 50
+_HOOKS = ("activate", "activate.*", "pre*activate", "post*activate")
 
 
 class ShellSetup:
     def __init__(self, env: Mapping[str, str], config: Config) -> None:
         self.env, self.config = {**inherited_env(env), **env}, config
         self._toolchains: dict[Path, Toolchains] = {}
-        self._identities: dict[Path, dict[str, str]] = {}
+        self._git_settings: dict[Path, repository.GitSettings] = {}
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -46,10 +47,10 @@ class ShellSetup:
     def search_path(self) -> str:
         return self.variables.get("PATH", self.env["PATH"])
 
-    def identity(self, top: Path) -> dict[str, str]:
-        if top not in self._identities:
-            self._identities[top] = repository.identity(top, self.env)
-        return self._identities[top]
+    def git_settings(self, top: Path) -> repository.GitSettings:
+        if top not in self._git_settings:
+            self._git_settings[top] = repository.users_settings(top, self.env)
+        return self._git_settings[top]
 
     def toolchains(self, workspace: Workspace, venvs: Sequence[Path], above: Sequence[Path]) -> Toolchains:
         """With the Pythons of the `venvs`, and the environments in the folders `above` the workspace."""
@@ -75,7 +76,9 @@ class ShellSetup:
             if folder in readable:
                 yield from _hidden_in(folder, [path for path in private if folder in path.parents])
             else:
-                rules = ((path, rule_by_name(str(path))) for path in listed_in(folder))
+                rules = [(path, rule_by_name(str(path))) for path in listed_in(folder)]
+                if is_python_environment(folder.parent):  # people put their keys in its activation scripts
+                    rules += [(path, Rule.HIDDEN) for hook in _HOOKS for path in folder.glob(hook)]
                 yield from (
                     (path, rule) for path, rule in rules if Rule.HIDDEN in rule and not path.is_symlink()
                 )

@@ -22,6 +22,8 @@ PROGRAMS = (
     *("git", "git-lfs", "pre-commit", "make", "cmake", "ninja", "just", "gcc", "clang", "rg"),
 )
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+_LIBRARIES = ("lib", "lib64", "libexec")
+MAX_PROGRAMS = 300
 _MORE_PARTS = {  # by what marks the kind of installation
     "conda-meta": ("ssl", "compiler_compat", "*-conda-*"),
     "bin/gofmt": ("src", "pkg", "go.env", "VERSION"),
@@ -141,13 +143,22 @@ def _add_program(found: Toolchains, program: Path, home: Path) -> None:
         return
     for folder in {Path(os.path.realpath(program.parent)), real.parent}:
         if folder.name == "bin" and not found.sees(folder) and _is_installation(folder.parent, found, home):
-            found.add_prefix(folder.parent)
+            _add_installation(found, folder.parent)
     if packages := [folder for folder in real.parents if folder.name == "node_modules"]:
         found.add(packages[-1])
     found.add_python(real)
     # A script of the user's own, as in ~/bin, may hold a token.
     if found.sees(real) or _is_compiled(real):
         found.add(program)
+
+
+def _add_installation(found: Toolchains, prefix: Path) -> None:
+    """One with no libraries may be the user's own collection, so only its compiled programs are shown."""
+    if is_python_environment(prefix) or any(os.path.isdir(prefix / name) for name in _LIBRARIES):
+        return found.add_prefix(prefix)
+    for program in filter(_is_compiled, filter(os.path.isfile, children(prefix / "bin")[:MAX_PROGRAMS])):
+        found.add(program)
+    return None
 
 
 def _is_installation(prefix: Path, found: Toolchains, home: Path) -> bool:
