@@ -47,9 +47,8 @@ def test_a_submodule_has_its_own_history_in_a_copy(team, sh):
 )
 def test_a_filter_works_as_it_does_for_the_user(team, project, sh, agent, name, set_up, stored):
     program(name if name.startswith("git") else f"git-{name}")
-    sh(
-        f"{set_up}; echo '*.dat filter={name}' > .gitattributes; echo one > a.dat; git add -A; git commit -qm 1"
-    )
+    sh(f"{set_up}; echo '*.dat filter={name}' > .gitattributes")
+    sh("echo one > a.dat; git add -A; git commit -qm 1")
     sh("git checkout -qb other; echo two > a.dat; git commit -qam 2; git checkout -q main")
     rt = team()
     do(rt, isolated())
