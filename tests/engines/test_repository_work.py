@@ -61,8 +61,16 @@ async def test_the_venv_the_identity_and_sandbox_env_reach_commands(project, eng
 async def test_git_works_in_a_worktree_and_in_a_subfolder(project, engine, folder):
     project.git("worktree add -q ../tree")
     answers = [shell(engine, "touch new; git status --short; git log --format=%s")]
-    [said] = await results(project, engine, answers, workspace=(project.root / folder).resolve())
+    workspace, sandbox = (project.root / folder).resolve(), SandboxConfig(whole_repository=folder == "src")
+    [said] = await results(project, engine, answers, workspace=workspace, sandbox=sandbox)
     assert said.strip().rpartition("Output:\n")[2] == "?? new\nstart"
+
+
+@both
+async def test_a_subfolder_sees_no_history_unless_the_user_says_so(project, engine):
+    answers = [shell(engine, "git log --format=%s")]
+    [said] = await results(project, engine, answers, workspace=project.root / "src")
+    assert "not a git repository" in said and "start" not in said
 
 
 @both
