@@ -3,7 +3,7 @@
 from typing import Literal
 
 from conjure.kernel.ids import ROOT, owner_of
-from conjure.kernel.state import Agent, Question, State
+from conjure.kernel.state import Agent, Approval, Question, State
 from conjure.support.wording import say
 
 SessionStatus = Literal["running", "done", "failed", "paused", "waiting"]
@@ -17,7 +17,7 @@ def session_status(s: State, *, counts_sleeps: bool = True) -> tuple[SessionStat
         if any(_is_moving(s, key) for key in s.work if counts_sleeps or s.work[key].kind != "timer"):
             return "running", None
         if s.approvals:
-            call = s.tools[min(s.approvals.values(), key=lambda approval: approval.seq).call]
+            call = s.tools[approvals(s)[0].call]
             return "waiting", say("approval.waiting", by=call.by, tool=call.name, call=call.id)
         if questions:
             return "waiting", say(
@@ -33,6 +33,11 @@ def session_status(s: State, *, counts_sleeps: bool = True) -> tuple[SessionStat
         return "paused", say("paused.function", given=name)
     root = s.agents.get(ROOT)
     return ("failed", root.failure) if root and root.failure else ("done", None)
+
+
+def approvals(s: State) -> list[Approval]:
+    """The calls that wait for the user, oldest first."""
+    return sorted(s.approvals.values(), key=lambda approval: approval.seq)
 
 
 def open_questions(s: State) -> list[Question]:

@@ -12,7 +12,7 @@ from conjure.effects.programs.org.chart import PREFIX
 from conjure.effects.programs.org.tools import text_of
 from conjure.kernel import events as ev
 from conjure.kernel.ids import USER, is_collector, owner_of
-from conjure.kernel.state import Approval, State
+from conjure.kernel.state import State
 from conjure.projections.text import one_line
 
 _TELLING = (
@@ -43,11 +43,6 @@ class Entry:
 class Chat:
     entries: list[Entry]
     earlier: bool  # there are more before these
-
-
-def approvals(s: State) -> list[Approval]:
-    """The calls that wait for the user, oldest first."""
-    return sorted(s.approvals.values(), key=lambda approval: approval.seq)
 
 
 class Chats:

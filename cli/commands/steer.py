@@ -18,8 +18,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel.events import Verdict
 from conjure.kernel.ids import USER
 from conjure.kernel.state import State
-from conjure.kernel.status import stopped_function
-from conjure.projections.chat import approvals
+from conjure.kernel.status import approvals, stopped_function
 from conjure.projections.inbox import find_address
 from conjure.projections.text import one_line
 from conjure.support.errors import ConfigError

@@ -93,7 +93,7 @@ def with_flags(config: Config, flags: Flags) -> Config:
     if model.provider == "offline" and not flags.model and llms_from_keys(env):
         note("You have a key. To use it, remove the offline entry under llms.")
     usable = [info for info in settings.models if is_allowed(info.id, settings.allow)]
-    config = overrides.with_default_budget(config, env)
+    config = overrides.with_default_budget(config, settings)
     if config.budget_lifted and ("runtime", "max_unpriced_tokens") not in config.lines:
         limits = evolve(config.runtime.limits, max_unpriced_tokens=NO_LIMIT)
         config = evolve(config, runtime=evolve(config.runtime, limits=limits))

@@ -16,8 +16,7 @@ from conjure.kernel.ids import ROOT, owner_of
 from conjure.kernel.models import NANO, dollars
 from conjure.kernel.spec import NO_LIMIT
 from conjure.kernel.state import Approval, State
-from conjure.kernel.status import open_questions, stopped_function
-from conjure.projections.chat import approvals
+from conjure.kernel.status import approvals, open_questions, stopped_function
 from conjure.projections.costs import cost_text
 from conjure.projections.describe import NOTABLE, describe
 from conjure.projections.inbox import name_of

@@ -13,8 +13,8 @@ from conjure.kernel.ids import ROOT, USER, is_within, lineage, parent_of, tree_o
 from conjure.kernel.machine import Fold
 from conjure.kernel.models import dollars
 from conjure.kernel.state import Account, Approval, State, ToolCall
-from conjure.kernel.status import agent_status, session_status
-from conjure.projections.chat import approvals, result_of
+from conjure.kernel.status import agent_status, approvals, session_status
+from conjure.projections.chat import result_of
 from conjure.projections.costs import Ledger, cost_text
 from conjure.projections.feed import Feed
 from conjure.projections.inbox import name_of

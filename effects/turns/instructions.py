@@ -16,10 +16,10 @@ _BY_PATH = ("Read", "Write", "Edit")
 
 def works_on_files(d: State, agent: Agent) -> bool:
     model = d.models.get(agent.profile.model or "")
-    return not (model and model.own_files) and _can_use_any(d, agent, (*_READING, *_BY_PATH, "Glob"))
+    return not (model and model.own_files) and can_use_any(d, agent, *_READING, *_BY_PATH, "Glob")
 
 
-def _can_use_any(d: State, agent: Agent, tools: tuple[str, ...]) -> bool:
+def can_use_any(d: State, agent: Agent, *tools: str) -> bool:
     held = agent.authority
     return any(tool in held.tools and not authority.is_denied(d, held, tool) for tool in tools)
 
@@ -73,7 +73,7 @@ def _room(window: int) -> int:
 def _shown(d: State, agent: Agent, files: Mapping[str, str]) -> str:
     own = sorted((path for path in files if posixpath.basename(path) in NAMES), key=_outermost_first)
     # An import would let an agent that can only write have any file read to its child.
-    imported = sorted(files.keys() - own) if _can_use_any(d, agent, _READING) else []
+    imported = sorted(files.keys() - own) if can_use_any(d, agent, *_READING) else []
     prompts = d.settings.prompts
     texts = (prompts["instruction_file"].format(path=path, text=files[path]) for path in (*own, *imported))
     return "\n\n".join([prompts["instructions"], *texts])

@@ -3,7 +3,7 @@ fixed at the agent's first call, so that later requests extend that one."""
 
 from datetime import UTC, datetime
 
-from conjure.effects.turns.instructions import opening_instructions
+from conjure.effects.turns.instructions import can_use_any, opening_instructions
 from conjure.kernel.events import FolderListed
 from conjure.kernel.ids import USE, toolkit_of
 from conjure.kernel.rules import authority
@@ -20,11 +20,7 @@ def day_of(ts: int) -> str:
 
 def reading_tool(d: State, agent: Agent) -> str | None:
     """The best tool that it has to look into its folder. Without one it is not told what is there."""
-    return next((tool for tool in _READING if _can_use(d, agent, tool)), None)
-
-
-def _can_use(d: State, agent: Agent, tool: str) -> bool:
-    return tool in agent.authority.tools and not authority.is_denied(d, agent.authority, tool)
+    return next((tool for tool in _READING if can_use_any(d, agent, tool)), None)
 
 
 def system_prompt(d: State, agent: Agent, window: int) -> str:
@@ -72,8 +68,8 @@ def _described(d: State, agent: Agent, folder: FolderListed) -> str:
     parts = [prompts["folder"].format(name=folder.name)]
     if folder.entries:
         parts.append(prompts["files"].format(entries=", ".join(entries), tool=reading_tool(d, agent)))
-        parts += [prompts["helpers"]] if _can_use(d, agent, "AgentMap") else []
-        parts += [prompts["commands"]] if _can_use(d, agent, "Bash") else []
+        parts += [prompts["helpers"]] if can_use_any(d, agent, "AgentMap") else []
+        parts += [prompts["commands"]] if can_use_any(d, agent, "Bash") else []
     return " ".join(parts)
 
 

@@ -157,16 +157,20 @@ def _write(path: Path, text: str) -> None:
 
 
 def _copy_workspaces(origin: Origin, state: State, copier: workspaces.Copier) -> None:
-    own = origin.folder / "workspaces"
+    own, outside, is_shared = origin.folder / "workspaces", origin.workspace, origin.shares_workspace
+    # Isolated copies hold the whole project, ignored files too. Their changes are in the history.
+    copies = [origin.folder / COPIES]
+    if outside and outside.is_relative_to(own):
+        outside = None
+    if origin.is_fork_of_shared:
+        outside, is_shared = origin.folder / OWN, True
+        copies.append(outside)
     if own.is_dir() and not own.is_symlink():
-        # Isolated copies hold the whole project, ignored files too. Their changes are in the history.
-        copies = [origin.folder / name for name in (COPIES, *[OWN] * origin.is_fork_of_shared)]
         paths = (path for path in workspaces.walk(own) if not any(map(path.is_relative_to, copies)))
         copier.copy(origin.rules(own), paths, "workspaces")
-    outside = origin.folder / OWN if origin.is_fork_of_shared else origin.workspace
-    if outside is None or (outside.is_relative_to(own) and not origin.is_fork_of_shared):
+    if outside is None:
         return
-    if origin.shares_workspace or origin.is_fork_of_shared:
+    if is_shared:
         written = [outside / name for name in _written(state, outside)]
         copier.copy(origin.rules(outside), written, "workspaces/root")
         copier.omit(

@@ -110,7 +110,7 @@ class EngineTurns:
             memo,
             self._tools.toolbox.protection,
             setup.top_of(agent.authority.copy),
-            None if setup.top_of(agent.authority.copy) == setup.original else setup.original,
+            setup.original_of(agent.authority.copy),
             domains,
         )
 

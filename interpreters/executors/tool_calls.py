@@ -73,7 +73,7 @@ class ToolCalls:
             setup.secrets,
             seen=agent.files,
             can_read=clearance(d, agent, "Read") != "deny",
-            original=None if setup.top_of(copy) == setup.original else setup.original,
+            original=setup.original_of(copy),
         )
 
     def start(self, effect: RunTool, job: Job) -> None:

@@ -32,7 +32,7 @@ from conjure.kernel.models import NANO
 from conjure.kernel.rules import addresses
 from conjure.kernel.spec import AgentSpec, Limits
 from conjure.kernel.state import Approval, Envelope, Question, State
-from conjure.kernel.status import SessionStatus, open_questions, session_status
+from conjure.kernel.status import SessionStatus, approvals, open_questions, session_status
 from conjure.support.errors import ConfigError, ConjureError, Paused, RefusedError, SessionClosed, WaitTimeout
 from conjure.support.wording import say
 
@@ -268,7 +268,7 @@ class BaseRuntime(Face):
 
     def approvals(self) -> list[Approval]:
         """The tool calls that wait for `approve`, oldest first."""
-        return sorted(self.live_state.approvals.values(), key=lambda approval: approval.seq)
+        return approvals(self.live_state)
 
     def questions(self) -> list[Question]:
         """Those that wait for `answer`, oldest first."""

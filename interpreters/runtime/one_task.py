@@ -10,6 +10,7 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.runtime import asynchronous, blocking, opening, overrides
 from conjure.interpreters.runtime.base import BaseRuntime
+from conjure.interpreters.runtime.settings import build_settings
 from conjure.interpreters.session.blocking_calls import Flow, do, run_async, run_blocking
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store.folders import fresh_name
@@ -96,7 +97,7 @@ def _open(
     chosen: Config = evolve(loaded, root=evolve(root, toolkits=held or None))
     chosen = overrides.with_model(chosen, model, env) if model else chosen
     chosen = (
-        overrides.with_default_budget(chosen, env)
+        overrides.with_default_budget(chosen, build_settings(chosen, env))
         if budget is None
         else overrides.with_budget(chosen, budget)
     )

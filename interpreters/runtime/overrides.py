@@ -21,7 +21,7 @@ from conjure.interpreters.config.source import Node
 from conjure.interpreters.models.catalog import api_models
 from conjure.interpreters.runtime.settings import build_settings, choose_model, first_model
 from conjure.kernel.models import is_allowed
-from conjure.kernel.spec import AgentSpec
+from conjure.kernel.spec import AgentSpec, Settings
 from conjure.support.errors import ConfigError
 
 DEFAULT_BUDGET_USD = 10.0
@@ -48,9 +48,8 @@ def with_budget(config: Config, usd: float | None) -> Config:
     )
 
 
-def with_default_budget(config: Config, env: Mapping[str, str]) -> Config:
+def with_default_budget(config: Config, settings: Settings) -> Config:
     """A ceiling where the user has set none, if there is anything to pay and its price is known."""
-    settings = build_settings(config, env)
     model = first_model(config, settings)
     usable = (info for info in settings.models if is_allowed(info.id, settings.allow))
     costs_money = any(rates.input or rates.output for info in usable for rates in info.rates)

@@ -89,6 +89,10 @@ class Setup:
         """The user's own folder, of which a fork's workspace and every isolated agent's are copies."""
         return self.forked_from or self.workspace
 
+    def original_of(self, copy: str) -> Path | None:
+        """None if that folder is the user's own."""
+        return None if self.top_of(copy) == self.original else self.original
+
     def workspace_of(self, agent: Agent) -> Path:
         """The part below the root's folder is not resolved: the tools refuse one that passes a symlink."""
         return self.top_of(agent.authority.copy) / agent.authority.workspace

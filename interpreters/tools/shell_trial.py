@@ -10,8 +10,7 @@ from pathlib import Path
 from attrs import Factory, define
 
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.tools.environments import USUAL_NAMES
-from conjure.interpreters.tools.protection.scan import ENVIRONMENT_MARKS
+from conjure.interpreters.tools.environments import USUAL_NAMES, is_python_environment
 from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
 
 _NEEDS = {
@@ -68,9 +67,7 @@ def try_programs(config: Config, env: Mapping[str, str], folder: Path) -> Trial:
 
 def _commands(folder: Path) -> Iterator[tuple[str, str]]:
     """Each with the file that calls for it."""
-    venvs = [
-        name for name in USUAL_NAMES if any((folder / name / mark).exists() for mark in ENVIRONMENT_MARKS)
-    ]
+    venvs = [name for name in USUAL_NAMES if is_python_environment(folder / name)]
     for name in venvs:
         yield f"{name}/bin/python -c ''", name
         if (folder / name / "bin/pytest").exists():

@@ -9,10 +9,11 @@ from conjure.interpreters.tools.protection import stand_ins
 from conjure.interpreters.tools.protection.disk import is_real_folder, link_target, status
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.rules import Rules
+from conjure.interpreters.tools.protection.scan import ENVIRONMENT_MARKS
 from conjure.interpreters.trees import git, ignoring, private_git, reading
 from conjure.interpreters.trees.objects import LINK, Entry, Trees, Why
 from conjure.interpreters.trees.plain_copies import copy_plainly, walk
-from conjure.interpreters.trees.scanning import CACHES, ENVIRONMENT_MARKS, PACKAGES
+from conjure.interpreters.trees.scanning import CACHES, PACKAGES
 
 # Files and bytes: of one folder, which is copied whole or not at all, and of all those of a kind.
 LIMITS = {

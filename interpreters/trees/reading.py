@@ -22,6 +22,10 @@ class Change(NamedTuple):
         """Of what is left out on either side, we cannot say whether it changed."""
         return not ((self.old and self.old.why) or (self.new and self.new.why))
 
+    @property
+    def kind(self) -> str:
+        return "modified" if self.old and self.new else "deleted" if self.old else "added"
+
     def of_files(self) -> "Change":
         """With a folder as nothing."""
         return Change(self.path, *(side if side and side.is_file else None for side in (self.old, self.new)))

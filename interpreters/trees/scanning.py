@@ -24,6 +24,7 @@ from conjure.interpreters.tools.protection.disk import open_folder
 from conjure.interpreters.tools.protection.names import STORE, Rule, fold, is_listed
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.protection.rules import Rules
+from conjure.interpreters.tools.protection.scan import ENVIRONMENT_MARKS
 from conjure.interpreters.tools.protection.survey import Survey, survey
 from conjure.interpreters.trees import ignoring, listing
 from conjure.interpreters.trees.git import FilesError
@@ -50,7 +51,6 @@ LISTED_APART_FROM = 500  # entries
 TICK_NS, COARSE_TICK_NS = 20_000_000, 2 * 10**9  # two changes within one leave the same status
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 PACKAGES = frozenset({"node_modules", ".venv", ".tox", ".nox"})
-ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 _TELLING = {".git", ".gitignore", "head", "objects", "refs", *ENVIRONMENT_MARKS}
 _OURS = re.compile(r"\.conjure-(salt|partial-.*|[0-9a-f]{16})")  # the last is a Write under way
 

@@ -89,8 +89,12 @@ def can_write(d: State, held: Authority) -> bool:
 
 def is_denied(d: State, held: Authority, tool: str) -> bool:
     """For every call of it."""
-    levels = {permission(d, held, tool), *patterns.patterns_of(held.permissions, tool).values()}
-    return levels == {"deny"}
+    return _levels(d, held, tool) == {"deny"}
+
+
+def _levels(d: State, held: Authority, tool: str) -> set[str]:
+    """The tool's own, and those of its patterns."""
+    return {permission(d, held, tool), *patterns.patterns_of(held.permissions, tool).values()}
 
 
 def spelt_key(d: State, key: str) -> str | None:
@@ -142,7 +146,7 @@ def clearance(d: State, agent: Agent, tool: str, call: ToolCall | None = None) -
 
 def _is_partly_denied(d: State, held: Authority, tool: str) -> bool:
     """Then no approval can stand for all its calls."""
-    return "deny" in (permission(d, held, tool), *patterns.patterns_of(held.permissions, tool).values())
+    return "deny" in _levels(d, held, tool)
 
 
 def _level(d: State, agent: Agent, tool: str, call: ToolCall | None) -> str:

@@ -140,10 +140,7 @@ def _report(done: files.Rewritten, verb: str, missed: str, advice: str, as_json:
 
 
 def _rows(changed: Iterable[Change]) -> list[dict[str, str]]:
-    return [
-        {"path": path, "change": "modified" if old and new else "deleted" if old else "added"}
-        for path, old, new in changed
-    ]
+    return [{"path": one.path, "change": one.kind} for one in changed]
 
 
 def _reasons(left_out: dict[str, Why]) -> dict[str, str]:

@@ -141,7 +141,7 @@ def _files(copy: _Copy, changed: list[Change]) -> Listing:
             if slash:
                 counts[name] = counts.get(name, 0) + 1
             else:
-                marks[name] = _kind(change)
+                marks[name] = change.kind
     held = {repair(name): entry for name, entry in copy.trees.inside(copy.find(folder)).items()}
     folders = {name for name, entry in held.items() if entry.is_folder} | (counts.keys() - held.keys())
 
@@ -170,7 +170,7 @@ def _changed(copy: _Copy, changed: list[Change]) -> Listing:
                 wanted -= found
         for change in changes:
             path = repair(change.path)
-            yield {"path": path, "name": path, "change": _kind(change), "step": latest.get(path)}
+            yield {"path": path, "name": path, "change": change.kind, "step": latest.get(path)}
 
     return changed, rows
 
@@ -190,10 +190,6 @@ def _left_out(copy: _Copy, changed: list[Change]) -> Listing:
 
 
 _LISTS = {"files": _files, "changed": _changed, "steps": _steps, "left_out": _left_out}
-
-
-def _kind(change: Change) -> str:
-    return "modified" if change.old and change.new else "deleted" if change.old else "added"
 
 
 @_of_copy

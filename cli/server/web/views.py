@@ -15,9 +15,9 @@ from conjure.kernel import events as ev
 from conjure.kernel.ids import ROOT, owner_of
 from conjure.kernel.models import NANO
 from conjure.kernel.state import Account, State
-from conjure.kernel.status import open_questions
+from conjure.kernel.status import approvals, open_questions
 from conjure.projections import summary as summaries
-from conjure.projections.chat import Chats, Entry, approvals, gist, result_of
+from conjure.projections.chat import Chats, Entry, gist, result_of
 from conjure.projections.costs import Ledger
 from conjure.projections.feed import Feed, caption, with_names
 from conjure.projections.graph import Graph, grant_behind
