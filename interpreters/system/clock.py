@@ -12,6 +12,7 @@ def now() -> int:
 
 
 def steady_clock(not_before: int) -> Callable[[], int]:
-    """Reads the wall clock once. A log's time never goes back, so a jump ahead would stop all deadlines."""
-    offset = max(now(), not_before) - time.clock_gettime_ns(_STEADY) // 1000
+    """Set by the wall clock once. A log's time never goes back, so a jump ahead would stop all deadlines."""
+    # The best of three: a stall between the two readings would leave it behind the files' times for good.
+    offset = max(max(now(), not_before) - time.clock_gettime_ns(_STEADY) // 1000 for _ in range(3))
     return lambda: offset + time.clock_gettime_ns(_STEADY) // 1000
