@@ -514,6 +514,7 @@ class RecordFiles(Command):
     left_out: dict[str, str] | None = None
     source: str | None = None
     source_tree: str | None = None
+    during: tuple[str, ...] = ()
 
 
 @wire("fail_copy")

@@ -596,7 +596,7 @@ class FilesRecorded(Event):
 
     `calls` are those that may have made the change, and `paths` the first that differ. `left_out` says, by
     path, why files are not in the tree, whenever that list changes. A merge took in `source_tree` of the
-    copy `source`.
+    copy `source`. A change of the user's was made `during` those calls, so they may not have seen it.
     """
 
     copy: str
@@ -607,6 +607,7 @@ class FilesRecorded(Event):
     left_out: dict[str, str] | None = None
     source: str | None = None
     source_tree: str | None = None
+    during: tuple[str, ...] = ()
 
 
 @wire("connected")

@@ -10,7 +10,7 @@ from typing import Any
 
 from conjure.effects.tools.catalog import TOOL_GROUPS
 from conjure.interpreters.engines.bridge import SERVER_NAME
-from conjure.interpreters.engines.contract import OutsideTurn, TurnHost
+from conjure.interpreters.engines.contract import OutsideTurn, Permit, TurnHost
 from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools.base import ToolError, ToolOutput
 from conjure.interpreters.tools.protection.names import Rule
@@ -70,13 +70,13 @@ class Gate:
         self._calls[use] = permit.call
         moved = await asyncio.to_thread(self._check_paths, name, args)  # again: an approval can take hours
         if name == "Bash":
-            return {"updatedInput": {"command": await self._run(args, permit.call)}}
+            return {"updatedInput": {"command": await self._run(args, permit)}}
         if name == "Grep" and (newer := await asyncio.to_thread(self._hidden) - self._denied):
             globs = [args.get("glob") or "", *(f"!**/{_as_glob(path.name)}" for path in sorted(newer))]
             moved["glob"] = " ".join(globs).strip()
         return {"updatedInput": args | moved} if moved else {}
 
-    async def _run(self, args: dict[str, Any], call: str) -> str:
+    async def _run(self, args: dict[str, Any], permit: Permit) -> str:
         """Runs the command in conjure's shell, and returns one that only repeats the result.
 
         Claude Code's own shell would see the key, the network and every file of the user's.
@@ -90,9 +90,9 @@ class Gate:
         timeout_s = max(args.get("timeout") or 0, 0) / 1000
         ours = {"command": _respelt(args["command"], real, shown), "timeout_s": timeout_s}
         network = turn.native.get("Network") == "allow"
-        connect = None if turn.domains is None else partial(self._host.connect, call)
-        command = asyncio.create_task(self._shell.run(workspace, ours, network, connect, turn.domains or ()))
-        self._commands.add(command)
+        connect = None if turn.domains is None else partial(self._host.connect, permit.call)
+        running = self._shell.run(workspace, ours, network, connect, turn.domains or (), permit.write_note)
+        self._commands.add(command := asyncio.create_task(running))
         command.add_done_callback(self._commands.discard)
         output = await command
         result = self._scratch / os.urandom(8).hex()

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from conjure.interpreters.system.processes import child_process
+from conjure.interpreters.system.processes import Watched, child_process
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
 GRACE_S = 10.0  # for a CLI to save its conversation and leave
@@ -59,10 +59,14 @@ class CliProcess:
 
 @asynccontextmanager
 async def cli_process(
-    argv: Sequence[str], env: Mapping[str, str], cwd: Path, descriptors: Sequence[int] = ()
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path,
+    descriptors: Sequence[int] = (),
+    watched: Watched | None = None,
 ) -> AsyncIterator[CliProcess]:
     async with child_process(
-        argv, env=env, cwd=cwd, stdin=PIPE, limit=MAX_LINE_BYTES, pass_fds=descriptors
+        argv, env=env, cwd=cwd, stdin=PIPE, limit=MAX_LINE_BYTES, pass_fds=descriptors, watched=watched
     ) as process:
         cli = CliProcess(process)
         reader = asyncio.create_task(cli.read_stderr())

@@ -69,7 +69,14 @@ class Codex:
                 await stack.enter_async_context(held_mount_points(turn.workspace))
             confined, sandbox = bubblewrap is not None, self._config.sandbox
             workspace = await asyncio.to_thread(turn.open_workspace)
-            confinement = Confinement(self._setup, workspace, bubblewrap, temporary=TEMPORARY, overlays=False)
+            confinement = Confinement(
+                self._setup,
+                workspace,
+                bubblewrap,
+                temporary=TEMPORARY,
+                overlays=False,
+                write_note=turn.write_note,
+            )
             stack.callback(_report, confinement, host)  # after its last sweep
             await stack.enter_async_context(confinement)
             # Codex's own PATH stays the user's, since it runs what it finds there with the login in reach.
@@ -92,7 +99,7 @@ class Codex:
                     confine, argv, confinement, env, [schema_file] if schema_file else []
                 )
             cli = await stack.enter_async_context(
-                cli_process(argv, secrets | env, turn.workspace, confinement.descriptors)
+                cli_process(argv, secrets | env, turn.workspace, confinement.descriptors, confinement.watched)
             )
             watch = await stack.enter_async_context(watching(cli.process, sandbox))
             result = await _Run(turn, host, cli, confinement, confined).finish(prompt)

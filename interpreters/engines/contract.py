@@ -30,6 +30,7 @@ class OutsideTurn:
     domains: tuple[str, ...] | None = (
         None  # if Network has patterns, those that allow; it is then not `native`
     )
+    write_note: Path | None = None  # where the turn's writes can be listed
 
     def open_workspace(self) -> Workspace:
         """Creates it, or refuses one out of bounds. For a copy it blocks, to survey the original."""
@@ -41,6 +42,7 @@ class Permit:
     call: str
     allowed: bool
     reason: str = ""
+    write_note: Path | None = None  # the same, for a command
 
 
 @frozen

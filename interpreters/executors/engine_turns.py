@@ -22,6 +22,7 @@ from conjure.interpreters.executors.replies import DeltaStream, report
 from conjure.interpreters.executors.tool_calls import ToolCalls, domains_of
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.system.processes import run_to_end
+from conjure.interpreters.trees import write_notes
 from conjure.interpreters.trees.git import explained
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import CallStarted, Outcome, failed
@@ -72,8 +73,9 @@ class EngineTurns:
             may_write = (turn.model.needs_shell or can_write(d, held)) and not seat.asks_to_write
         try:
             async with files.changing(held.copy, seat.call.call) if may_write else files.using(held.copy):
+                note = files.write_note(held.copy, seat.call.call)
                 try:
-                    return await self.engines.run_turn(turn, seat)
+                    return await self.engines.run_turn(replace(turn, write_note=note), seat)
                 finally:
                     await run_to_end(seat.finish_recording())
         except FAILURES as error:
@@ -204,15 +206,15 @@ class _TurnHost:
 
     async def permit(self, name: str, args: dict[str, Any]) -> Permit:
         key, outcome = await self._request(name, args := self.relative(args), foreign=True)
-        if outcome["ok"] and not self._has_own_files:
-            await self._before(key, name, args)
-        return Permit(key, outcome["ok"], outcome.get("error", ""))
+        note = await self._before(key, name, args) if outcome["ok"] and not self._has_own_files else None
+        return Permit(key, outcome["ok"], outcome.get("error", ""), note)
 
-    async def _before(self, call: str, name: str, args: dict[str, Any]) -> None:
+    async def _before(self, call: str, name: str, args: dict[str, Any]) -> Path | None:
+        """Returns where a command's writes can be listed."""
         tools = self._tools
         with self.host.reading() as d:
             if (agent := d.agents.get(self.call.agent)) is None:
-                return
+                return None
             context = tools.context(d, agent)
             may_be_reused = any(program.profile.runs_again for program in d.programs.values())
         if name in looks.LOOKING and may_be_reused:  # we could not repeat the engine's own to compare it
@@ -220,6 +222,11 @@ class _TurnHost:
         elif name in (*ONE_PATH, "Bash") and self.asks_to_write:  # what changes between these is the user's
             stack = self._writing[call] = AsyncExitStack()
             await stack.enter_async_context(tools.files.changing(agent.authority.copy, call))
+            note = tools.files.write_note(agent.authority.copy, call)
+            if note and name in ONE_PATH and (path := tools.files.path_in(agent, str(args.get("path")))):
+                write_notes.note_one(note, path)
+            return note
+        return None
 
     async def finish_recording(self) -> None:
         await asyncio.gather(*self._recording, *(stack.aclose() for stack in self._writing.values()))

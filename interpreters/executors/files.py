@@ -28,6 +28,7 @@ from conjure.interpreters.trees.tracking import BEAT_S, SPARE, Tracker
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER, parent_of
 from conjure.kernel.rules.authority import schema_of
+from conjure.kernel.state import Agent
 
 T = TypeVar("T")
 FAILURES = (FilesError, OSError)
@@ -181,22 +182,38 @@ class Files:
             await self._open(folder)
             return await self.look(folder, asked=asked)
 
-    async def around(self, stack: AsyncExitStack, effect: RunTool) -> None:
-        """Enters what a tool call needs: its folder, and checkpoints of whatever it may change."""
+    async def around(self, stack: AsyncExitStack, effect: RunTool) -> Path | None:
+        """Enters what a tool call needs: its folder, and checkpoints. Returns the call's `write_note`."""
         call, copy, setup = effect.call, effect.place.authority.copy, self.host.setup
         await stack.enter_async_context(self.using(copy))
         with self.host.reading() as d:
             if (schema := schema_of(d, call.name)) is None or schema.effect != "changes":
-                return
+                return None
         if call.name in ONE_PATH:
-            named = setup.workspace_of(effect.place) / effect.args["path"]
-            if path := _path_in(setup.top_of(copy), setup.original, named):
+            if path := self.path_in(effect.place, effect.args["path"]):
                 await stack.enter_async_context(self.changing(copy, call.id, path))
-            return
+            return None
         # A toolkit knows of no copy, so it may well write in the user's folder.
         for one in dict.fromkeys((copy, USER) if "__" in call.name else (copy,)):
             if "__" not in call.name or setup.top_of(one).is_dir():
                 await stack.enter_async_context(self.changing(one, call.id))
+        return self.write_note(copy, call.id)
+
+    def path_in(self, place: Agent, name: str) -> str | None:
+        """None if the tool will refuse it. In a copy, a path in the user's folder means the copy's."""
+        setup = self.host.setup
+        top, path = setup.top_of(place.authority.copy), setup.workspace_of(place) / name
+        is_in_original = path.is_relative_to(setup.original) and not path.is_relative_to(top)
+        with suppress(ValueError, OSError):
+            path = top / path.relative_to(setup.original) if is_in_original else path
+            path = Path(os.path.realpath(path)).relative_to(top)
+            return str(path) if path.parts else None
+        return None
+
+    def write_note(self, copy: str, call: str) -> Path | None:
+        """Where a running call may list what it writes. A copy needs none, since the user works elsewhere."""
+        folder = self._folder(copy)
+        return folder.tracker.write_note(call) if copy == USER and call in folder.running else None
 
     @asynccontextmanager
     async def changing(self, copy: str, call: str, path: str | None = None) -> AsyncIterator[None]:
@@ -289,16 +306,6 @@ class Files:
             await self._retire(copy)
         if "trees" in vars(self):
             await asyncio.to_thread(self.trees.repack)
-
-
-def _path_in(top: Path, original: Path, path: Path) -> str | None:
-    """None if the tool will refuse it. In a copy, a path in the user's folder can only mean the copy's."""
-    is_in_original = path.is_relative_to(original) and not path.is_relative_to(top)
-    with suppress(ValueError, OSError):
-        path = top / path.relative_to(original) if is_in_original else path
-        path = Path(os.path.realpath(path)).relative_to(top)
-        return str(path) if path.parts else None
-    return None
 
 
 async def _beat(tracker: Tracker) -> None:

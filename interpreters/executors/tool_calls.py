@@ -127,13 +127,13 @@ class ToolCalls:
         call = effect.call
         async with AsyncExitStack() as stack:
             try:
-                await self.files.around(stack, effect)
+                write_note = await self.files.around(stack, effect)
             except FAILURES as error:
                 return ToolOutput(f"Not run, since your files cannot be had. {explained(error)}", True)
             is_local = context.connect or self.host.setup.deps is not None
             if self._remote and self._remote.runs(call.name) and not is_local:
                 return await self._remote.run_tool(call, effect.args, context)
-            running = self.toolbox.run(call.name, effect.args, context)
+            running = self.toolbox.run(call.name, effect.args, evolve(context, write_note=write_note))
             if call.name not in ONE_PATH:
                 return await running
             # Its thread would outlive a cancellation, and write after the checkpoint.

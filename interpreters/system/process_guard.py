@@ -4,7 +4,9 @@
 
 The front is what the owner sees: it passes signals on and exits as the command did. The keeper, in a
 session of its own, does the killing. They are two because SIGKILL may hit the front or its whole group;
-the keeper then sees their pipe close. This file is run as a script, and imports little to start quickly.
+the keeper then sees their pipe close. Given a note, the keeper also lists there what the command writes.
+
+This file is run as a script, and imports little to start quickly.
 """
 
 import os
@@ -20,7 +22,7 @@ SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, KILL_NO
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(owner: int, argv: list[str]) -> None:
+def main(owner: int, note: str, top: str, argv: list[str]) -> None:
     # A signal that comes while we fork waits until each side has its own handlers.
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     parent = os.getppid()
@@ -28,7 +30,7 @@ def main(owner: int, argv: list[str]) -> None:
     keeper = os.fork()
     if keeper == 0:
         os.close(held)
-        os._exit(keep(argv, lifeline))
+        os._exit(keep(argv, lifeline, note, top))
     os.close(lifeline)
     signals = listen()
     while True:
@@ -42,13 +44,17 @@ def main(owner: int, argv: list[str]) -> None:
             os._exit(1)
 
 
-def keep(argv: list[str], lifeline: int) -> int:
+def keep(argv: list[str], lifeline: int, note: str, top: str) -> int:
     os.setsid()
     adopt_orphans()
+    sys.path.append(os.path.dirname(__file__))
+    writes = __import__("write_watch").Watch(note, top) if note else None
     command = os.fork()
     if command == 0:
         execute(argv)
     try:
+        if writes:
+            writes.start()
         return watch(command, lifeline)
     finally:
         kill_descendants(command)
@@ -156,4 +162,4 @@ def exit_code(status: int) -> int:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])

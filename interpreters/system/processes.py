@@ -10,11 +10,18 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from conjure.interpreters.system import process_guard
 
 STOP_LIMIT_S = 30.0
+
+
+class Watched(NamedTuple):
+    """Has the paths below `top` that a command asks to change added to a `note`."""
+
+    note: Path
+    top: Path
 
 
 async def run_to_end(clean_up: Awaitable[object]) -> None:
@@ -30,13 +37,14 @@ async def run_to_end(clean_up: Awaitable[object]) -> None:
         raise cancelled
 
 
-def guarded(argv: Sequence[str | Path]) -> list[str]:
+def guarded(argv: Sequence[str | Path], watched: Watched | None = None) -> list[str]:
     """`argv` under the guard, for an SDK that starts the process itself.
 
     The result passes on the standard streams, SIGINT and the exit code (128 + n after signal n). After
     SIGTERM the command has two seconds; SIGKILL, or the death of this process, ends everything at once.
     """
-    return [sys.executable, "-I", "-S", process_guard.__file__, str(os.getpid()), *map(str, argv)]
+    words = (process_guard.__file__, os.getpid(), *(watched or ("", "")), *argv)
+    return [sys.executable, "-I", "-S", *map(str, words)]
 
 
 async def start_process(
@@ -47,6 +55,7 @@ async def start_process(
     stdin: Any = DEVNULL,
     stdout: Any = PIPE,
     stderr: Any = PIPE,
+    watched: Watched | None = None,
     **options: Any,
 ) -> Process:
     """Like `create_subprocess_exec`. The caller owes a `stop_process`; `child_process` does both."""
@@ -55,7 +64,7 @@ async def start_process(
     if shutil.which(located, path=os.pathsep.join(os.get_exec_path(env))) is None:
         raise FileNotFoundError(errno.ENOENT, "No such program", program)
     return await asyncio.create_subprocess_exec(
-        *guarded(argv),
+        *guarded(argv, watched),
         env=env,
         cwd=cwd,
         stdin=stdin,

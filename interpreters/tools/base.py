@@ -35,6 +35,7 @@ class CallContext:
     original: Path | None = None  # the user's folder, if `top` is a copy of it
     connect: Callable[[str, int], Outcome] | None = None  # asks the kernel for a domain, if some are allowed
     domains: tuple[str, ...] = ()  # the patterns that allow them
+    write_note: Path | None = None  # where a command's writes can be listed
 
 
 @frozen

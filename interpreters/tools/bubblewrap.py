@@ -4,11 +4,14 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from attrs import Factory, frozen
+
+from conjure.interpreters.system.processes import Watched, guarded
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"),
@@ -97,6 +100,17 @@ def probe(search_path: str) -> Bubblewrap | None:
         if works([program, *found.isolation, *found.file_system(1, (), Path("/")), "true"]):
             return found
     return None
+
+
+@cache
+def can_be_watched(bubblewrap: Bubblewrap) -> bool:
+    """That takes Linux 5.5, libseccomp 2.5, a bubblewrap that is not setuid, and no other such watcher."""
+    with tempfile.NamedTemporaryFile() as note:
+        words = [bubblewrap.program, *bubblewrap.isolation, *bubblewrap.file_system(1, (), Path("/"))]
+        trial = guarded(
+            [*words, "mkdir", "/tmp/top", "/tmp/top/made"], Watched(Path(note.name), Path("/tmp/top"))
+        )
+        return works(trial) and b"made" in note.read()
 
 
 def remedy(search_path: str) -> str:

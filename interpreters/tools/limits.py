@@ -20,7 +20,7 @@ from conjure.interpreters.system.processes import kill_process
 
 POLL_S = 0.1
 MB = 1024 * 1024
-OWN_PROCESSES = 4  # the guard's keeper, and bubblewrap's
+OWN_PROCESSES = 5  # the guard's keeper and its thread, and bubblewrap's
 _SIGNS = {
     "memory_mb": r"MemoryError|[Cc]annot allocate|[Oo]ut of memory|memory exhausted|bad_alloc",
     "max_processes": r"fork: (retry: )?Resource temp|[Cc]annot fork|BlockingIOError|can't start new thread",

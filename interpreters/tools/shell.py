@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from conjure.interpreters.config.model import Config
@@ -37,6 +38,7 @@ class Shell:
         network: bool,
         connect: proxy.Connect | None = None,
         domains: Sequence[str] = (),
+        write_note: Path | None = None,
     ) -> ToolOutput:
         """With `connect`, a confined command reaches only what that allows, whatever `network` says."""
         command = args["command"]
@@ -49,7 +51,11 @@ class Shell:
         ulimits = limits.ulimits(self._sandbox, confined=bubblewrap is not None)
         argv = [shell, "-c", f'{ulimits}; exec "$0" -c -- "$1"', shell, command]
         confinement = Confinement(
-            self._setup, workspace, bubblewrap, downloads=network or connect is not None
+            self._setup,
+            workspace,
+            bubblewrap,
+            downloads=network or connect is not None,
+            write_note=write_note,
         )
         way_out = proxy.Proxy(connect) if connect and bubblewrap else None
         async with confinement, AsyncExitStack() as stack:
@@ -79,7 +85,7 @@ class Shell:
         """The output, and what to say of a failure."""
         head, tail, total, code = bytearray(), b"", 0, None
         async with (
-            child_process(argv, stderr=subprocess.STDOUT, **options) as process,
+            child_process(argv, stderr=subprocess.STDOUT, watched=confinement.watched, **options) as process,
             limits.watching(process, self._sandbox) as watch,
         ):
             assert process.stdout

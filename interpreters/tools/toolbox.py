@@ -115,7 +115,9 @@ class Toolbox:
     async def _run_built_in(self, name: str, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         workspace = await asyncio.to_thread(Workspace, ctx.workspace, self.protection, ctx.top, ctx.original)
         if name == "Bash":
-            return await self._shell.run(workspace, args, ctx.network, ctx.connect, ctx.domains)
+            return await self._shell.run(
+                workspace, args, ctx.network, ctx.connect, ctx.domains, ctx.write_note
+            )
         try:
             if name == "Grep":
                 return ToolOutput(await search.grep(workspace, args, ctx.secrets))

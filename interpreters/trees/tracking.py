@@ -1,12 +1,13 @@
 """Keeps the log's record of one folder up to date, and says whose each change was.
 
-Besides the log it leaves three notes in the store, for the next process if this one dies: which calls are
-running, which rewrite is under way, and when a copy was made.
+Besides the log it leaves notes in the store, for the next process if this one dies: which calls are running,
+what each has asked to change, which rewrite is under way, and when a copy was made.
 """
 
 import json
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,10 +20,11 @@ from conjure.interpreters.tools.protection.disk import read_small, status
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.trees import copying, merging, private_git, reading, writing
 from conjure.interpreters.trees.merging import Choice, Merged
-from conjure.interpreters.trees.objects import Trees, Why
+from conjure.interpreters.trees.objects import Entry, Trees, Why, name_of
 from conjure.interpreters.trees.plain_copies import remove
 from conjure.interpreters.trees.reading import Change
 from conjure.interpreters.trees.scanning import Scanner
+from conjure.interpreters.trees.write_notes import Asked
 from conjure.kernel.commands import RecordFiles
 from conjure.kernel.events import FilesCause
 from conjure.kernel.ids import USER
@@ -64,11 +66,34 @@ class Tracker:
     # Recording
 
     def look(self, calls: Sequence[str] = (), only: str | None = None) -> str:
-        """Takes a checkpoint. What differs is put down to these calls, or with none to the user."""
+        """Takes a checkpoint. A change is put down to those calls that can have made it, or to the user."""
         self.recover()
         tree = self._scanner.scan(before := self.tree, only if self._scanner.visits else None)
-        self._record(before, tree, "changed" if calls and before else "found", calls if before else ())
+        if before and calls and before != tree:
+            self._share_out(before, tree, calls, list(reading.differences(self.trees, before, tree)))
+        else:
+            self._record(before, tree, "found")
         return tree
+
+    def _share_out(self, before: str, now: str, calls: Sequence[str], suspect: Sequence[Change]) -> None:
+        """One event for each set of calls that can have made some of the `suspect` changes, then the rest."""
+        asked = {call: Asked(self.write_note(call), self.top) for call in calls}
+        shares = defaultdict[tuple[str, ...], dict[str, Entry | None]](dict)
+        for change in suspect:
+            new = change.new if change.is_known else reading.entry_at(self.trees, now, change.path)
+            shares[tuple(call for call in calls if asked[call].may_have_made(change))][change.path] = new
+        shares.pop((), None)
+        reached, edits = before, dict[str, Entry | None]()
+        for makers, share in shares.items():
+            edits |= share
+            tree = reading.edited(self.trees, before, edits)
+            self._record(reached, tree, "changed", makers)
+            reached = tree
+        if reached != now:
+            self._record(reached, now, "found", during=tuple(calls))
+
+    def write_note(self, call: str) -> Path:
+        return self._notes["running"].with_suffix(f".{name_of(call.encode())}.asked")
 
     def _record(
         self, old: str | None, new: str, cause: FilesCause, calls: Sequence[str] = (), **more: Any
@@ -98,6 +123,9 @@ class Tracker:
         else:
             self._notes["running"].unlink(missing_ok=True)
         self._is_running = bool(calls)
+        notes = self.trees.path.glob(f"{self._notes['running'].stem}.*.asked")
+        for ended in set(notes).difference(map(self.write_note, calls)):
+            ended.unlink()
 
     def beat(self) -> None:
         if self._is_running:
@@ -126,11 +154,13 @@ class Tracker:
         self._notes["writing"].unlink(missing_ok=True)
         if not self._is_running:
             if (note := _read_note(self._notes["running"])) and (before := self.tree):
-                self._share_out(before, **note, until_ns=self._notes["running"].stat().st_mtime_ns + DYING_NS)
+                self._share_by_time(
+                    before, **note, until_ns=self._notes["running"].stat().st_mtime_ns + DYING_NS
+                )
             self.note_running({})
 
-    def _share_out(self, before: str, calls: dict[str, str | None], since_ns: int, until_ns: int) -> None:
-        """What changed while the calls ran is theirs, and what changed later is the user's."""
+    def _share_by_time(self, before: str, calls: dict[str, str | None], since_ns: int, until_ns: int) -> None:
+        """What changed while the calls ran may be theirs, and what changed later is the user's."""
         now, paths = self._scanner.scan(before), set(calls.values())
         changes = list(reading.differences(self.trees, before, now))
         late = {change.path: change for change in changes if self._time_of(change, since_ns) > until_ns}
@@ -143,15 +173,13 @@ class Tracker:
                 return False
             return next((up for up in Path(change.path).parents if status(self.top / up)), None) in saved_in
 
-        theirs = {
-            change.path: change.new
+        suspect = [
+            change
             for change in changes
             if any(path is None or reading.is_within(path, change.path) for path in paths)
             and (change.path not in late or is_undated(change))
-        }
-        middle = reading.edited(self.trees, before, theirs) if theirs else before
-        self._record(before, middle, "changed", list(calls))
-        self._record(middle, now, "found")
+        ]
+        self._share_out(before, now, list(calls), suspect)
 
     def _time_of(self, change: Change, since_ns: int = 0) -> int:
         """A file that has gone is dated by its folder. One that is too old came with a folder that moved."""

@@ -17,7 +17,9 @@ def record_files(tx: Transaction, c: cmd.RecordFiles) -> None:
         stale(f"Making the copy of {c.copy}")
     if known is None or known.tree != c.tree or c.left_out is not None or c.source:
         tx.emit(
-            ev.FilesRecorded(c.copy, c.tree, c.cause, c.calls, c.paths, c.left_out, c.source, c.source_tree)
+            ev.FilesRecorded(
+                c.copy, c.tree, c.cause, c.calls, c.paths, c.left_out, c.source, c.source_tree, c.during
+            )
         )
 
 

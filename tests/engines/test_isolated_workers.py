@@ -11,7 +11,7 @@ from conjure.testing.server import call
 from tests.cli.shell import conjure, report
 from tests.engines.clis import MODELS, both, shell
 from tests.engines.test_cli_tree import WRITING, tree  # noqa: F401 (a fixture)
-from tests.files.support import commit, held, put, until
+from tests.files.support import WAITING, commit, held, put, saving_meanwhile, until
 from tests.tools.developer import Developer
 
 pytestmark = pytest.mark.real
@@ -110,3 +110,17 @@ def test_the_user_s_edit_during_claude_s_turn_is_the_user_s(tree, flow):
     assert [row["path"] for row in report("changes", "s")["files"]] == ["first", "second"]
     conjure("undo", "s")
     assert (tree.work / "notes").read_text() == "the user's\n" and not (tree.work / "first").exists()
+
+
+@both
+def test_undo_keeps_what_the_user_saved_during_an_engine_s_command(flow, tree, engine):
+    steps = [shell(engine, f"sed -i s/7/8/ src/shop.py; {WAITING}")]
+    if engine == "claude_agent":
+        steps.append(call("Write", file_path=str(tree.work / "new/file"), content="new"))
+    with saving_meanwhile(tree.work, {"notes": "mine\n"}):
+        flow(engine, steps)
+    made = {row["path"] for row in report("changes", "s")["files"]}
+    assert made == {"src/shop.py", *["new/file"] * (engine == "claude_agent")}
+    report("undo", "s")
+    files = {path: data for path, (_, data) in held(tree.work).items() if path != ".gitignore"}
+    assert files == {"src": None, "src/shop.py": b"PRICE = 7\n", "notes": b"mine\n"}

@@ -5,14 +5,18 @@ import shutil
 import stat
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from conjure.interpreters.tools import bubblewrap
 from tests.tools.sessions import WAIT, order
 
 PERMISSIONS = dict.fromkeys(("Write", "Edit", "Bash"), "allow")
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
+WAITING = "touch began; until [ -e go ]; do sleep 0.01; done; rm began go"
 GIT_ENV = {"PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull} | {
     f"GIT_{who}_{what}": "a@example.org" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
 }
@@ -70,6 +74,28 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+@contextmanager
+def saving_meanwhile(folder, edits):
+    """The user makes these edits while a command of the block is `WAITING`."""
+
+    def save():
+        until(Path(folder, "began").exists)
+        put(folder, edits | {"go": ""})
+
+    with ThreadPoolExecutor() as pool:
+        saved = pool.submit(save)
+        yield
+        saved.result()
+
+
+@pytest.fixture
+def watchable():
+    found = bubblewrap.probe(os.defpath)
+    if not (found and bubblewrap.can_be_watched(found)):
+        assert not os.environ.get("CI")
+        pytest.skip("commands cannot be watched here")
 
 
 def bash(command, **more):

@@ -80,7 +80,7 @@ def test_each_change_is_put_down_to_its_call_or_to_the_user(team, project):
         assert [reading.read_file(trees, e.tree, "a") for e in events] == [b"1", b"2", b"3", b"4", b"4", None]
 
 
-def test_commands_run_side_by_side_and_an_overwritten_edit_stays_in_the_record(team, project):
+def test_commands_run_side_by_side_and_an_overwritten_edit_stays_in_the_record(team, project, watchable):
     rt = team()
     do(rt, *[("Spawn", {"role_prompt": "helper"})] * 2)
     rt.send("root/1", order(bash("touch began; until [ -e go ]; do sleep 0.01; done; echo one > a")))
@@ -89,7 +89,7 @@ def test_commands_run_side_by_side_and_an_overwritten_edit_stays_in_the_record(t
     rt.wait_quiet()
     by_path = [(calls, path) for _, calls, paths in recorded(rt) for path in paths]
     assert by_path[:2] == [(("root/2@1.1.0",), "a"), (("root/1@1.1.0",), "began")]
-    assert sorted(by_path[2:]) == [(("root/1@1.1.0", "root/2@1.2.0"), path) for path in ("a", "go")]
+    assert sorted(by_path[2:]) == [(("root/1@1.1.0",), "a"), (("root/2@1.2.0",), "go")]
     with Trees(rt.session_dir) as trees:
         assert b"two" in [reading.read_file(trees, e.tree, "a") for e in logged(rt, "files_recorded")]
 

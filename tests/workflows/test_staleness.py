@@ -13,7 +13,7 @@ from conjure import AgentSpec, Runtime, durable
 from conjure.interpreters.tools.protection import git as protected
 from conjure.testing import assert_replays
 from tests.cli.shell import conjure, report, write_config
-from tests.files.support import PERMISSIONS, bash, put
+from tests.files.support import PERMISSIONS, WAITING, bash, put, saving_meanwhile, watchable  # noqa: F401
 from tests.safety.project import edit, project, read, write  # noqa: F401
 from tests.tools.sessions import order, results
 
@@ -103,6 +103,14 @@ def test_the_user_s_change_makes_a_call_run_again_once(flow, call, change):
     assert [text for text in flow.warnings() if "changed" in text] == [
         "code/a has changed, so calls that saw it run again."
     ]
+
+
+def test_the_user_s_change_during_a_command_counts(flow, watchable):
+    call = agent(bash(f"cat code/*; if grep -q 'old a' code/a; then {WAITING}; fi"))
+    with saving_meanwhile(".", {"code/a": "new a"}):
+        assert flow.run(call) == 1 and "old a" in flow.result[0]
+    assert flow.run(call) == 1 and "new a" in flow.result[0]
+    assert flow.run(call) == 0
 
 
 def test_no_change_by_a_call_or_a_later_one_counts(flow):

@@ -63,6 +63,7 @@ class Sightings:
         self._serving: dict[str, ev.ProgramRequest] = {}  # by agent
         self._tickets: dict[str, tuple[str | None, str]] = {}  # a program's own tool calls: agent and key
         self._started: set[str] = set()
+        self._overtaken: dict[str, int] = {}  # by running call, the event before the user's first change
 
     def catch_up(self) -> None:
         for event in self._reader.feed(self.past):
@@ -88,6 +89,7 @@ class Sightings:
                     self.makers[event.seq] = frozenset().union(*map(self._keys, event.calls))
                     self.copied.setdefault(event.copy, event.seq)
                     self.last_write = event.seq
+                    self._overtaken = dict.fromkeys(event.during, event.seq - 1) | self._overtaken
 
     def _served(self, event: ev.RequestServed, request: ev.ProgramRequest) -> None:
         home = self.past.view.agents[owner_of(event.program)].authority.copy
@@ -132,7 +134,8 @@ class Sightings:
                 seen = seen_in(call.name, output, place.authority.workspace)
             # The check of a race is part of what its worker's answer rests on.
             viewer = self._tickets.get(call.id, (None,))[0] or owner_of(call.by)
-            self._saw(viewer, place, call.name, accepted_arguments(d, call), seen, event.seq)
+            seq = self._overtaken.pop(call.id, event.seq)
+            self._saw(viewer, place, call.name, accepted_arguments(d, call), seen, seq)
 
     def _saw(
         self, viewer: str, place: Agent, name: str, args: Mapping[str, Any], seen: Seen | None, seq: int

@@ -10,10 +10,17 @@ from pathlib import Path
 
 from attrs import evolve
 
-from conjure.interpreters.system.processes import run_to_end
+from conjure.interpreters.system.processes import Watched, run_to_end
+from conjure.interpreters.system.write_watch import BEGUN
 from conjure.interpreters.tools import environments
 from conjure.interpreters.tools.base import ToolError
-from conjure.interpreters.tools.bubblewrap import CONFINED_ENV, Bubblewrap, Surroundings, works
+from conjure.interpreters.tools.bubblewrap import (
+    CONFINED_ENV,
+    Bubblewrap,
+    Surroundings,
+    can_be_watched,
+    works,
+)
 from conjure.interpreters.tools.protection import stand_ins
 from conjure.interpreters.tools.protection.disk import is_real_folder, open_folder
 from conjure.interpreters.tools.protection.guard import Guard
@@ -51,10 +58,13 @@ class Confinement:
         temporary: str = "/tmp",
         overlays: bool = True,
         downloads: bool = False,
+        write_note: Path | None = None,
     ) -> None:
         self.root = workspace.in_original(workspace.root) if bubblewrap else workspace.root  # as it sees it
         self.variables: dict[str, str] = {}
         self.descriptors: list[int] = []  # for the process to inherit
+        self.watched: Watched | None = None
+        self._write_note = write_note
         self._setup, self._workspace, self._bubblewrap = setup, workspace, bubblewrap
         self._temporary, self._overlays, self._downloads = temporary, overlays, downloads
         self._top = workspace.in_original(workspace.rules.top)
@@ -138,7 +148,11 @@ class Confinement:
         if len(workspace.borrowed) > MAX_BORROWED:
             raise ToolError(f"No command can run: a copy can borrow only {MAX_BORROWED} environments.")
         if self._bubblewrap is None:
-            return self._unconfined()
+            return self._unconfined()  # and unwatched, since that would keep sudo from working
+        if self._write_note and can_be_watched(self._bubblewrap):
+            with suppress(OSError):
+                self._write_note.write_bytes(BEGUN + b"\0")
+                self.watched = Watched(self._write_note, self._top)
         for place in workspace.borrowed:
             with open_folder(place, create=True):
                 pass
