@@ -13,6 +13,7 @@ from conjure.interpreters.trees import reading
 from conjure.kernel import events as ev
 
 EDITS, COMMANDS, COPIES = 1000, 20, 3
+LINES = {"line": 1, "function": 20}  # that an edit replaces
 WORDS = ["value", "return", "self", "index", "result", "items", "if", "for", "name", "None", "=", "(", ")"]
 
 
@@ -48,16 +49,17 @@ class Bench:
         self.rt._host.loop.launch(run)
         return done.result(600)
 
-    async def change(self, call, is_edit):
-        """Changes one line, between the checkpoints that an Edit or a Bash would have. Times the second."""
+    async def change(self, call, is_edit, count=1):
+        """Changes some lines, between the checkpoints that an Edit or a Bash would have. Times the second."""
         path, after = self.top / (name := self.rng.choice(self.names)), Timer()
         lines = path.read_text().splitlines(keepends=True)
-        lines[self.rng.randrange(len(lines))] = new = line(self.rng)
+        first, new = self.rng.randrange(len(lines) - count + 1), [line(self.rng) for _ in range(count)]
+        lines[first : first + count] = new
         with (both := Timer()).timing(), ExitStack() as timed:
             async with self.files.changing("@user", call, name if is_edit else None):
                 path.write_text("".join(lines))
                 timed.enter_context(after.timing())
-        self.typed += len(new)
+        self.typed += sum(map(len, new))
         await asyncio.sleep(0 if is_edit else 0.03)
         return after.figures | {"both": both.figures["wall"]}
 
@@ -82,15 +84,21 @@ def files(meter, size):
         bench = Bench(rt, top, names, rng)
         with meter.timing():
             bench.on_loop(bench.files.checkpoint)
-        stored, edits = bench.stored(), min(EDITS, size)
-        samples = {"edit": [bench.on_loop(bench.change, f"root@1.1.{n}", True) for n in range(edits)]}
-        bench.files.trees.repack()  # as at the end of a session
-        meter.figures |= {"grown": (bench.stored() - stored) / edits, "typed": bench.typed / edits}
+        samples, edits = {"edit": []}, min(EDITS, size)
+        for kind, count in LINES.items():
+            stored, bench.typed = bench.stored(), 0
+            calls = (f"root@1.{count}.{n}" for n in range(edits))
+            samples["edit"] += [bench.on_loop(bench.change, call, True, count) for call in calls]
+            bench.files.trees.repack()  # as at the end of a session
+            meter.figures |= {f"{kind}_grown": (bench.stored() - stored) / edits, kind: bench.typed / edits}
         meter.figures["file"] = statistics.mean((top / name).stat().st_size for name in names)
         samples["bash"] = [bench.on_loop(bench.change, f"root@2.1.{n}", False) for n in range(COMMANDS)]
         samples["copy"] = [bench.copy() for _ in range(COPIES)]
         logged = [event for event in rt.events() if isinstance(event, ev.FilesRecorded)]
-        check([len(event.paths) for event in logged if event.cause == "changed"], [1] * (edits + COMMANDS))
+        check(
+            [len(event.paths) for event in logged if event.cause == "changed"],
+            [1] * (len(LINES) * edits + COMMANDS),
+        )
         check(len(reading.files(bench.files.trees, logged[-1].tree)), size + 1)
     for kind, found in samples.items():
         meter.figures |= {f"{kind}_{key}": statistics.median(one[key] for one in found) for key in found[0]}

@@ -86,11 +86,15 @@ def files_within(edit_s, bash_s, copy_s):
         def ms(kind):
             return f"{1000 * ours[f'{kind}_cpu']:,.0f} / {1000 * ours[f'{kind}_wall']:,.0f} ms"
 
-        finding = (
-            f"After an Edit {ms('edit')}, after a Bash {ms('bash')}, a copy {ms('copy')}. An edit of "
-            f"{ours['typed']:.0f} B in a file of {ours['file']:,.0f} B adds {ours['grown']:,.0f} B"
+        added = ", ".join(
+            f"of {ours[k]:,.0f} B adds {ours[f'{k}_grown']:,.0f} B" for k in ("line", "function")
         )
-        limits = {"edit_wall": edit_s, "bash_wall": bash_s, "copy_wall": copy_s, "grown": ours["file"]}
+        finding = (
+            f"After an Edit {ms('edit')}, after a Bash {ms('bash')}, a copy {ms('copy')}. "
+            f"In a file of {ours['file']:,.0f} B, an edit {added}"
+        )
+        limits = {"edit_wall": edit_s, "bash_wall": bash_s, "copy_wall": copy_s}
+        limits |= {"line_grown": ours["file"], "function_grown": 1.25 * ours["function"]}
         return finding, all(ours[key] <= limit for key, limit in limits.items())
 
     return judge
@@ -189,9 +193,9 @@ ROWS = {
         (Side("bare SDK", "theirs.models"),),
     ),
     "files": Row(
-        "The first checkpoint of {:,} files; then 1,000 edits, 20 commands and 3 isolated copies",
+        "The first checkpoint of {:,} files; then twice 1,000 edits, 20 commands and 3 isolated copies",
         5000,
-        "≤ 50 ms, 100 ms and 1 s; ≤ the size of the file",
+        "≤ 50 ms, 100 ms and 1 s; ≤ the file's size, and 1.25× the edit's",
         files_within(0.05, 0.1, 1),
         "files.files",
         single=True,
@@ -200,7 +204,7 @@ ROWS = {
     "many-files": Row(
         "The same with {:,} files",
         50_000,
-        "≤ 50 ms, 1 s and 10 s; ≤ the size of the file",
+        "≤ 50 ms, 1 s and 10 s; ≤ the file's size, and 1.25× the edit's",
         files_within(0.05, 1, 10),
         "files.files",
         single=True,
