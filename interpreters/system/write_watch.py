@@ -3,16 +3,20 @@
 Linux holds each such system call (seccomp) until its path is in the note. This is no guard: nothing is
 refused for its path. The process guard loads this file, so it imports little.
 
-A note is a run of records that end in NUL. An empty note says nothing: any change may be the command's.
+A note is a run of records, each a kind, a path and a NUL. If it is empty, any change may be the command's.
 """
 
 import _thread
 import ctypes
 import errno
 import os
+import stat
 import struct
 
-BEGUN, PATH, SUBTREE = b"!", b"=", b"/"  # begin the first record, a path's, and that of all below a path
+BEGUN, WRITTEN, REMOVED, MODE = b"!", b"=", b"-", b"%"
+MOVED_FROM, MOVED_TO = b"<", b">"  # the second follows the first
+BROUGHT_IN = b"/"  # all that is below the path came from somewhere else
+LINKED = b"#"  # has no path, but a kind, and the device and inode of a file with several names
 MAX_NOTE_BYTES, MAX_REMEMBERED, MAX_LINKS = 64 * 1024 * 1024, 10_000, 40
 _PAGE = 4096  # and the longest path
 _AT_CWD = -100
@@ -20,23 +24,29 @@ _ALLOW, _NOTIFY, _FAIL, _ON_OTHER_ARCH, _MASKED_EQ = 0x7FFF0000, 0x7FC00000, 0x5
 _SET_NO_NEW_PRIVS, _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE, _CONTINUE = 38, 1, 8, 32, 1
 _WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 
-# For each call, the arguments that hold a descriptor and a path from it.
+_NO_REPLACE, _EXCHANGE = 1, 2
+
+# For each call: its kind, whether it follows a last link, and the arguments with a descriptor and a path.
 _FIRST, _SECOND, _AT_FIRST, _AT_THIRD, _DESCRIPTOR = (None, 0), (None, 1), (0, 1), (2, 3), (0, None)
-_THROUGH_LINKS = {
-    **dict.fromkeys((b"open", b"creat", b"truncate", b"chmod", b"setxattr"), _FIRST),
-    **dict.fromkeys((b"openat", b"openat2", b"fchmodat", b"fchmodat2"), _AT_FIRST),
-    **dict.fromkeys((b"fchmod", b"fsetxattr"), _DESCRIPTOR),
-}
-_OF_NAMES = {
-    **dict.fromkeys((b"mkdir", b"rmdir", b"unlink", b"mknod", b"lsetxattr"), _FIRST),
-    **dict.fromkeys((b"mkdirat", b"unlinkat", b"mknodat"), _AT_FIRST),
-    **dict.fromkeys((b"link", b"symlink"), _SECOND),
-    b"linkat": _AT_THIRD,
-    b"symlinkat": (1, 2),
-}
-_RENAMES = {
-    b"rename": (_FIRST, _SECOND),
-    **dict.fromkeys((b"renameat", b"renameat2"), (_AT_FIRST, _AT_THIRD)),
+_CALLS = {
+    name: (kind, follows, places)
+    for names, kind, follows, *places in (
+        (b"open creat truncate", WRITTEN, True, _FIRST),
+        (b"openat openat2", WRITTEN, True, _AT_FIRST),
+        (b"mkdir mknod", WRITTEN, False, _FIRST),
+        (b"mkdirat mknodat", WRITTEN, False, _AT_FIRST),
+        (b"link symlink", WRITTEN, False, _SECOND),
+        (b"linkat", WRITTEN, False, _AT_THIRD),
+        (b"symlinkat", WRITTEN, False, (1, 2)),
+        (b"rmdir unlink", REMOVED, False, _FIRST),
+        (b"unlinkat", REMOVED, False, _AT_FIRST),
+        (b"chmod setxattr lsetxattr", MODE, True, _FIRST),
+        (b"fchmodat fchmodat2", MODE, True, _AT_FIRST),
+        (b"fchmod fsetxattr", MODE, True, _DESCRIPTOR),
+        (b"rename", MOVED_TO, False, _FIRST, _SECOND),
+        (b"renameat renameat2", MOVED_TO, False, _AT_FIRST, _AT_THIRD),
+    )
+    for name in names.split()
 }
 _FLAGS_AT = {b"open": 1, b"openat": 2}
 _NEWER_THAN_THE_LIBRARY = {b"openat2": 437, b"fchmodat2": 452}  # these have one number on every processor
@@ -49,7 +59,7 @@ class Watch:
         self._libc, self._seccomp = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
         self._note = os.open(note, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._top = os.fsencode(top.rstrip("/") + "/")
-        self._names = {self._number(name): name for name in (*_THROUGH_LINKS, *_OF_NAMES, *_RENAMES)}
+        self._names = {self._number(name): name for name in _CALLS}
         self._noted, self._room = set[bytes](), MAX_NOTE_BYTES
         self._listener = self._install(self._program())
 
@@ -109,17 +119,35 @@ class Watch:
     def _records(self, pid: int, name: bytes, args: list[int]) -> list[bytes]:
         if name == b"openat2" and not struct.unpack_from("Q", self._read(pid, args[2]))[0] & sum(_WRITING):
             return []
-        records = []
-        for at, to in _RENAMES.get(name) or [_THROUGH_LINKS.get(name) or _OF_NAMES[name]]:
-            path = b"" if to is None else self._read(pid, args[to]).partition(b"\0")[0]
-            if not path.startswith(b"/"):
-                start = _AT_CWD if at is None else ctypes.c_int(args[at]).value
-                link = b"cwd" if start == _AT_CWD else b"fd/%d" % start
-                path = b"%b/%b" % (os.readlink(b"/proc/%d/%b" % (pid, link)), path)
-            path = _resolved(pid, path, name in _THROUGH_LINKS)
-            if path.startswith(self._top):
-                records.append((SUBTREE if name in _RENAMES else PATH) + path[len(self._top) :] + b"\0")
+        kind, follows, places = _CALLS[name]
+        paths = [_resolved(pid, self._path(pid, args, *place), follows) for place in places]
+        if kind == MOVED_TO:
+            return self._of_move(pid, paths[0], paths[1], args[4] if name == b"renameat2" else 0)
+        records = self._record(kind, paths[0])
+        found = _status(pid, paths[0]) if follows else None
+        if found and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
+            records.append(LINKED + kind + b"%d %d\0" % (found.st_dev, found.st_ino))
         return records
+
+    def _of_move(self, pid: int, source: bytes, target: bytes, flags: int) -> list[bytes]:
+        if flags & _EXCHANGE:
+            return self._record(BROUGHT_IN, source) + self._record(BROUGHT_IN, target)
+        if not (found := _status(pid, source)) or not _can_move(pid, found, source, target, flags):
+            return []
+        if left := self._record(MOVED_FROM, source):
+            return left + self._record(MOVED_TO, target)
+        return self._record(BROUGHT_IN if stat.S_ISDIR(found.st_mode) else WRITTEN, target)
+
+    def _record(self, kind: bytes, path: bytes) -> list[bytes]:
+        return [kind + path[len(self._top) :] + b"\0"] if path.startswith(self._top) else []
+
+    def _path(self, pid: int, args: list[int], at: int | None, to: int | None) -> bytes:
+        path = b"" if to is None else self._read(pid, args[to]).partition(b"\0")[0]
+        if path.startswith(b"/"):
+            return path
+        start = _AT_CWD if at is None else ctypes.c_int(args[at]).value
+        link = b"cwd" if start == _AT_CWD else b"fd/%d" % start
+        return b"%b/%b" % (os.readlink(b"/proc/%d/%b" % (pid, link)), path)
 
     def _read(self, pid: int, address: int) -> bytes:
         """In two parts, since the second page may not be there."""
@@ -136,7 +164,7 @@ class Watch:
         if data := b"".join(record for record in records if record not in self._noted):
             if len(self._noted) > MAX_REMEMBERED:
                 self._noted.clear()
-            self._noted.update(records)
+            self._noted.update(record for record in records if record[:1] not in (MOVED_FROM, MOVED_TO))
             self._room -= len(data)
             if self._room <= 0 or os.write(self._note, data) < len(data):
                 self._give_up()
@@ -147,6 +175,24 @@ class Watch:
             os.ftruncate(self._note, 0)
         except OSError:
             os._exit(1)  # the command ends with us, rather than change files that pass for another's
+
+
+def _can_move(pid: int, moved: os.stat_result, source: bytes, target: bytes, flags: int) -> bool:
+    """Failures are common: given a folder to move into, `mv` first tries to take its name."""
+    if target.startswith(source + b"/") or not _status(pid, target.rpartition(b"/")[0]):
+        return False
+    if not (there := _status(pid, target)):
+        return True
+    if flags & _NO_REPLACE or stat.S_ISDIR(there.st_mode) != stat.S_ISDIR(moved.st_mode):
+        return False
+    return not (stat.S_ISDIR(there.st_mode) and os.listdir(b"/proc/%d/root%b" % (pid, target)))
+
+
+def _status(pid: int, path: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(b"/proc/%d/root%b" % (pid, path))
+    except OSError:
+        return None
 
 
 def _resolved(pid: int, path: bytes, through_last: bool) -> bytes:

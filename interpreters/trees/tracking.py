@@ -7,7 +7,7 @@ what each has asked to change, which rewrite is under way, and when a copy was m
 import json
 import os
 import time
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -24,13 +24,13 @@ from conjure.interpreters.trees.objects import Entry, Trees, Why, name_of
 from conjure.interpreters.trees.plain_copies import remove
 from conjure.interpreters.trees.reading import Change
 from conjure.interpreters.trees.scanning import Scanner
-from conjure.interpreters.trees.write_notes import Asked
+from conjure.interpreters.trees.write_notes import shares_of
 from conjure.kernel.commands import RecordFiles
 from conjure.kernel.events import FilesCause
 from conjure.kernel.ids import USER
 
 MAX_LISTED = 100  # paths in one event
-MAX_TRIES = 3
+MAX_TRIES, MAX_LATELY = 3, 4
 BEAT_S = 0.25  # how often the note of running calls is touched
 DYING_NS = 750_000_000  # how long after the last beat a command may still have written
 SPARE = ".spare-"  # begins the name of a copy that is half made or half removed
@@ -57,6 +57,7 @@ class Tracker:
         self._left_out: dict[str, str] | None = None
         self._is_running = False  # the note of running calls is this process's
         self._since_ns = 0
+        self._lately = deque[str](maxlen=MAX_LATELY)  # trees since calls began to run, the latest first
 
     @property
     def tree(self) -> str | None:
@@ -77,12 +78,14 @@ class Tracker:
 
     def _share_out(self, before: str, now: str, calls: Sequence[str], suspect: Sequence[Change]) -> None:
         """One event for each set of calls that can have made some of the `suspect` changes, then the rest."""
-        asked = {call: Asked(self.write_note(call), self.top) for call in calls}
-        shares = defaultdict[tuple[str, ...], dict[str, Entry | None]](dict)
-        for change in suspect:
-            new = change.new if change.is_known else reading.entry_at(self.trees, now, change.path)
-            shares[tuple(call for call in calls if asked[call].may_have_made(change))][change.path] = new
-        shares.pop((), None)
+        # What was left out and is now a folder comes with all that it holds.
+        whole = [
+            one if one.is_known else one._replace(new=reading.entry_at(self.trees, now, one.path))
+            for one in suspect
+        ]
+        notes = {call: self.write_note(call) for call in calls}
+        self._lately.appendleft(before)
+        shares = shares_of(notes, self.top, self._versions, whole)
         reached, edits = before, dict[str, Entry | None]()
         for makers, share in shares.items():
             edits |= share
@@ -91,6 +94,9 @@ class Tracker:
             reached = tree
         if reached != now:
             self._record(reached, now, "found", during=tuple(calls))
+
+    def _versions(self, path: str) -> list[Entry | None]:
+        return [reading.entry_at(self.trees, tree, path) for tree in self._lately]
 
     def write_note(self, call: str) -> Path:
         return self._notes["running"].with_suffix(f".{name_of(call.encode())}.asked")
@@ -122,6 +128,7 @@ class Tracker:
             replace_file(self._notes["running"], json.dumps(note).encode(), sync=False)
         else:
             self._notes["running"].unlink(missing_ok=True)
+            self._lately.clear()
         self._is_running = bool(calls)
         notes = self.trees.path.glob(f"{self._notes['running'].stem}.*.asked")
         for ended in set(notes).difference(map(self.write_note, calls)):

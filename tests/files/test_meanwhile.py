@@ -103,6 +103,16 @@ WAYS = [
     "mv d /tmp/d && echo x > /tmp/d/f && mv /tmp/d other",
     "exec 3> d/open; mv d later; echo x >&3",
     "rm -r d",
+    "ln a t; echo x >> t; rm t",
+    "cp -al d stage; echo x >> stage/f; rm -r stage",
+    "mv d/f a && mv a c",
+    "mv a t && mv d/f a && mv t d/f",
+    "mv a d/ && chmod 600 d/a",
+    "mv out shown",
+    "rm a && mkdir a && mv d/f a",
+    "rm -r d && mv a d",
+    "mv -T d/e empty",
+    python("assert ctypes.CDLL(None).renameat2(-100, b'a', -100, b'd', 2) == 0"),
     "chmod -R go-r d a",
     "truncate -s 1 a",
     "mkdir -p p/q/r && mkfifo p/pipe",
@@ -129,7 +139,10 @@ WAYS = [
 
 @pytest.mark.parametrize("way", WAYS, ids=range(len(WAYS)))
 def test_however_a_command_writes_it_is_not_taken_for_the_user(team, project, way):
-    put(project.work, {"a": LINES, "d/f": "f", "d/e/h": "h", "mine": "1", ".gitignore": "out\n*.log\n"})
+    put(
+        project.work,
+        {"a": LINES, "d/f": "f", "d/e/h": "h", "mine": "1", "empty/": "", ".gitignore": "out\n*.log\n"},
+    )
     put(
         project.work,
         {"link": project.work / "d/f", "to-d": project.work / "d", "out/old": "", "kept.log": ""},
@@ -143,6 +156,61 @@ def test_however_a_command_writes_it_is_not_taken_for_the_user(team, project, wa
     assert not (project.work / "failed").exists(), logged(rt, "tool_finished")[-1].outcome
     assert [cause for cause, _, _ in recorded(rt)] == ["found", "changed", "found"]
     assert recorded(rt)[-1][2] == ("mine",)
+
+
+@pytest.mark.parametrize(
+    ("command", "edits", "kept"),
+    [
+        ("echo > out; mv out src/", {"src/b": "mine", "src/sub/new": "mine"}, None),
+        ("mkdir /tmp/out; mv /tmp/out src", {"src/b": "mine", "src/sub/new": "mine"}, None),
+        ("mv src lib", {"lib/new": "mine", "src/new": "mine"}, None),
+        ("mv src lib", {"lib/b": changed(3)}, {"src/b": changed(3)}),
+        ("mv src off; mv off src; echo > out", {"src/b": "mine"}, None),
+        ("mkdir -p other/src/x; mv src other/", {"src/b": "mine"}, None),
+        ("rm -f todo src/b", {"todo": "mine"}, None),
+        ("chmod -R go-r src", {"src/b": changed(3)}, None),
+        ("cp -al src snapshot", {"src/b": "mine"}, None),
+        ("echo > NOTES", {"notes": "mine"}, None),
+    ],
+)
+def test_a_request_explains_only_its_own_kind_of_change(team, project, place, command, edits, kept):
+    for folder in (project.work, expected := place / "expected"):
+        put(folder, {"src/b": LINES, "src/sub/c": "c"})
+    put(expected, kept or edits)
+    with team() as rt:
+        alongside(rt, project.work, command, edits)
+    report("undo", "s")
+    assert held(project.work) == held(expected)
+
+
+def test_one_command_may_move_what_another_is_writing(team, project):
+    rt = team()
+    do(rt, *[("Spawn", {"role_prompt": "helper"})] * 2)
+    rt.send("root/1", order(bash(f"{WAITING}; mv d e; touch moved")))
+    until((project.work / "began").exists)
+    do(rt, bash("mkdir d; echo > d/f; touch go; until [ -e moved ]; do sleep 0.01; done"), to="root/2")
+    rt.wait_quiet()
+    assert {cause for cause, _, _ in recorded(rt)[1:]} == {"changed"} and (project.work / "e/f").exists()
+
+
+@pytest.mark.parametrize("seed", [*range(8), 57, 875, 1004])
+def test_nothing_that_random_commands_do_is_taken_for_the_user_s(team, project, seed):
+    rng, names = random.Random(seed), ["a", "b", "d", "e", "d/a", "d/b", "d/e", "e/a", "d/e/a", "/tmp/t"]
+    ways = ["mv {} {}", "mv -T {} {}", "cp -a {} {}", "echo $RANDOM >> {}", "mkdir {}", "chmod -R o-r {}"]
+    ways += ["mv {} {}", "rm -r {}", "ln -f {} {}", "ln -s {} {}", WAITING]
+    put(project.work, {name: name for name in ("a", "b", "d/a", "d/e/a", "e/a")})
+    steps = [rng.choice(ways).format(*rng.sample(names, 2)) for _ in range(25)]
+    rt = team()
+    do(rt, ("Spawn", {"role_prompt": "helper"}))
+    rt.send("root/1", order(bash("; ".join(steps))))
+    for _ in range(steps.count(WAITING)):  # a checkpoint in mid-command
+        until(lambda: (project.work / "began").exists() and not (project.work / "go").exists())
+        do(rt, bash("true"))
+        put(project.work, {"go": ""})
+    rt.wait_quiet()
+    assert {cause for cause, _, _ in recorded(rt)[1:]} == {"changed"}, "\n".join(
+        [*steps, *map(str, recorded(rt))]
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -177,3 +245,8 @@ def test_a_note_that_cannot_grow_is_emptied_and_the_command_goes_on(tmp_path):
     )
     subprocess.run(["/bin/sh", "-c", 'ulimit -f 1; exec "$@"', "sh", *argv], cwd=tmp_path, check=True)
     assert (tmp_path / "1200").exists() and note.read_bytes() == b""
+
+
+def test_a_model_is_told_why_a_call_was_interrupted(team):
+    do(rt := team(), bash(python("raise InterruptedError")))
+    assert "Run it again" in logged(rt, "tool_finished")[-1].outcome["error"]

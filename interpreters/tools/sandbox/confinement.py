@@ -98,6 +98,8 @@ class Confinement:
         return "\n".join(filter(None, (guard.report() for guard in self._guards)))
 
     def hint(self, output: str) -> str:
+        if self.watched and ("InterruptedError" in output or "Interrupted system call" in output):
+            return "[Here a signal can interrupt a call that changes a file. Run it again.]"
         return self._guards[0].hint(output)
 
     def launcher(
