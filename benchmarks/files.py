@@ -13,7 +13,8 @@ from conjure.interpreters.trees import reading
 from conjure.kernel import events as ev
 
 EDITS, COMMANDS, COPIES = 1000, 20, 3
-LINES = {"line": 1, "function": 20}  # that an edit replaces
+# That an edit replaces. The larger come first, since the second thousand gain from the first's packing.
+LINES = {"function": 20, "line": 1}
 WORDS = ["value", "return", "self", "index", "result", "items", "if", "for", "name", "None", "=", "(", ")"]
 
 
