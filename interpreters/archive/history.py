@@ -143,9 +143,9 @@ class Writer:
     def _names(self, paths: set[str]) -> dict[str, str]:
         """A name that scrubbing changed gives way to a file or a folder that has it already."""
         names = {path: self._text(path) for path in sorted(paths)}
-        owners = {up: up for path, name in names.items() if name == path for up in _lineage(path)}
+        owners = {up: up for path, name in names.items() if name == path for up in reading.upward(path)}
         for path, name in [item for item in names.items() if item[0] != item[1]]:
-            wanted = dict(zip(_lineage(name), _lineage(path), strict=False))
+            wanted = dict(zip(reading.upward(name), reading.upward(path), strict=False))
             if all(owners.get(up, own) == own for up, own in wanted.items()):
                 owners |= wanted
             else:
@@ -167,7 +167,7 @@ class Writer:
                 elif entry.is_file and entry.oid != name_of(b""):
                     secret.add(entry.oid)
         for path in versions.held if secret or targets else ():
-            if not (secret.isdisjoint(versions.contents(path)) and targets.isdisjoint(_lineage(path))):
+            if not (secret.isdisjoint(versions.contents(path)) and targets.isdisjoint(reading.upward(path))):
                 refused[path] = workspaces.KEYS
         return refused
 
@@ -228,12 +228,6 @@ def _rule_if_written(path: str, data: bytes) -> Rule:
         except OSError:
             return Rule.HIDDEN
         return Rules(Path(top)).rule(file)
-
-
-def _lineage(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
 
 
 def _line(row: dict[str, Any]) -> bytes:

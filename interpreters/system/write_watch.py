@@ -52,6 +52,12 @@ _FLAGS_AT = {b"open": 1, b"openat": 2}
 _NEWER_THAN_THE_LIBRARY = {b"openat2": 437, b"fchmodat2": 452}  # these have one number on every processor
 
 
+def begin(note: os.PathLike[str], *written: str) -> None:
+    """From here on, the call has changed only what the note lists."""
+    with open(note, "wb") as file:
+        file.write(b"\0".join([BEGUN, *(WRITTEN + os.fsencode(path) for path in written), b""]))
+
+
 class Watch:
     """Made before the command is forked, which inherits the filter. `top` is as the command sees it."""
 

@@ -16,7 +16,7 @@ from conjure.interpreters.system import write_watch as kinds
 from conjure.interpreters.tools.protection.disk import status
 from conjure.interpreters.tools.protection.names import BLOCKED
 from conjure.interpreters.trees.objects import Entry
-from conjure.interpreters.trees.reading import Change
+from conjure.interpreters.trees.reading import Change, upward
 
 MAX_NAMES = 100  # a file that may have had more is taken for the command's
 Shares = dict[tuple[str, ...], dict[str, Entry | None]]  # by the calls that made them, entries by path
@@ -25,9 +25,8 @@ Versions = Callable[[str], list[Entry | None]]  # of a path, at the last checkpo
 
 def note_one(note: Path, path: str) -> None:
     """For a call that is known to write only this file, and make the folders on the way to it."""
-    records = [kinds.BEGUN, *(kinds.WRITTEN + os.fsencode(up) for up in _upward(path))]
     with suppress(OSError):
-        note.write_bytes(b"".join(record + b"\0" for record in records))
+        kinds.begin(note, *upward(path))
 
 
 def shares_of(notes: Mapping[str, Path], top: Path, before: Versions, changes: Iterable[Change]) -> Shares:
@@ -58,7 +57,7 @@ class _Asked:
     def outcome(self, change: Change, top: Path, before: Versions, written: set[str]) -> Entry | None:
         """What the call alone would have left at that path. `written` is by any call that is running."""
         path, old, new = change
-        if not self._is_known or any(up.endswith(BLOCKED) for up in _upward(path)):
+        if not self._is_known or any(up.endswith(BLOCKED) for up in upward(path)):
             return new
         if new is None:
             is_removed = path in self.paths[kinds.REMOVED] or self._is_below(path, kinds.MOVED_FROM)
@@ -87,13 +86,13 @@ class _Asked:
         return base
 
     def _is_below(self, path: str, kind: bytes) -> bool:
-        return not self.paths[kind].isdisjoint(_upward(path))
+        return not self.paths[kind].isdisjoint(upward(path))
 
     def _earlier_names(self, path: str) -> list[str]:
         """The latest first. Any move may be the one: a later one may have failed, or come after the scan."""
         names = [(kinds.MAX_NOTE_BYTES, path)]
         for until, name in names:  # which grows
-            for up in _upward(name):
+            for up in upward(name):
                 moves = self._moves.get(up, ())
                 names += ((when, source + name[len(up) :]) for when, source in moves if when < until)
             if len(names) > MAX_NAMES:
@@ -103,13 +102,8 @@ class _Asked:
     @cached_property
     def _folders(self) -> set[str]:
         parents = {path.rpartition("/")[0] for paths in self.paths.values() for path in paths}
-        return {up for folder in parents for up in _upward(folder)}
+        return {up for folder in parents for up in upward(folder)}
 
     def _is_by_another_name(self, kind: bytes, file: Path) -> bool:
         found = self.paths[kinds.LINKED] and status(file)
         return bool(found and f"{kind.decode()}{found.st_dev} {found.st_ino}" in self.paths[kinds.LINKED])
-
-
-def _upward(path: str) -> list[str]:
-    names = path.split("/")
-    return ["/".join(names[:length]) for length in range(len(names), 0, -1)]

@@ -38,6 +38,14 @@ def alongside(rt, work, command, edits):
         do(rt, bash(f"{command}; {WAITING}"))
 
 
+def first_of_two_waits(team, work, command):
+    rt = team()
+    do(rt, *[("Spawn", {"role_prompt": "helper"})] * 2)
+    rt.send("root/1", order(bash(command)))
+    until((work / "began").exists)
+    return rt
+
+
 def test_undo_keeps_what_the_user_saved_while_a_command_ran(team, project):
     put(project.work, {"src/theirs": LINES, "src/mine": LINES, "src/dropped": "x"})
     edits = {"src/mine": changed(3), "src/dropped": None, "src/made/note": "mine", "notes/new": "mine"}
@@ -59,10 +67,7 @@ def test_undo_keeps_what_the_user_saved_while_a_command_ran(team, project):
 
 
 def test_commands_that_run_together_each_get_their_own(team, project):
-    rt = team()
-    do(rt, *[("Spawn", {"role_prompt": "helper"})] * 2)
-    rt.send("root/1", order(bash(f"echo 1 | tee one both; {WAITING}")))
-    until((project.work / "began").exists)
+    rt = first_of_two_waits(team, project.work, f"echo 1 | tee one both; {WAITING}")
     do(rt, bash("echo 2 | tee two both"), to="root/2")
     put(project.work, {"go": ""})
     rt.wait_quiet()
@@ -184,10 +189,7 @@ def test_a_request_explains_only_its_own_kind_of_change(team, project, place, co
 
 
 def test_one_command_may_move_what_another_is_writing(team, project):
-    rt = team()
-    do(rt, *[("Spawn", {"role_prompt": "helper"})] * 2)
-    rt.send("root/1", order(bash(f"{WAITING}; mv d e; touch moved")))
-    until((project.work / "began").exists)
+    rt = first_of_two_waits(team, project.work, f"{WAITING}; mv d e; touch moved")
     do(rt, bash("mkdir d; echo > d/f; touch go; until [ -e moved ]; do sleep 0.01; done"), to="root/2")
     rt.wait_quiet()
     assert {cause for cause, _, _ in recorded(rt)[1:]} == {"changed"} and (project.work / "e/f").exists()
@@ -239,7 +241,7 @@ def test_where_a_command_cannot_be_watched_all_that_changed_is_its_own(team, pro
 
 
 def test_a_note_that_cannot_grow_is_emptied_and_the_command_goes_on(tmp_path):
-    (note := tmp_path / "note").write_bytes(write_watch.BEGUN + b"\0")
+    write_watch.begin(note := tmp_path / "note")
     argv = guarded(
         ["/bin/sh", "-c", "; ".join(f": > {n}" for n in range(1000, 1201))], Watched(note, tmp_path)
     )

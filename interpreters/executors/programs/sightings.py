@@ -89,7 +89,8 @@ class Sightings:
                     self.makers[event.seq] = frozenset().union(*map(self._keys, event.calls))
                     self.copied.setdefault(event.copy, event.seq)
                     self.last_write = event.seq
-                    self._overtaken = dict.fromkeys(event.during, event.seq - 1) | self._overtaken
+                    for call in event.during:
+                        self._overtaken.setdefault(call, event.seq - 1)
 
     def _served(self, event: ev.RequestServed, request: ev.ProgramRequest) -> None:
         home = self.past.view.agents[owner_of(event.program)].authority.copy

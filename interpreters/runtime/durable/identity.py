@@ -150,12 +150,9 @@ class Description:
 
 def name_of(function: Any) -> str:
     """The same whether its file is run or imported."""
-    module, plain = (
-        function.__module__ or "",
-        inspect.unwrap(function) if hasattr(function, "__wrapped__") else function,
-    )
+    module = function.__module__ or ""
     if module == "__main__":
-        module = Path(getattr(plain, "__globals__", {}).get("__file__", "")).stem
+        module = Path(getattr(inspect.unwrap(function), "__globals__", {}).get("__file__", "")).stem
     return f"{module.rpartition('.')[2]}:{function.__qualname__.rpartition('<locals>.')[2]}"
 
 
@@ -215,9 +212,7 @@ def code_digest(function: Any) -> str | None:
     """It changes with what the function does, and not with its place in the file."""
     while isinstance(function, partial):
         function = function.func
-    code = getattr(
-        inspect.unwrap(function) if hasattr(function, "__wrapped__") else function, "__code__", None
-    )
+    code = getattr(inspect.unwrap(function), "__code__", None)
     return _digest_of(code) if isinstance(code, CodeType) else None
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from attrs import evolve
 
+from conjure.interpreters.system import write_watch
 from conjure.interpreters.system.processes import Watched, run_to_end
-from conjure.interpreters.system.write_watch import BEGUN
 from conjure.interpreters.tools import environments
 from conjure.interpreters.tools.base import ToolError
 from conjure.interpreters.tools.bubblewrap import (
@@ -153,7 +153,7 @@ class Confinement:
             return self._unconfined()  # and unwatched, since that would keep sudo from working
         if self._write_note and can_be_watched(self._bubblewrap):
             with suppress(OSError):
-                self._write_note.write_bytes(BEGUN + b"\0")
+                write_watch.begin(self._write_note)
                 self.watched = Watched(self._write_note, self._top)
         for place in workspace.borrowed:
             with open_folder(place, create=True):
