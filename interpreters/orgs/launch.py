@@ -52,6 +52,7 @@ def start_org(rt: BaseRuntime, goal: str, *, records: Path | None = None) -> lis
         for command in commands:
             if not (outcome := host.submit(command))["ok"]:
                 raise ConfigError(outcome["error"], code=outcome["code"])
+    host.sync()  # nothing is acknowledged before it is safe
     return warnings
 
 

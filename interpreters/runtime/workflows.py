@@ -28,6 +28,7 @@ def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
             rt.host.submit(note)
         if not (outcome := rt.host.submit(_start(script)))["ok"]:
             raise error_of(outcome)
+        rt.host.sync()
     except BaseException as error:
         rt.shutdown()
         raise config.error(("workflow",), str(error)) if isinstance(error, RefusedError) else error from None

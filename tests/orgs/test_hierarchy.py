@@ -225,3 +225,10 @@ def test_a_role_on_codex_is_said_to_wait_for_approval_unless_its_shell_is_allowe
     write_config(llms={"default": {"provider": "offline"}}, engines=engines, org={"agents": agents})
     said = " ".join(CliRunner().invoke(app, ["check"]).stderr.split())
     assert "holds Bash" in said and ("waits for approval" in said) == (not permissions)
+
+
+def test_a_goal_is_in_the_log_once_it_is_taken():
+    config = {"llms": {"default": {"provider": "offline"}}, "org": {"agents": [{"role": "Lead"}]}}
+    with Runtime.from_config(config, store_dir="store") as rt, rt.host.reading():  # no other thread can write
+        start_org(rt, "Count.")
+        assert "Count." in (rt.session_dir / "journal.jsonl").read_text()
