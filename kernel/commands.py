@@ -262,6 +262,9 @@ class Resume(Command):
     """Settles what was in flight when the last process stopped, and lifts pauses other than for money."""
 
     inherited: int = 0  # in a fork, how many events are its source's, which pays for the calls begun in them
+    # A service that goes on by itself says for how long nobody ran the session. It lifts no pause of
+    # the user's or of a limit, since the user has not acted.
+    unattended_for: int | None = None
 
 
 @wire("pause")

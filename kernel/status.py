@@ -10,6 +10,7 @@ SessionStatus = Literal["running", "done", "failed", "paused", "waiting"]
 AgentStatus = Literal[
     "idle", "working", "waiting", "asking", "paused", "suspended", "interrupted", "failed", "ended"
 ]
+PAUSED_BY_A_STOP = ("halt", "approval")  # an outside engine was waiting when its process ended
 
 
 def session_status(s: State, *, counts_sleeps: bool = True) -> tuple[SessionStatus, str | None]:
@@ -40,6 +41,28 @@ def session_status(s: State, *, counts_sleeps: bool = True) -> tuple[SessionStat
     if root and root.interrupted and not root.ended:
         return "paused", say("paused.interrupted")
     return ("failed", root.failure) if root and root.failure else ("done", None)
+
+
+def needs_recovery(s: State) -> bool:
+    """Whether a process that takes the session up must `Resume` it. If not, it only sets the timers again."""
+    return (
+        any(work.kind != "timer" for work in s.work.values())
+        or any(wait.slot is None for wait in s.waits.values())
+        or any(program.profile.kind == "hosted" for program in s.programs.values())
+        or any(pause.reason in PAUSED_BY_A_STOP for pause in s.pauses.values())
+    )
+
+
+def is_at_rest(s: State) -> bool:
+    """Whether it waits only for the user or the clock, so that a stop would cut nothing off."""
+    return all(program.profile.kind != "hosted" for program in s.programs.values()) and all(
+        work.kind == "timer" or (work.kind == "script" and not _is_moving(s, key))
+        for key, work in s.work.items()
+    )
+
+
+def next_deadline(s: State) -> int | None:
+    return min((work.mark for work in s.work.values() if work.kind == "timer"), default=None)
 
 
 def approvals(s: State) -> list[Approval]:

@@ -13,9 +13,10 @@ from conjure.cli.common.launch import Flags, runnable_config
 from conjure.cli.common.output import is_terminal, note
 from conjure.cli.common.sessions import resolve_session, store_dir
 from conjure.cli.server import daemon
-from conjure.cli.server.address import FILE_NAME
+from conjure.cli.server.address import address_file
 from conjure.cli.server.client import Client
 from conjure.cli.terminal import tmux
+from conjure.interpreters.store.locations import shown
 from conjure.interpreters.system.installation import missing_extra
 from conjure.support.errors import ConfigError, ConjureError
 
@@ -54,7 +55,7 @@ def cockpit(path: Path | None, flags: Flags, *, attach: bool, web: bool) -> None
         note(f"  Stop it:      {command_for('quit', client)}")
         raise typer.Exit(1 if code else 0)
     client.wait_gone()
-    if (client.session_dir / FILE_NAME).exists() and not daemon.find(client.session_dir):
+    if address_file(client.session_dir).exists() and not daemon.find(client.session_dir):
         log = client.session_dir / daemon.LOG_NAME
         again = command_for("run --session", client)
         raise ConjureError(f"The process that ran {client.name} died. See {log}\nContinue with: {again}")
@@ -71,7 +72,9 @@ def _to_attach(flags: Flags) -> Client:
     """The one named, or else the newest."""
     clients = daemon.live_sessions(store_dir(flags.store))
     if flags.session is None and not clients:
-        raise ConjureError(f"Nothing is running from {flags.store}. Start a session with: conjure run")
+        raise ConjureError(
+            f"Nothing is running from {shown(store_dir(flags.store))}. Start a session with: conjure run"
+        )
     if flags.session is None:
         return clients[0]
     folder = resolve_session(flags.session, flags.store)

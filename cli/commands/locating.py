@@ -6,10 +6,10 @@ from pathlib import Path
 from attrs import evolve
 
 from conjure.cli.common.launch import Flags
-from conjure.cli.common.sessions import as_argument, find_config, list_sessions, short_path, store_dir
+from conjure.cli.common.sessions import as_argument, find_config, store_dir, store_flag
 from conjure.cli.server import daemon
 from conjure.cli.server.client import Client
-from conjure.interpreters.store.files import is_being_written
+from conjure.interpreters.store.locations import is_being_written, list_sessions
 from conjure.support.errors import ConfigError
 
 
@@ -53,7 +53,7 @@ def refuse_settings(flags: Flags, why: str) -> None:
 def command_for(words: str, client: Client) -> str:
     name = shlex.quote(client.name)
     elsewhere = as_argument(client.session_dir) != name
-    store = f" --store {shlex.quote(short_path(client.session_dir.parents[1]))}" if elsewhere else ""
+    store = f" {store_flag(client.session_dir.parents[1])}" if elsewhere else ""
     return f"conjure {words} {name}{store}"
 
 

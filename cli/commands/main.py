@@ -48,6 +48,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "why": ("records.authority:why", "Explain whether an agent could reach an address or use a tool."),
     "audit": ("records.authority:audit", "Recheck a log against the authority held at each moment."),
     "export": ("records.export:export", "Write a scrubbed copy of a session to hand to someone."),
+    "copy": ("records.transfer:copy", "Copy a session to another store, such as a database."),
+    "delete": ("records.transfer:delete", "Delete a session, with its log and its files."),
     "trace": ("records.streams:trace", "Send a session to an OpenTelemetry collector."),
     # Files
     "changes": ("records.files:changes", "Print the agents' changes to files, as a patch."),

@@ -1,6 +1,5 @@
 """`conjure resume` and `conjure fork`: taking a session on, perhaps with something changed."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -26,6 +25,7 @@ from conjure.cli.terminal.workflow_view import WorkflowView
 from conjure.interpreters.config.load import load_config
 from conjure.interpreters.config.workflow_root import is_workflow
 from conjure.interpreters.records import fork as forking
+from conjure.interpreters.records.transfer import delete_session
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.maps.job import PROGRAM
 from conjure.interpreters.runtime.resuming import stored_config
@@ -33,6 +33,7 @@ from conjure.interpreters.store.folders import continuable, read_manifest
 from conjure.interpreters.store.places import DEMO
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.files import File
+from conjure.interpreters.trees.lasting import OWN
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
@@ -174,7 +175,7 @@ def fork(
         when = (
             "were then" if manifest["forked_from"]["has_old_files"] else "are now, since none were recorded"
         )
-        note(f"It works in {folder / forking.OWN}, on its own copy of the files as they {when}.")
+        note(f"It works in {folder / OWN}, on its own copy of the files as they {when}.")
     changes = Changes(
         task=task,
         files=files,
@@ -190,7 +191,7 @@ def fork(
         if error.code == _OF_A_FUNCTION:
             note(str(error))
             raise typer.Exit(EXIT_CODES["paused"]) from None
-        shutil.rmtree(folder)
+        delete_session(folder)
         raise
     except typer.Exit:
         note(f"Compare with: conjure diff {as_argument(origin)} {as_argument(folder)}")

@@ -14,7 +14,7 @@ from conjure.cli.common.sessions import as_argument, resolve_session
 from conjure.cli.server import steering
 from conjure.cli.server.daemon import find
 from conjure.cli.terminal.run_view import approval_lines, next_steps, preview_text, resume_command
-from conjure.interpreters.runtime.resuming import steer
+from conjure.interpreters.runtime.steering import is_served, steer
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Verdict
 from conjure.kernel.state import Approval, State
@@ -183,14 +183,14 @@ def _answer(
             client.approve(answer.call, verdict, reason)
     else:
         steer(folder, answers)
-    left = len(waiting) - len(answered)
+    left, is_live = len(waiting) - len(answered), bool(client) or is_served(folder)
     if as_json:
         say_json(
             {
                 "answered": [one.call for one in answered],
                 "verdict": verdict,
                 "waiting": left,
-                "live": bool(client),
+                "live": is_live,
             }
         )
     else:
@@ -198,7 +198,7 @@ def _answer(
             say(f"{_DONE[verdict].format(**asdict(approval))}:\n{preview_text(preview)}")
     if left:
         note(f"Still waiting: {left:,} more.")
-    if client is None:
+    if not is_live:
         note(_how_to_go_on(d, folder))
 
 

@@ -15,7 +15,6 @@ from conjure.cli.common.output import note, say
 from conjure.cli.common.sessions import (
     as_argument,
     find_config,
-    list_sessions,
     names_session,
     resolve_session,
     store_dir,
@@ -23,6 +22,7 @@ from conjure.cli.common.sessions import (
 from conjure.cli.server import daemon
 from conjure.cli.server.client import Client
 from conjure.cli.server.serving import Server, check_port, serve, serve_replay, signals_interrupt
+from conjure.interpreters.store.locations import list_sessions, shown
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.models import dollars
 from conjure.support.errors import ConfigError, ConjureError
@@ -72,7 +72,7 @@ def web(
         args = [f"{flag}={value}" for flag, value in values.items() if value is not None]
         args += [*(flag for flag, on in switches.items() if on), *(["--", str(config)] if config else [])]
         client = daemon.detach(["web", "--no-browser", *args], stdin=sys.stdin.read() if task == "-" else "")
-        where = f" --store {shlex.quote(str(store))}" if store and store != store_dir(None) else ""
+        where = f" --store {shlex.quote(shown(store))}" if store and store != store_dir(None) else ""
         note(f"It runs in the background. Stop it with: conjure quit {shlex.quote(client.name)}{where}")
         return _announce(client.url, no_browser)
 
@@ -133,7 +133,9 @@ def _running(name: str | None, store: Path | None) -> list[Client]:
             raise ConjureError(f"{name} is not running. Open it with: conjure web --replay {name}")
         return named
     if not clients:
-        raise ConjureError(f"Nothing is running from {root}. Start something with: conjure web --detach")
+        raise ConjureError(
+            f"Nothing is running from {shown(root)}. Start something with: conjure web --detach"
+        )
     return clients
 
 

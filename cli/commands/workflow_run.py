@@ -19,8 +19,7 @@ from conjure.effects.programs.workflow_requests import Script
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.workflows import resume_workflow, start_workflow
-from conjure.interpreters.store.files import JOURNAL
-from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.folders import existing, read_manifest
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
 from conjure.support.errors import ConfigError
@@ -48,9 +47,8 @@ def run_function(target: Path, value: Any, path: Path | None, flags: Flags, *, a
 
 def _run(program: _Program, path: Path | None, flags: Flags, *, as_json: bool) -> NoReturn:
     config = evolve(config_to_run(path), root=None, org=None)
-    journal = (flags.store or config.store_dir).expanduser() / "sessions" / (flags.session or "") / JOURNAL
-    folder = journal.parent.resolve()
-    if flags.session and journal.is_file() and (earlier := ViewModel(folder.name).read(folder)).seq:
+    folder = existing(flags.store or config.store_dir, flags.session) if flags.session else None
+    if folder and (earlier := ViewModel(folder.name).read(folder)).seq:
         _again(folder, earlier, program, config if path else None, flags, as_json=as_json)
     if config.llms or config.engines or flags.model or flags.dry_run:
         config = with_flags(config, flags)

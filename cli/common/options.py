@@ -7,7 +7,8 @@ import typer
 
 
 def _session_names(incomplete: str) -> list[str]:
-    from conjure.cli.common.sessions import list_sessions, store_dir
+    from conjure.cli.common.sessions import store_dir
+    from conjure.interpreters.store.locations import list_sessions
     from conjure.support.errors import ConjureError
 
     try:
@@ -15,6 +16,14 @@ def _session_names(incomplete: str) -> list[str]:
     except ConjureError:
         return []
     return [name for name in names if name.startswith(incomplete)]
+
+
+def store_root(text: str) -> Path:
+    """A database's URL becomes the folder that stands for it, so its password goes no further than here."""
+    from conjure.interpreters.store.locations import root_of
+    from conjure.interpreters.store.postgres.url import parse
+
+    return root_of(text) if parse(str(text)) else Path(text)
 
 
 SessionArg = Annotated[
@@ -33,9 +42,10 @@ StoreOption = Annotated[
     Path | None,
     typer.Option(
         "--store",
-        metavar="DIR",
+        metavar="STORE",
+        parser=store_root,
         envvar="CONJURE_STORE",
-        help="Where sessions are kept. By default, where the config says.",
+        help="Where sessions are kept: a folder or a postgresql:// URL. By default, where the config says.",
     ),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -13,7 +13,7 @@ import typer
 
 from conjure.cli.common.output import note, say
 from conjure.interpreters.store import snapshots
-from conjure.interpreters.store.files import is_being_written
+from conjure.interpreters.store.locations import is_being_written
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.events import Event
 from conjure.kernel.machine import Fold
@@ -42,8 +42,8 @@ class Log:
 
     def live_fold(self) -> Fold:
         """What is live, from the latest snapshot on."""
-        state, self.reader = snapshots.latest(self.reader.store)
-        return self.reader.fold(Fold(state))
+        fold, self.reader = snapshots.live(self.reader.store)
+        return fold
 
     def outline(self) -> Outline:
         """Every agent and charge. It reads the log only from the latest snapshot on, if it can."""

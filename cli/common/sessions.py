@@ -10,6 +10,8 @@ from conjure.interpreters.config.load import DEFAULT_NAMES, default_path, load_c
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.store.files import JOURNAL
+from conjure.interpreters.store.folders import existing
+from conjure.interpreters.store.locations import database_at, list_sessions, root_of, shown
 from conjure.support.errors import ConfigError
 
 
@@ -31,7 +33,7 @@ def no_sessions(store: Path) -> str:
     above = (folder for folder in Path.cwd().parents if os.path.isdir(folder / ".conjure/store/sessions"))
     if store == Config().store_dir and (folder := next(above, None)):
         return f"There are no sessions in {store}. {folder} has some: run this from there."
-    return f"There are no sessions in {store}. Start one with `conjure demo`, or give --store."
+    return f"There are no sessions in {shown(store)}. Start one with `conjure demo`, or give --store."
 
 
 def store_dir(store: Path | None) -> Path:
@@ -46,21 +48,25 @@ def store_dir(store: Path | None) -> Path:
         raise
 
 
-def list_sessions(store: Path) -> list[Path]:
-    """The folders of a store's sessions, the one last written first."""
-    journals = (store / "sessions").glob(f"*/{JOURNAL}")
-    return [
-        path.parent
-        for path in sorted(journals, key=lambda path: (path.stat().st_mtime_ns, path), reverse=True)
-    ]
+def records_in(store: Path | None) -> Path:
+    """The store that holds roles' notes and certificates."""
+    if database_at(root := store_dir(store)):
+        raise ConfigError("Notes and certificates are kept in a folder. Give one with --store.")
+    return root
 
 
 def resolve_session(name: str, store: Path | None = None) -> Path:
     """The folder that holds the journal of session `name`."""
+    if "://" in name:
+        raise ConfigError(
+            "That is a URL, and not a session. Give a database with --store, and a session's name."
+        )
     path = Path(os.path.expanduser(name))
     if os.sep in name and (folder := _session_at(path)):
         return folder
     root = store_dir(store)
+    if database_at(root) and (folder := existing(root, name)):
+        return folder  # without listing what may be millions
     folders = {folder.name: folder for folder in list_sessions(root)}
     if name == "latest" and folders:
         return next(iter(folders.values()))
@@ -78,7 +84,7 @@ def resolve_session(name: str, store: Path | None = None) -> Path:
         raise ConfigError(f"{name} is not a session: it holds no {JOURNAL}, and is no .tar.gz.")
     if not folders:
         raise ConfigError(no_sessions(root))
-    raise ConfigError(f"There is no session {name!r} in {root}. {suggest(name, folders)}")
+    raise ConfigError(f"There is no session {name!r} in {shown(root)}. {suggest(name, folders)}")
 
 
 def names_session(path: Path, store: Path | None) -> bool:
@@ -109,9 +115,15 @@ def as_argument(folder: Path) -> str:
     """The session as it should be typed in a command that is run from here."""
     store = os.environ.get("CONJURE_STORE")
     with suppress(ConfigError):
-        if folder.parent == store_dir(Path(store) if store else None) / "sessions":
+        if folder.parent == store_dir(root_of(store) if store else None) / "sessions":
             return shlex.quote(folder.name)
+    if database_at(root := folder.parent.parent):
+        return f"{shlex.quote(folder.name)} {store_flag(root)}"
     return shlex.quote(short_path(folder))
+
+
+def store_flag(root: Path) -> str:
+    return f"--store {shlex.quote(shown(root) if database_at(root) else short_path(root))}"
 
 
 def short_path(path: Path) -> str:

@@ -14,6 +14,8 @@ from pathlib import Path
 
 from attrs import asdict, frozen
 
+from conjure.interpreters.store.locations import database_at
+
 HOST = "127.0.0.1"
 FILE_NAME = "control.json"
 
@@ -30,10 +32,21 @@ class Address:
         return f"http://{HOST}:{self.port}/?token={self.token}"
 
 
+def addresses_in(store: Path) -> Path:
+    """Each process has a root of its own for a database, and they must find each other's."""
+    return store.parent / "served" if database_at(store) else store
+
+
+def address_file(folder: Path) -> Path:
+    return addresses_in(folder.parent.parent) / folder.parent.name / folder.name / FILE_NAME
+
+
 @contextmanager
 def published(folder: Path, address: Address) -> Iterator[None]:
-    path = folder / FILE_NAME
-    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".control", delete=False) as file:  # mode 600
+    (path := address_file(folder)).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(
+        "w", dir=path.parent, prefix=".control", delete=False
+    ) as file:  # mode 600
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
             json.dump(asdict(address), file)
@@ -49,7 +62,7 @@ def published(folder: Path, address: Address) -> Iterator[None]:
 
 def read_address(folder: Path) -> Address | None:
     """None unless a living process serves the folder."""
-    with suppress(OSError, ValueError, TypeError), open(folder / FILE_NAME, "rb") as file:
+    with suppress(OSError, ValueError, TypeError), open(address_file(folder), "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from attrs import asdict
 
-from conjure.cli.server.address import FILE_NAME, Address, read_address
+from conjure.cli.server.address import FILE_NAME, Address, addresses_in, read_address
 from conjure.cli.server.client import Client
+from conjure.interpreters.store.locations import database_at
 from conjure.support.errors import ConfigError, ConjureError
 
 LOG_NAME = "daemon.log"
@@ -32,8 +33,8 @@ def find(session_dir: Path) -> Client | None:
 def live_sessions(store: Path, *, replays: bool = False) -> list[Client]:
     """What is being served from a store, the one last started first."""
     kinds = ("sessions", "viewers") if replays else ("sessions",)
-    files = (path for kind in kinds for path in (store / kind).glob(f"*/{FILE_NAME}"))
-    clients = [client for path in files if (client := find(path.parent))]
+    files = ((kind, path) for kind in kinds for path in (addresses_in(store) / kind).glob(f"*/{FILE_NAME}"))
+    clients = [client for kind, path in files if (client := find(store / kind / path.parent.name))]
     return sorted(clients, key=lambda client: -client.address.started)
 
 
@@ -59,6 +60,13 @@ def viewer_home(store: Path, name: str) -> Iterator[Path]:
 
 def detach(args: Sequence[str], *, stdin: str = "") -> Client:
     """Runs `conjure *args` in the background, and returns once it serves its session."""
+    store = next((Path(arg.partition("=")[2]) for arg in args if arg.startswith("--store=")), Path())
+    variables = {}
+    if database := database_at(store):  # any user can read a process's arguments
+        args, variables = (
+            [arg for arg in args if arg != f"--store={store}"],
+            {"CONJURE_STORE": database.url.text},
+        )
     reading, writing = os.pipe()
     with open(reading, "rb") as ready, tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as given:
         given.write(stdin.encode("utf-8", "replace"))
@@ -69,7 +77,7 @@ def detach(args: Sequence[str], *, stdin: str = "") -> Client:
                 stdin=given,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
-                env=os.environ | {_READY: f"{writing} {os.getpid()}"},
+                env=os.environ | variables | {_READY: f"{writing} {os.getpid()}"},
                 pass_fds=[writing],
                 start_new_session=True,
             )
@@ -89,7 +97,8 @@ def detach(args: Sequence[str], *, stdin: str = "") -> Client:
             raise (ConfigError if code == 2 else ConjureError)(said or f"The daemon ended with code {code}.")
     threading.Thread(target=child.wait, daemon=True).start()  # or it would linger as our zombie
     report = json.loads(line)
-    return Client(Path(report["home"]), Address(**report["address"]))
+    home = Path(report["home"])
+    return Client(store / home.parent.name / home.name if database else home, Address(**report["address"]))
 
 
 def report_ready(home: Path, address: Address) -> None:

@@ -10,7 +10,7 @@ from conjure.cli.common.sessions import as_argument
 from conjure.cli.server.client import Client
 from conjure.cli.server.daemon import find
 from conjure.interpreters.orgs.launch import top_at_work
-from conjure.interpreters.runtime.resuming import steer
+from conjure.interpreters.runtime.steering import is_served, steer
 from conjure.interpreters.system.files import File
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
@@ -57,7 +57,7 @@ def send(
     return {
         "msg_id": msg_id,
         "to": to,
-        "live": client is not None,
+        "live": client is not None or is_served(folder),
         "delivery": delivery and delivery.state,
         "steers": bool(sent and to in state.agents and joins_turn(sent, state, to)),
         "answers": sent.in_reply_to if sent and sent.kind == "reply" else None,
@@ -91,9 +91,12 @@ def is_org_at_rest(state: State) -> bool:
 
 
 def pause(folder: Path) -> None:
-    if (client := find(folder)) is None:
+    if client := find(folder):
+        client.pause()
+    elif is_served(folder):
+        steer(folder, [cmd.Pause()])
+    else:
         raise ConjureError(f"{folder.name} is not running, so there is nothing to pause.")
-    client.pause()
 
 
 def preview(folder: Path, state: State, call: str) -> "Preview":

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from conjure.cli.common.reading import Log
 from conjure.cli.terminal.view_model import ViewModel
-from conjure.interpreters.store.files import is_being_written
+from conjure.interpreters.store.locations import is_being_written
 from conjure.projections.history import History
 
 SHORTEST_S, LONGEST_S = 5, 60  # of a replay whose speed was not given

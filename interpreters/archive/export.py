@@ -15,17 +15,18 @@ from conjure.interpreters.archive import history, tarball, workspaces
 from conjure.interpreters.archive.origin import Origin
 from conjure.interpreters.archive.relog import Relog
 from conjure.interpreters.archive.scrub import Scrubber
-from conjure.interpreters.records.fork import OWN
 from conjure.interpreters.records.verify import verify
 from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.store.attachments import StoredFiles, stored_in
 from conjure.interpreters.store.files import BLOBS, JOURNAL, MANIFEST, FileStore
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.places import LOCAL_ENTRIES
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.files import File
 from conjure.interpreters.system.staging import staging
 from conjure.interpreters.trees.exported import FILES, has_trees, open_trees
 from conjure.interpreters.trees.git import FilesError
+from conjure.interpreters.trees.lasting import OWN, fetch_workspace
 from conjure.kernel.ids import owner_of
 from conjure.kernel.state import State
 from conjure.projections.files import FileHistory
@@ -56,6 +57,7 @@ def export_session(
     progress: Progress = lambda stage, done: None,
 ) -> dict[str, Any]:
     """Writes a .tar.gz or a folder at `target`, whole or not at all, and returns its manifest."""
+    fetch_workspace(session_dir)
     origin, target = Origin.of(session_dir), target.expanduser().resolve()
     _check_target(origin, target, archive=archive, with_workspaces=with_workspaces)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +78,7 @@ def export_session(
 
 
 def _fill(made: Path, origin: Origin, choices: _Choices, progress: Progress) -> dict[str, Any]:
-    size = max((origin.folder / JOURNAL).stat().st_size, 1)
+    size = max(extent.size if (extent := store_at(origin.folder).extent()) else 0, 1)
     verified = verify(origin.folder, progress=lambda done: progress("Verifying", done / size))
     if not verified.events:
         raise JournalError(f"{origin.folder.name} has no events, so there is nothing to export.")
@@ -159,7 +161,7 @@ def _copy_stored_files(
     origin: Origin, relog: Relog, scrubber: Scrubber | None, copier: workspaces.Copier, made: Path
 ) -> None:
     """Nothing can be cut out of an image or a PDF, so one that shows what scrubbing removes is left out."""
-    theirs, ours = StoredFiles(FileStore(origin.folder)), StoredFiles(FileStore(made))
+    theirs, ours = StoredFiles(store_at(origin.folder)), StoredFiles(FileStore(made))
     events = islice(JournalReader(origin.folder).events(), relog.reader.count)
     for content in {one.hash: one for event in events for one in stored_in(event)}.values():
         path, text, data = f"{BLOBS}/{content.hash}", content.text or "", theirs.data(content)

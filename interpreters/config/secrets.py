@@ -16,6 +16,7 @@ from conjure.interpreters.config.env_names import EXAMPLES
 from conjure.interpreters.config.mcp_model import McpServerConfig
 from conjure.interpreters.config.model import Config, problem
 from conjure.interpreters.config.user_files import user_folder, write_private
+from conjure.interpreters.store import locations
 from conjure.interpreters.system.text import read_text
 from conjure.support.errors import ConfigError
 
@@ -113,6 +114,7 @@ def secret_values(config: Config, env: Mapping[str, str]) -> dict[str, str]:
         if _SECRET_NAME.search(name):
             names += variables_in(text)
     found = [(env[name], name) for name in names if name in env]
+    found += [(password, "STORE_PASSWORD") for password in locations.passwords()]
     found += [*_secrets_among(sorted(env.items())), *written_secrets(config).items()]
     # A file's value is a secret even when the environment overrides it, or when only an agent would read it.
     sections = (config.root, config.org, config.workflow)

@@ -58,6 +58,10 @@ class Executors:
     def toolbox(self) -> "Toolbox":
         return self._tools.toolbox
 
+    async def checkpoint(self) -> None:
+        """Records the workspace as it is now. It runs on the session's loop."""
+        await self._tools.files.checkpoint()
+
     def start(self, effect: Effect, job: Job) -> None:
         match effect:
             case work.RunBehavior():

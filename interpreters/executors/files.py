@@ -22,6 +22,7 @@ from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools.protection.disk import children
 from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.trees import lasting
 from conjure.interpreters.trees.git import FilesError, explained
 from conjure.interpreters.trees.objects import EMPTY, Trees
 from conjure.interpreters.trees.tracking import BEAT_S, SPARE, Tracker
@@ -69,7 +70,9 @@ class Files:
             return known.tree if (known := d.files.get(copy)) else None
 
     def record(self, command: cmd.RecordFiles) -> None:
+        lasting.send_files(self.host.store, self.host.setup.scratch)
         self.host.report(command)
+        lasting.note_tree(self.host.setup.scratch, command.copy, command.tree)
 
     def _folder(self, copy: str) -> Folder:
         if copy not in self._folders:

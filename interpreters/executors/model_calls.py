@@ -37,6 +37,7 @@ class ModelCalls:
         self.host, self._tools = host, tools
         config, env = host.setup.config, host.setup.env
         llms = config.llms if config and not host.setup.dry_run else {}
+        endpoints = host.setup.shared.endpoints if host.setup.shared else endpoints
         self.endpoints = endpoints or Endpoints(llms, env, config.folder if config else None)
         self.attachments = Attachments(host.files)
 
@@ -108,6 +109,7 @@ class ModelCalls:
         self.host.submit(cmd.CountPrompt(due.command.agent, due.command.digest, tokens))
 
     async def aclose(self) -> None:
-        await self.endpoints.aclose()
+        if not self.host.setup.shared:
+            await self.endpoints.aclose()
         if "engine_turns" in vars(self):
             await self.engine_turns.aclose()

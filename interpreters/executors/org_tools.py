@@ -11,6 +11,7 @@ from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.tools.base import ToolError, ToolOutput
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
+from conjure.interpreters.trees.lasting import send_files
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import is_collector
 from conjure.support.errors import ConjureError
@@ -43,6 +44,7 @@ def _write_version(host: SessionHost, effect: RunTool, protection: Protection, d
             folder.write(kept := next(one for one in names if not os.path.lexists(one)), old)
             host.submit(cmd.Note(call.by, SUPERSEDED, {"name": name, "kept_as": folder.show(kept)}))
         folder.write(path, data)
+        send_files(host.store, host.setup.scratch)
         if not is_collector(call.by):
             host.submit(cmd.Note(call.by, "artifact", {"name": name, "role": _role(effect)}))
 
@@ -50,7 +52,7 @@ def _write_version(host: SessionHost, effect: RunTool, protection: Protection, d
 async def remember(host: SessionHost, effect: RunTool, protection: Protection) -> ToolOutput:
     from conjure.interpreters.store.org_records import Records
 
-    call, role, store, note = effect.call, _role(effect), host.setup.store_dir, effect.args["note"].strip()
+    call, role, store, note = effect.call, _role(effect), host.setup.records_dir, effect.args["note"].strip()
     with host.reading() as d:
         org = org_of(d, effect.agent)
     if org is None or store is None or host.setup.dry_run:
@@ -58,6 +60,7 @@ async def remember(host: SessionHost, effect: RunTool, protection: Protection) -
 
     def keep() -> None:  # the thread goes on if the role ends, so the log is told from there
         Records(store).remember(org["name"], role, note, host.setup.name)
+        send_files(host.store, host.setup.scratch)
         host.submit(cmd.Note(call.by, "remembered", note))
 
     try:

@@ -56,6 +56,7 @@ class ToolCalls:
             functions={**setup.functions, "": list(setup.durable_functions)},  # no toolkit, but protected
             importer=setup.importer,
             secrets=setup.secrets,
+            shared=setup.shared.servers if setup.shared else {},
         )
         self.files = Files(host, self.toolbox.protection)
         self._sealed = import_guard.seal(setup.workspace)
@@ -162,6 +163,7 @@ class ToolCalls:
                 write_note = await self.files.around(stack, effect)
             except FAILURES as error:
                 return ToolOutput(f"Not run, since your files cannot be had. {explained(error)}", True)
+            await self.host.durable()  # its checkpoint may have waited long enough for a lease to end
             is_local = context.connect or self.host.setup.deps is not None
             if self._remote and self._remote.runs(call.name) and not is_local:
                 return await self._remote.run_tool(call, effect.args, context)

@@ -12,8 +12,8 @@ from conjure.effects.turns.router import model_name
 from conjure.interpreters.config.roles import Role, Staff
 from conjure.interpreters.orgs import exams
 from conjure.interpreters.orgs.certificates import persona_digest
-from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.locations import list_sessions
 from conjure.interpreters.store.org_records import Records
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.clock import now
@@ -42,11 +42,10 @@ class Standard:
 def past_tasks(store: Path, org: str, cheap: str) -> dict[str, list[Sample]]:
     """By role, newest first. The cheap model's own answers are no reference for it."""
     found: dict[str, dict[str, Sample]] = {}
-    journals = sorted((store / "sessions").glob(f"*/{JOURNAL}"), key=lambda path: -path.stat().st_mtime_ns)
-    for journal in journals[:MAX_SESSIONS]:
+    for folder in list_sessions(store)[:MAX_SESSIONS]:
         with suppress(JournalError):  # a damaged log counts as far as it can be read
-            if "org" in read_manifest(journal.parent).get("config", ()):
-                for sample in samples(JournalReader(journal.parent).events()):
+            if "org" in read_manifest(folder).get("config", ()):
+                for sample in samples(JournalReader(folder).events()):
                     if sample.org == org and sample.model != cheap:
                         found.setdefault(sample.role, {}).setdefault(sample.key, sample)
     return {role: list(tasks.values()) for role, tasks in found.items()}

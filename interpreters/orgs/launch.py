@@ -42,7 +42,7 @@ def start_org(
     if not rt.live_state.settings.models:
         raise ConfigError(NO_MODEL)
     staff = Staff(setup.config, rt.live_state.settings)
-    args = _arguments(staff, goal, records or setup.store_dir, setup.dry_run)
+    args = _arguments(staff, goal, records or setup.records_dir, setup.dry_run)
     args |= {"files": list(files)} if files else {}
     started = (event for event in rt.events() if isinstance(event, ProgramStarted))
     goals = [event.args["goal"] for event in started if event.name.startswith(PREFIX)]

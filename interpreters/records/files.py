@@ -11,11 +11,11 @@ from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.resuming import config_for_secrets
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.files import FileStore, is_being_written
+from conjure.interpreters.store.locations import is_being_written, store_at
 from conjure.interpreters.store.places import locate, original_of
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.tools.protection.policy import Protection
-from conjure.interpreters.trees import git, merging, reading, remains
+from conjure.interpreters.trees import git, lasting, merging, reading, remains
 from conjure.interpreters.trees.exported import FILES, has_trees, open_trees
 from conjure.interpreters.trees.merging import Choice, Conflict, Merged
 from conjure.interpreters.trees.objects import EMPTY, TREES, Entry, Trees, Why
@@ -53,28 +53,35 @@ class Stopped:
         opening.use_secrets(self.setup, config)
         self._protection, self.trees = Protection.of(config, self.setup.store_dir), Trees(folder)
         try:
-            self._recorder = opening.recorder_of(FileStore(folder), self.setup)
+            self._recorder = opening.recorder_of(store_at(folder), self.setup)
         except JournalError as error:
             advice = f"The session {folder.name} is running. Stop it first: conjure quit {folder.name}"
             raise JournalError(advice, code="locked") if error.code == "locked" else error from None
-        self.state = self._recorder.machine.view
+        self.state, self.store = self._recorder.machine.view, self._recorder.store
+        try:
+            opening.restore_files(self.setup, self.state)
+        except BaseException:
+            self.store.close()
+            raise
 
     def __enter__(self) -> "Stopped":
         return self
 
     def __exit__(self, *error: object) -> None:
         self.trees.close()
-        self._recorder.store.close()
+        self.store.close()
 
     def tree(self, copy: str) -> str | None:
         return known.tree if (known := self.state.files.get(copy)) else None
 
     def record(self, command: RecordFiles) -> None:
+        lasting.send_files(self.store, self.setup.scratch)
         admitted = admitted_or_rejected(command, self.state.settings.limits, self.setup.clean)
         self._recorder.machine.submit(admitted, self.state.now)
         self._recorder.ready(None)
         self._recorder.flush()
         self._recorder.journal.sync()
+        lasting.note_tree(self.setup.scratch, command.copy, command.tree)
 
     def tracker(self, copy: str) -> Tracker:
         setup = self.setup

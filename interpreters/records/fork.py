@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from conjure.effects.programs.org.chart import ARTIFACTS
+from conjure.interpreters.records.transfer import copy_session
 from conjure.interpreters.runtime.resuming import CONFIG_CHANGED, config_for_secrets
 from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.store import folders
 from conjure.interpreters.store.attachments import StoredFiles, stored_in
 from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.journal import Journal
+from conjure.interpreters.store.locations import in_database, store_at
 from conjure.interpreters.store.places import DEMO, Places, locate, original_of
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.files import File
@@ -24,6 +26,7 @@ from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.interpreters.trees import copying, private_git, reading
 from conjure.interpreters.trees.git import FilesError
+from conjure.interpreters.trees.lasting import OWN, fetch_workspace
 from conjure.interpreters.trees.objects import TREES, Trees
 from conjure.interpreters.trees.scanning import Scanner
 from conjure.kernel.events import Noted
@@ -33,7 +36,6 @@ from conjure.projections.files import FileHistory
 from conjure.support.errors import ConfigError, JournalError
 
 MAX_ENTRIES = 1_000_000
-OWN = "workspaces/root"  # below the session's folder
 
 
 def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | None = None) -> Path:
@@ -47,6 +49,7 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
     places = locate(source, manifest)
     name = name or f"{source.name[:60]}-fork-{folders.fresh_name()[-4:]}"
     target = folders.free_folder(store_dir or source.parents[1], name)
+    fetch_workspace(source)
     with staging(target.parent, target.parent) as scratch:
         folders.make_parts(made := scratch / "fork")
         kept, head = _copy_prefix(source, made, at)
@@ -65,8 +68,11 @@ def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | No
         links = {"source": source, "original": original}
         entries = manifest | folders.new_manifest(name) | Places(places.project).entries(target)
         entries |= {key: path and os.path.relpath(path, target) for key, path in links.items()}
-        entries["forked_from"] = origin
+        entries |= {"forked_from": origin, "service": None}
         FileStore(made).update_manifest(**entries)
+        if in_database(target):
+            copy_session(made, target, entries)
+            return target
         if folders.free_folder(target.parents[1], name).exists():  # a session that never began
             shutil.rmtree(target)
         made.rename(target)
@@ -89,7 +95,7 @@ def why_not_forked(source: Path, then: State) -> str | None:
 
 
 def _copy_stored_files(source: Path, made: Path) -> None:
-    theirs, ours = StoredFiles(FileStore(source)), StoredFiles(FileStore(made))
+    theirs, ours = StoredFiles(store_at(source)), StoredFiles(FileStore(made))
     needed = {one.hash: one for event in JournalReader(made).events() for one in stored_in(event)}
     for content in needed.values():
         with suppress(JournalError):  # a fork is also how a damaged session is rescued

@@ -16,8 +16,8 @@ from conjure.effects.turns.request import Message, ModelRequest, Shown, UserMess
 from conjure.interpreters.config import presets
 from conjure.interpreters.executors.attachments import Attachments
 from conjure.interpreters.store.attachments import StoredFiles
-from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from conjure.kernel.machine import Fold
@@ -127,7 +127,7 @@ class Inspection:
         }
 
     def attachments(self) -> Attachments:
-        return Attachments(StoredFiles(FileStore(self._folder)))
+        return Attachments(StoredFiles(store_at(self._folder)))
 
     def wire_name(self) -> str | None:
         model = self.derived.request and self.derived.request.model

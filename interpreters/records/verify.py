@@ -13,8 +13,9 @@ from attrs import Factory, define, evolve, frozen
 from conjure.effects.planner import PROGRAMS, Planner
 from conjure.interpreters.store.attachments import StoredFiles, stored_in
 from conjure.interpreters.store.command_codec import encode_command
-from conjure.interpreters.store.files import BLOBS, FileStore
+from conjure.interpreters.store.files import BLOBS
 from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.protocol import Store
 from conjure.interpreters.store.reader import JournalReader, RecordedBatch
 from conjure.kernel import commands as cmd
@@ -99,7 +100,7 @@ def _check_stored(
     source: Path | Store, contents: Iterable[Content], about: Any, report: Verification
 ) -> None:
     """An export names the files that it left out."""
-    files = StoredFiles(FileStore(Path(source)) if isinstance(source, str | Path) else source)
+    files = StoredFiles(store_at(Path(source)) if isinstance(source, str | Path) else source)
     omitted = str(about.get("omitted")) if isinstance(about, dict) else ""
     for content in contents:
         if f"{BLOBS}/{content.hash}" in omitted:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -22,7 +23,7 @@ from conjure.interpreters.session.scripted import EngineFactory
 from conjure.interpreters.session.setup import Functions, Setup
 from conjure.interpreters.session.subscriptions import Delta, Subscription
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.places import known_places
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import commands as cmd
@@ -87,10 +88,12 @@ class BaseRuntime(Face):
         auto_approve: bool = False,
         dry_run: bool = False,
         deps: Any = None,
+        store: PathLike | None = None,
     ) -> Self:
         """Model-backed, with the config's root at "root". `toolkits` maps names to `@tool` functions.
 
-        The log goes to the config's `store_dir`. A mapping that names none keeps it in memory.
+        The log goes to `store`, or else to the config's `store_dir`. A mapping that names none keeps it in
+        memory.
         """
         config = opening.loaded(path_or_mapping, toolkits or ())
         setup = Setup(
@@ -100,7 +103,7 @@ class BaseRuntime(Face):
             deps=deps,
             dry_run=dry_run,
         )
-        store = opening.store_of(path_or_mapping, config) if store_dir is None else store_dir
+        store = store or store_dir or opening.store_of(path_or_mapping, config)
         output = opening.root_class(path_or_mapping)
         return cls._begin(
             setup, config, store, output, limits=limits, durability=durability, auto_approve=auto_approve
@@ -110,7 +113,7 @@ class BaseRuntime(Face):
     def _begin(
         cls,
         setup: Setup,
-        config: Config,
+        config: Config | None,
         store_dir: PathLike | None,
         output: Any,
         *,
@@ -118,20 +121,10 @@ class BaseRuntime(Face):
         durability: str | None = None,
         auto_approve: bool = False,
     ) -> Self:
-        opening.use_config(setup, config)
-        assert setup.config is not None
-        root = setup.config.root
-        if (
-            root
-            and not setup.config.llms
-            and root.engine in (None, "auto", "api")
-            and setup.engine_factory is None
-        ):
-            from conjure.interpreters.config.detect import NO_MODEL
-            from conjure.interpreters.engines.catalog import named_engines
-
-            if not named_engines(setup.config):
-                raise ConfigError(NO_MODEL)
+        if config:
+            opening.use_config(setup, config)
+            opening.check_has_model(setup)
+        root, config = setup.config and setup.config.root, config or Config()
         rt = cls.__new__(cls)
         rt._attach(
             opening.begin(
@@ -158,6 +151,7 @@ class BaseRuntime(Face):
         session_id: str,
         config: ConfigSource | None = None,
         *,
+        store: PathLike | None = None,
         store_dir: PathLike | None = None,
         dry_run: bool = False,
         **options: Any,
@@ -165,11 +159,12 @@ class BaseRuntime(Face):
         """Resumes the session of this name, or makes it. It takes the keywords of `from_config`.
 
         With no config it uses the keys found, unless an `engine_factory` is all that its agents need.
+        `store` is a folder, as `store_dir` is, or a `postgresql://` URL.
         """
         if config is None and (options.get("engine_factory") is None or options.get("toolkits")):
             config = {}
         named = Config() if config is None else opening.loaded(config, options.get("toolkits") or ())
-        store = named.store_dir if store_dir is None else store_dir
+        store = store or store_dir or named.store_dir
         if (folder := folders.existing(store, session_id)) is None:
             if config is None:
                 return cls(store_dir=store, session_id=session_id, **options)
@@ -201,9 +196,6 @@ class BaseRuntime(Face):
         """
         folder = Path(session_dir).expanduser().resolve()
         setup = Setup(folder.name, folder, engine_factory=engine_factory, functions=toolkits or {}, deps=deps)
-        rt = cls.__new__(cls)
-        rt._setup = setup
-        rt.use_callers_loop()  # a tool that was under way starts again at once
         asked = resuming.Resumption(
             config=config,
             model=model,
@@ -213,9 +205,16 @@ class BaseRuntime(Face):
             confirm=confirm,
             first=first,
         )
+        return cls._reopen(setup, asked, opening.root_class(config))
+
+    @classmethod
+    def _reopen(cls, setup: Setup, asked: resuming.Resumption, output: Any) -> Self:
+        rt = cls.__new__(cls)
+        rt._setup = setup
+        rt.use_callers_loop()  # a tool that was under way starts again at once
         host, rt.notice = resuming.reopen(setup, asked)
         rt._attach(host)
-        if (output := opening.root_class(config)) and not rt.live_state.agents[ROOT].ended:
+        if output and not rt.live_state.agents[ROOT].ended:
             blocking_calls.run_blocking(rt._expect(ROOT, output))
         rt._warn()
         return rt
@@ -225,7 +224,7 @@ class BaseRuntime(Face):
         """A read-only runtime at the state after event number `until`, or after all."""
         folder = Path(session_dir).expanduser().resolve()
         rt = cls.__new__(cls)
-        rt._setup, rt._past = Setup(folder.name, folder), Past(FileStore(folder))
+        rt._setup, rt._past = Setup(folder.name, folder), Past(store_at(folder))
         rt.notice = rt._past.fix(until)
         rt._setup.root_folder = known_places(folder, folders.read_manifest(folder)).workspace
         rt._warn()
@@ -262,10 +261,9 @@ class BaseRuntime(Face):
 
     def _answering(self, question: Question | str, text: str) -> cmd.Command:
         key = question.id if isinstance(question, Question) else question
-        with self.host.reading() as d:
-            if key not in d.questions:
-                raise RefusedError(say("no_question", given=key), code="no_question")
-            return cmd.Send(USER, d.questions[key].asker, text, in_reply_to=key)
+        if (asked := self.live_state.questions.get(key)) is None:
+            raise RefusedError(say("no_question", given=key), code="no_question")
+        return cmd.Send(USER, asked.asker, text, in_reply_to=key)
 
     def _approving(
         self, call: Approval | str, verdict: Verdict, reason: str, seen: "Preview | None"
@@ -364,19 +362,25 @@ class BaseRuntime(Face):
         """
         return self.host.subscribe(callback, after, None)
 
-    def _settle(self, timeout_s: float | None) -> Flow[SessionStatus]:
-        try:
-            status: SessionStatus = yield Until(self.host, self.host.settled(), timeout_s)
-        except TimeoutError:
-            with self.host.reading() as d:
-                busy = ", ".join([key for key in d.work if not key.startswith("timer ")][:5])
-            raise WaitTimeout(f"The tree was still at work after {timeout_s:g} s ({busy}).") from None
+    def _reading(self) -> AbstractContextManager[State]:
+        return self.host.reading()
+
+    def _settled(self, timeout_s: float | None) -> Flow[SessionStatus]:
+        status: SessionStatus = yield Until(self.host, self.host.settled(), timeout_s)
         yield Until(self.host)
         return status
 
+    def _settle(self, timeout_s: float | None) -> Flow[SessionStatus]:
+        try:
+            return (yield from self._settled(timeout_s))
+        except TimeoutError:
+            with self._reading() as d:
+                busy = ", ".join([key for key in d.work if not key.startswith("timer ")][:5])
+            raise WaitTimeout(f"The tree was still at work after {timeout_s:g} s ({busy}).") from None
+
     def _quiet(self, timeout_s: float | None) -> Flow[bool]:
         yield from self._settle(timeout_s)
-        with self.host.reading() as d:
+        with self._reading() as d:
             status, reason = session_status(d)
             if d.pauses or d.is_paused or status == "waiting" or (status == "paused" and stopped_function(d)):
                 code = "question" if d.questions and not d.approvals else "approval"

@@ -19,7 +19,7 @@ from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.output_types import shape_of
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.locations import in_database, store_at
 from conjure.interpreters.store.memory import MemoryStore
 from conjure.interpreters.store.places import Places, file_digest
 from conjure.interpreters.store.protocol import Store
@@ -28,6 +28,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel.ids import USER
 from conjure.kernel.models import ToolSchema
 from conjure.kernel.spec import Limits, Settings
+from conjure.kernel.state import State
 from conjure.support.errors import ConfigError
 
 PathLike = str | os.PathLike[str]
@@ -64,13 +65,27 @@ def use_config(setup: Setup, config: Config) -> None:
     use_secrets(setup, config)
     setup.config = for_dry_run(config, setup.env) if setup.dry_run else config
     setup.programs.update(own_code.programs(config, setup.importer))
-    if not setup.dry_run:
+    if not (setup.dry_run or setup.shared):  # a service has checked them once for all
         own_code.check_names(config, own_code.toolkits(config, setup.importer, setup.functions))
+
+
+def check_has_model(setup: Setup) -> None:
+    config = setup.config
+    if not (config and config.root) or config.llms or setup.engine_factory is not None:
+        return
+    from conjure.interpreters.config.detect import NO_MODEL
+    from conjure.interpreters.engines.catalog import named_engines
+
+    if config.root.engine in (None, "auto", "api") and not named_engines(config):
+        raise ConfigError(NO_MODEL)
 
 
 def use_secrets(setup: Setup, config: Config) -> None:
     from conjure.interpreters.config.secrets import load_env, secret_values
 
+    if setup.shared:
+        setup.env, setup.secrets = setup.shared.env, setup.shared.secrets.for_a_session()
+        return
     setup.env = load_env()
     setup.secrets = Secrets(secret_values(config, setup.env))
 
@@ -81,21 +96,27 @@ def is_fsync(durability: str) -> bool:
     return durability == "fsync"
 
 
+def recorded_config(config: Config, dry_run: bool) -> dict[str, Any]:
+    from conjure.interpreters.config.load import freeze
+
+    return {
+        "config": freeze(config),
+        "config_digest": file_digest(config.path),
+        "dry_run": dry_run,
+        "config_written": config.written,
+    }
+
+
 def record_config(setup: Setup, **more: Any) -> None:
     if setup.session_dir is None:
         return
     config = setup.config
-    if config:
-        from conjure.interpreters.config.load import freeze
-
-        more |= {
-            "config": freeze(config),
-            "config_digest": file_digest(config.path),
-            "dry_run": setup.dry_run,
-            "config_written": config.written,
-        }
+    if shared := setup.shared:
+        more |= shared.recorded_config | {"service": shared.service}
+    elif config:
+        more |= recorded_config(config, setup.dry_run)
     places = Places(config.folder.resolve() if config else None, setup.root_folder)
-    FileStore(setup.session_dir).update_manifest(**more, **places.entries(setup.session_dir))
+    store_at(setup.session_dir).update_manifest(**more, **places.entries(setup.session_dir))
 
 
 def use_workspace(setup: Setup, folder: PathLike) -> None:
@@ -119,6 +140,8 @@ def join_cluster(setup: Setup) -> None:
 
 def settings_of(setup: Setup, limits: Limits, auto_approve: bool) -> Settings:
     """A session without a config has no model, so it logs no prompts, and of tools only their traits."""
+    if setup.shared and setup.shared.settings:
+        return evolve(setup.shared.settings, limits=limits)
     if (config := setup.config) is None:
         tools = tuple(
             ToolSchema(tool.name, "", {}, group=tool.group, traits=tool.traits) for tool in BUILT_IN
@@ -141,7 +164,19 @@ def settings_of(setup: Setup, limits: Limits, auto_approve: bool) -> Settings:
 
 
 def recorder_of(store: Store, setup: Setup) -> Recorder:
-    return Recorder(store, Planner(setup.programs, prepares_calls=True))
+    return Recorder(store, Planner(setup.programs, prepares_calls=True), is_owned=store is setup.owned)
+
+
+def restore_files(setup: Setup, d: State) -> list[cmd.Command]:
+    """For a session in a database, whose last owner may have been on another machine. Returns any warning."""
+    if setup.session_dir is None or not in_database(setup.session_dir):
+        return []
+    from conjure.interpreters.trees import lasting
+
+    if not (lacking := lasting.restore(setup.session_dir, d, is_own=setup.root_folder is None)):
+        return []
+    listed = ", ".join(lacking[:20]) + ", ..." * (len(lacking) > 20)
+    return [cmd.Note(USER, "warning", f"The workspace was made again from its record, which lacks {listed}.")]
 
 
 def must(host: SessionHost, command: cmd.Command) -> None:
@@ -156,13 +191,16 @@ def begin(
     (skills := Library(setup.config or Config())).check()
     settings = settings_of(setup, limits, auto_approve)
     join_cluster(setup)
-    if store_dir is not None:
+    if store_dir is not None and setup.owned is None:
         setup.session_dir = folders.create_session(store_dir, setup.name)
-    recorder = recorder_of(FileStore(setup.session_dir) if setup.session_dir else MemoryStore(), setup)
-    recorder.journal.fsync = fsync
+    store = setup.owned or (store_at(setup.session_dir) if setup.session_dir else MemoryStore())
+    recorder = recorder_of(store, setup)
+    recorder.journal.fsync = fsync or recorder.journal.syncs_by_itself
     host = SessionHost(recorder, setup, Executors)
     try:
+        restore_files(setup, recorder.machine.view)
         record_config(setup, **folders.new_manifest(setup.name))
+        store.set_due(host.clock())
         must(host, cmd.Configure(settings))
         for warning in skills.warnings:
             must(host, cmd.Note(USER, "warning", warning))

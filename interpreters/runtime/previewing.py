@@ -12,6 +12,7 @@ from conjure.interpreters.store.places import locate, original_of
 from conjure.interpreters.tools.files import Files
 from conjure.interpreters.tools.previews import Previews
 from conjure.interpreters.tools.protection.policy import Protection
+from conjure.interpreters.trees.lasting import fetch_workspace
 from conjure.support.errors import ConjureError
 
 
@@ -32,5 +33,6 @@ def stopped_previews(folder: Path) -> Previews:
         setup.root_folder = locate(folder, manifest).workspace
     except ConjureError as error:
         return Previews(setup, Protection(), Files(), str(error).rstrip("."))
+    fetch_workspace(folder)
     setup.forked_from, setup.dry_run = original_of(folder, manifest), bool(manifest.get("dry_run"))
     return Previews(setup, Protection.of(config, setup.store_dir), Files())

@@ -7,8 +7,6 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from conjure.effects.admission import admitted_or_rejected
-from conjure.effects.outcomes import error_of
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.skills import Library
 from conjure.interpreters.config.workflow_root import is_workflow, workflow_folder
@@ -18,14 +16,14 @@ from conjure.interpreters.runtime.opening import ConfigSource
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
-from conjure.interpreters.store.attachments import StoredFiles
-from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.places import Places, file_digest, known_places, locate, original_of
 from conjure.kernel import commands as cmd
-from conjure.kernel.events import Outcome
+from conjure.kernel.events import RULES_VERSION
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.spec import Limits, Settings
 from conjure.kernel.state import State
+from conjure.kernel.status import needs_recovery
 from conjure.support.errors import ConfigError, JournalError
 
 Confirm = Callable[[Sequence[str]], bool]
@@ -38,12 +36,12 @@ class Resumption:
     """The keywords of `Runtime.resume`."""
 
     config: ConfigSource | None
-    model: str | None
-    limits: Limits | None
-    durability: str | None
-    auto_approve: bool
-    confirm: Confirm | None
-    first: Sequence[cmd.Command]
+    model: str | None = None
+    limits: Limits | None = None
+    durability: str | None = None
+    auto_approve: bool = False
+    confirm: Confirm | None = None
+    first: Sequence[cmd.Command] = ()
 
 
 @frozen
@@ -58,18 +56,22 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[SessionHost, str | None]:
     folder = setup.session_dir
     assert folder is not None
     manifest = folders.continuable(folder)
-    recorder, host = opening.recorder_of(store := FileStore(folder), setup), None
+    recorder, host = opening.recorder_of(store := setup.owned or store_at(folder), setup), None
     try:
         if not (d := recorder.machine.view).seq:
             raise JournalError(f"{store.name} is empty: the session stopped before it began. Start it again.")
         setup.dry_run = manifest.get("dry_run", False)
         places = (locate if asked.config is None else known_places)(folder, manifest)
-        setup.root_folder, was, notes = places.workspace, d.settings, list[cmd.Command]()
+        was, notes, is_served = d.settings, list[cmd.Command](), setup.shared is not None
+        setup.root_folder = None if is_served else places.workspace
         origin = manifest.get("forked_from", {})
         # A fork's log may stop short of edits that its source, and so its manifest, has taken in.
-        is_whole = asked.config is not None or (origin.get("predates_config") and origin["at"] == d.seq - 1)
+        is_whole = bool(origin.get("predates_config") and origin["at"] == d.seq - 1)
+        # A service opens a session again and again, which must not take back a top-up or a revocation.
+        is_whole |= asked.config is not None and not is_served
         limits, durability = was.limits, "fsync"
-        setup.has_workspace, setup.forked_from = "forked_from" in manifest, original_of(folder, manifest)
+        setup.has_workspace = "forked_from" in manifest or is_served
+        setup.forked_from = None if is_served else original_of(folder, manifest)
         if configs := _choose(setup, d, manifest, places, asked):
             opening.use_config(setup, configs.new)
             setup.secrets.has_unnamed = manifest.get("versions", {}).get("format") == 1
@@ -77,21 +79,26 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[SessionHost, str | None]:
             if (path := configs.new.path) and not path.is_file():
                 gone = f"{path.name} is gone, so the session keeps its config. --config names another."
                 notes.append(cmd.Note(USER, "warning", gone))
-            notes += [cmd.Note(USER, "warning", text) for text in Library(configs.new).warnings]
-            notes += _move_workspace(setup, d, manifest, configs)
+            if not is_served:
+                notes += [cmd.Note(USER, "warning", text) for text in Library(configs.new).warnings]
+                notes += _move_workspace(setup, d, manifest, configs)
             durability = configs.new.runtime.durability
             if is_whole or configs.old.runtime.limits != configs.new.runtime.limits:
                 limits = configs.new.runtime.limits
-        recorder.journal.fsync = opening.is_fsync(asked.durability or durability)
+        fsync = opening.is_fsync(asked.durability or durability)
+        recorder.journal.fsync = fsync or recorder.journal.syncs_by_itself
+        notes += opening.restore_files(setup, d)
         settings = opening.settings_of(setup, asked.limits or limits, asked.auto_approve)
         opening.join_cluster(setup)
         host = SessionHost(recorder, setup, Executors)
-        opening.must(host, cmd.Resume(origin.get("at", -1) + 1))
+        if not is_served or needs_recovery(d) or d.rules != RULES_VERSION:
+            opening.must(host, cmd.Resume(origin.get("at", -1) + 1, store.overdue() if is_served else None))
         for command in (*notes, *([cmd.Configure(settings)] if configs or not was.models else ())):
             opening.must(host, command)
         for command in _amendments(d, setup, was, configs, asked, is_whole=is_whole):
             opening.must(host, command)
         opening.record_config(setup)
+        store.set_due(host.clock())
         host.sync()
         host.start_work()
     except BaseException:
@@ -123,6 +130,8 @@ def _choose(
     else:
         new = opening.loaded(asked.config, setup.functions)
         new = evolve(new, root=None, org=None) if is_workflow(d) else new
+        if setup.shared and manifest.get("config") == setup.shared.recorded_config["config"]:
+            return Configs(new, new)
         old = thaw(manifest.get("config", {}), places.project or new.folder)
         before = manifest.get("config_written") or freeze(old)
         is_loaded = not isinstance(asked.config, Config)  # a Config may have been altered since it was read
@@ -224,26 +233,3 @@ def _stage(command: cmd.Command) -> int:
     if isinstance(command, cmd.SetBudget) and command.usd is None:
         return 0
     return 1 if isinstance(command, cmd.Reauthorize | cmd.Amend) else 2
-
-
-def steer(session_dir: Path, commands: Sequence[cmd.Command]) -> list[Outcome]:
-    """Records the user's commands in a stopped session and starts no work. A refusal is raised."""
-    setup = Setup(session_dir.name, session_dir.resolve())
-    opening.use_secrets(setup, config_for_secrets(session_dir, folders.continuable(session_dir)))
-    recorder = opening.recorder_of(FileStore(session_dir), setup)
-    try:
-        d, outcomes, keep = recorder.machine.view, [], StoredFiles(recorder.store, setup.clean).keep
-        for command in commands:  # the session's time stands still until it resumes
-            outcomes.append(
-                recorder.machine.submit(
-                    admitted_or_rejected(command, d.settings.limits, setup.clean, keep), d.now
-                )
-            )
-        recorder.ready(None)
-        recorder.flush()
-        recorder.journal.sync()
-    finally:
-        recorder.store.close()
-    if refused := next((outcome for outcome in outcomes if not outcome["ok"]), None):
-        raise error_of(refused)
-    return outcomes

@@ -53,6 +53,15 @@ class Executor(Protocol):
     async def aclose(self) -> None: ...
 
 
+class Listener(Protocol):
+    closed: bool
+
+    def offer(self, items: Sequence[Event | Delta], seq: int, /) -> None:
+        """It must not block."""
+
+    def finish(self, timeout_s: float, /) -> None: ...
+
+
 class Stream(Protocol):
     def so_far(self) -> str: ...
 
@@ -66,20 +75,24 @@ class SessionHost:
         self._view, self._lock = recorder.machine.view, SessionLock()
         self.clock = steady_clock(self._view.now)
         self.closed: ConjureError | None = None
-        self.loop, self.threads = JobLoop(self.crash), GrowingPool()
+        shared = setup.shared
+        self.loop = JobLoop(self.crash, shared.loop if shared else None)
+        self.threads = shared.threads if shared else GrowingPool()
         self._jobs: dict[str, Job] = {}
         self._waiting: dict[str, Future[Outcome]] = {}
         self._settling: Future[SessionStatus] | None = None
         self._changing: Future[None] | None = None
-        self._subscriptions: list[Subscription] = []
-        self.output_types, self.files = OutputTypes(), StoredFiles(self.store, setup.clean)
-        self._syncer = Syncer(self.flush, self.sync)
+        self._subscriptions: list[Listener] = []
+        self.output_types = OutputTypes(shared.output_classes if shared else None)
+        self.files = StoredFiles(self.store, setup.clean)
+        self._syncer = Syncer(self.flush, self.sync, self._begin_sync, shared.syncing if shared else None)
         self._is_moving = self._will_flush = self._will_collect = False
         self._posted: deque[cmd.Command] = deque()
         self.in_burst = False  # the command in hand is one of a run of them, from a program in Python
         self._shut = threading.Lock()
         self.streams: WeakValueDictionary[str, Stream] = WeakValueDictionary()  # by model call
         self.executor = executor(self)
+        self.store.when_lost(self.crash)
 
     # Commands
 
@@ -87,6 +100,10 @@ class SessionHost:
         """Until now commands were only recorded, so that a resume could amend the session first."""
         self._is_moving = True
         self._round(lambda: None)
+
+    def stop_work(self) -> None:
+        """From now on commands are only recorded."""
+        self._is_moving = False
 
     def submit(self, command: cmd.Command) -> Outcome:
         """The way in for everything from outside: checked, copied and masked, then decided."""
@@ -127,7 +144,7 @@ class SessionHost:
 
     def request(self, command: cmd.Command) -> tuple[str, Future[Outcome]]:
         """The id of the wait or tool call that it opens, if any, and a future of its final outcome."""
-        future: Future[Outcome] = _promise()
+        future: Future[Outcome] = promise()
         if "pending" not in (outcome := self.decide(self.admit(command), future)):
             future.set_result(outcome)
         return outcome.get("pending", ""), future
@@ -252,6 +269,11 @@ class SessionHost:
     def fsync(self) -> bool:
         return self._journal.fsync
 
+    def machine_state(self) -> State:
+        """The live state as a value, whether or not the log has all of it yet."""
+        with self._lock:
+            return self._machine.state
+
     def logged_state(self) -> State | None:
         """The live state as a value, or None if a failed write has left it ahead of the log."""
         with self._lock:
@@ -262,7 +284,7 @@ class SessionHost:
     def settled(self) -> Future[SessionStatus]:
         """Comes true once nothing more will happen without the user."""
         with self._lock:
-            future = self._settling = self._settling or _promise()
+            future = self._settling = self._settling or promise()
             self._round(lambda: None)
             return future
 
@@ -271,7 +293,7 @@ class SessionHost:
         with self._lock:
             if self.closed:
                 raise self.closed
-            self._changing = self._changing or _promise()
+            self._changing = self._changing or promise()
             return self._changing
 
     def subscribe(
@@ -286,13 +308,14 @@ class SessionHost:
             written = self._journal.count
             subscription = Subscription(callback, self.store, written if after is None else after, on_end)
             subscription.offer((), written)
-            self._subscriptions = [
-                *(other for other in self._subscriptions if not other.closed),
-                subscription,
-            ]
+            self.listen(subscription)
             if self.closed:
                 subscription.finish(0)
         return subscription
+
+    def listen(self, listener: Listener) -> None:
+        with self._lock:
+            self._subscriptions = [*(other for other in self._subscriptions if not other.closed), listener]
 
     @property
     def has_listeners(self) -> bool:
@@ -329,20 +352,43 @@ class SessionHost:
     async def durable(self) -> None:
         if not self._journal.fsync:
             self.flush()
-        elif not self._journal.is_safe(self._view.seq):
+            return
+        count = self._view.seq
+        while not self._journal.is_safe(count):  # again only if its lease has run out meanwhile
             if self.closed:
                 raise self.closed
-            await (self._syncer.shared() if self.on_loop() else self._syncer.alone())
+            try:
+                await (self._syncer.shared() if self.on_loop() else self._syncer.alone())
+            except JournalError as error:
+                raise self.crash(error) from None
+
+    def _begin_sync(self) -> Future[None] | None:
+        if not self._journal.syncs_by_itself:
+            return None
+        try:
+            self.flush()
+            return self._journal.begin_sync()
+        except ConjureError as error:
+            (failure := promise()).set_exception(error)
+            return failure
 
     def on_loop(self) -> bool:
         return self.loop.is_current()
 
     def _flush_soon(self) -> None:
         self._will_flush = True
+        if shared := self.setup.shared:
+            shared.loop.call_soon_threadsafe(shared.loop.call_later, FLUSH_S, self._flush_once)
+            return
         try:
             threading.Thread(target=self._keep_flushing, name="conjure-flush", daemon=True).start()
         except RuntimeError:  # there is no thread to be had
             self._will_flush = False
+            self.flush()
+
+    def _flush_once(self) -> None:
+        self._will_flush = False
+        with suppress(ConjureError):
             self.flush()
 
     def _keep_flushing(self) -> None:
@@ -384,7 +430,7 @@ class SessionHost:
                 self._waiting.clear()
             return self.closed
 
-    def shutdown(self) -> None:
+    def shutdown(self, before_closing: Callable[[State], None] = lambda d: None) -> None:
         if self.on_loop():
             raise ConjureError(
                 "shutdown() cannot be called from an async behaviour. Call it from outside the runtime."
@@ -397,21 +443,26 @@ class SessionHost:
                     self._recorder.ready(None)
                     self.flush()
                 self._close(SessionClosed("The runtime was shut down. Runtime.resume continues its session."))
-            self.threads.close()
+            if not self.setup.shared:
+                self.threads.close()
             self.loop.close(self.executor.aclose, self._syncer.close)  # a sync in flight reports to the loop
-            self._journal.close()
-            self.setup.close()
+            try:
+                before_closing(self._view)
+            finally:
+                self._journal.close()
+                self.setup.close()
         for subscription in self._subscriptions:
             subscription.finish(2.0)
 
     def _halt(self) -> None:
-        self._is_moving = False
+        self.stop_work()
         self.submit(cmd.Halt())
-        if self._view.pruned and self._view.seq - self._view.pruned >= PRUNE_AT_SHUTDOWN:
+        is_resumed_often = self._view.pruned or self.setup.shared
+        if is_resumed_often and self._view.seq - self._view.pruned >= PRUNE_AT_SHUTDOWN:
             self._publish(self._recorder.prune(self.clock()))  # so that a resume has nothing to fold
 
 
-def _promise() -> Future[Any]:
+def promise() -> Future[Any]:
     """A future that its holder cannot cancel."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()

@@ -1,4 +1,4 @@
-"""The event loop on which a session's effects run. It has a thread only once it is needed."""
+"""The event loop on which a session's effects run. Unless it is given one, it has a thread once needed."""
 
 import asyncio
 import threading
@@ -21,16 +21,18 @@ class Job:
 
 
 class JobLoop:
-    def __init__(self, on_error: Callable[[Exception], object]) -> None:
+    def __init__(
+        self, on_error: Callable[[Exception], object], borrowed: asyncio.AbstractEventLoop | None = None
+    ) -> None:
         self._on_error = on_error
         self._lock = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop = borrowed
         self._thread: threading.Thread | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self.accepts_work = True
 
     def is_current(self) -> bool:
-        return self._thread is not None and self._thread.ident == threading.get_ident()
+        return self._loop is not None and asyncio._get_running_loop() is self._loop
 
     def launch(
         self,
@@ -81,11 +83,13 @@ class JobLoop:
         """Cancels what is left, and runs `tidy` on the loop. `last` runs just before the loop stops."""
         with self._lock:
             self.accepts_work, loop, thread = False, self._loop, self._thread
-        if loop is None or thread is None or loop.is_closed():
+        if loop is None or loop.is_closed():
             return last()
         with suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(self._wind_down(tidy), loop).result(CLOSING_S)
         last()
+        if thread is None:
+            return None
         loop.call_soon_threadsafe(loop.stop)
         thread.join(CLOSING_S)
         return None if loop.is_running() else loop.close()
@@ -98,4 +102,5 @@ class JobLoop:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CLOSING_S / 2)
         await tidy()
-        await asyncio.get_running_loop().shutdown_asyncgens()
+        if self._thread:
+            await asyncio.get_running_loop().shutdown_asyncgens()

@@ -25,8 +25,8 @@ Parse = Callable[[Any], Any]
 class OutputTypes:
     """How each agent's replies become instances. The log names its class, so that a resume finds it again."""
 
-    def __init__(self) -> None:
-        self._kinds: dict[str, Any] = {}  # by name, as text
+    def __init__(self, kinds: dict[str, Any] | None = None) -> None:
+        self._kinds = {} if kinds is None else kinds  # by name, as text
         self._parsers: dict[str, Parse] = {}  # by agent, since a reply may be read after its sender has gone
 
     def described(self, kind: Any) -> tuple[dict[str, Any], Any]:

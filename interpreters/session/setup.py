@@ -12,6 +12,8 @@ from conjure.effects.programs.running import Program
 from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.session.scripted import BehaviorRegistry, EngineFactory
+from conjure.interpreters.store.locations import database_at
+from conjure.interpreters.store.protocol import Store
 from conjure.kernel.ids import USER
 from conjure.kernel.state import Agent
 from conjure.support.errors import ConfigError
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from conjure.interpreters.config.importer import SessionImporter
+    from conjure.interpreters.session.shared import Shared
 
 COPIES = "workspaces/copies"  # below the session's folder
 Functions = Mapping[str, Sequence[Callable[..., Any]]]
@@ -42,6 +45,8 @@ class Setup:
     has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says
     forked_from: Path | None = None  # the sandbox_dir of a fork's source
     on_ray: bool = False
+    shared: "Shared | None" = None  # if it is one of a service's sessions
+    owned: Store | None = None  # its store, if whoever opens it has taken that already
     secrets: Secrets = Factory(Secrets)
     programs: dict[str, Program] = Factory(dict)  # the user's own, by their names in the log
     own_secrets: dict[str, frozenset[str]] = Factory(dict)  # by tool call: those that its model wrote in it
@@ -79,6 +84,14 @@ class Setup:
             if self.session_dir and self.session_dir.parent.name == "sessions"
             else self.session_dir
         )
+
+    @property
+    def records_dir(self) -> Path | None:
+        """Where roles' notes and certificates are. In a service, one session may not read another's notes."""
+        if self.shared:
+            return self.session_dir
+        is_in_database = self.config and self.store_dir and database_at(self.store_dir)
+        return self.config.store_dir if self.config and is_in_database else self.store_dir
 
     @property
     def workspace(self) -> Path:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -10,15 +10,21 @@ from conjure.support.errors import ConjureError
 
 
 class Syncer:
-    def __init__(self, flush: Callable[[], None], sync: Callable[[], None]) -> None:
-        self._flush = flush
-        self._sync, self._thread = sync, ThreadPoolExecutor(1, "conjure-sync")
+    def __init__(
+        self,
+        flush: Callable[[], None],
+        sync: Callable[[], None],
+        begin_sync: Callable[[], Future[None] | None],
+        borrowed: ThreadPoolExecutor | None,
+    ) -> None:
+        self._flush, self._sync, self._begin_sync = flush, sync, begin_sync
+        self._threads, self._is_own = borrowed or ThreadPoolExecutor(1, "conjure-sync"), borrowed is None
         self._waiting: list[asyncio.Future[None]] = []
         self._under_way = False
 
     def alone(self) -> asyncio.Future[None]:
         """For any loop."""
-        return asyncio.wrap_future(self._thread.submit(self._sync))
+        return asyncio.wrap_future(self._begin_sync() or self._threads.submit(self._sync))
 
     def shared(self) -> asyncio.Future[None]:
         """For the session's loop. One trip to the disk serves all who asked before it began."""
@@ -30,7 +36,8 @@ class Syncer:
         return synced
 
     def close(self) -> None:
-        self._thread.shutdown()
+        if self._is_own:
+            self._threads.shutdown()
 
     def _begin(self) -> None:
         served, self._waiting = [synced for synced in self._waiting if not synced.cancelled()], []

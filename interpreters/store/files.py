@@ -6,20 +6,26 @@ import json
 import os
 import re
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from conjure.interpreters.store.protocol import LONGEST_LINE
+from conjure.interpreters.store.protocol import LONGEST_LINE, Extent, merged
+from conjure.interpreters.system.clock import now
 from conjure.support.errors import JournalError
 
 JOURNAL = "journal.jsonl"
 MANIFEST = "manifest.json"
 BLOBS, SNAPSHOTS = "blobs", "snapshots"
+DUE = "due"  # below the store's root: SERVICE/SESSION, an empty file whose time is when to open that session
 _SEQ = re.compile(rb'\{"seq":(\d{1,18}),')
 
 
 class FileStore:
+    is_owned = True  # a lock lasts for as long as its process
+
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, str(path / JOURNAL)
         self._fd, self._count = -1, -1
@@ -43,6 +49,47 @@ class FileStore:
         self._fd = fd
         self._unsynced += [self.path, self.path.parent]  # a new file is not safe until its folders are
 
+    def when_lost(self, callback: Callable[[JournalError], object]) -> None:
+        """It never is."""
+
+    def is_being_written(self) -> bool:
+        try:
+            with open(self.path / JOURNAL, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_UN)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def _due_mark(self) -> Path | None:
+        service = self.manifest().get("service")
+        return self.path.parents[1] / DUE / service / self.path.name if service else None
+
+    def overdue(self) -> int:
+        with suppress(FileNotFoundError):
+            return max(now() - mark.stat().st_mtime_ns // 1000, 0) if (mark := self._due_mark()) else 0
+        return 0
+
+    def set_due(self, when: int | None) -> None:
+        if (mark := self._due_mark()) is None:
+            return None
+        if when is None:
+            return mark.unlink(missing_ok=True)
+        mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        mark.touch()
+        os.utime(mark, ns=(when * 1000, when * 1000))
+        self._unsynced += [mark, *mark.parents[:3]]
+        return None
+
+    def for_reading(self) -> "FileStore":
+        return FileStore(self.path)
+
+    def extent(self) -> Extent | None:
+        with suppress(OSError):
+            found = (self.path / JOURNAL).stat()
+            return Extent(found.st_size, found.st_mtime_ns // 1000)
+        return None
+
     def read(self, after: int = 0) -> Generator[bytes, None, None]:
         with open(self.path / JOURNAL, "rb") as file:
             file.seek(_offset_of(file, after))
@@ -61,6 +108,9 @@ class FileStore:
         while written < len(data):
             written += os.write(self._fd, data[written:])
         self._count += len(lines)
+
+    def blob_names(self) -> list[str]:
+        return [path.name for path in self.path.glob(f"{BLOBS}/*") if not path.suffix]
 
     def blob(self, key: str) -> bytes:
         return (self.path / BLOBS / key).read_bytes()
@@ -99,9 +149,10 @@ class FileStore:
         return manifest
 
     def update_manifest(self, **entries: Any) -> None:
-        merged = {key: value for key, value in (self.manifest() | entries).items() if value is not None}
+        if (manifest := merged(old := self.manifest(), entries)) == old:
+            return
         try:
-            replace_file(self.path / MANIFEST, json.dumps(merged, indent=2).encode(), sync=True)
+            replace_file(self.path / MANIFEST, json.dumps(manifest, indent=2).encode(), sync=True)
         except OSError as error:
             advice = "Make room and try again."
             raise JournalError(
@@ -111,7 +162,8 @@ class FileStore:
     def sync(self) -> None:
         sync_file(self._fd, data_only=True)
         while self._unsynced:
-            sync_folder(self._unsynced.pop())
+            with suppress(FileNotFoundError):
+                sync_folder(self._unsynced.pop())
 
     def close(self) -> None:
         if self._fd >= 0:
@@ -153,14 +205,14 @@ def replace_file(path: Path, data: bytes, *, sync: bool) -> None:
         partial.unlink(missing_ok=True)
 
 
-def is_being_written(folder: Path) -> bool:
-    try:
-        with open(folder / JOURNAL, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            fcntl.flock(file, fcntl.LOCK_UN)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+def due_sessions(root: Path, service: str, most: int) -> list[str]:
+    """Those whose time has come and that have no owner, the longest overdue first."""
+    times, limit = {}, now() * 1000
+    for mark in os.scandir(root / DUE / service):
+        with suppress(FileNotFoundError):
+            times[mark.name] = mark.stat().st_mtime_ns
+    late = sorted((name for name in times if times[name] <= limit), key=times.__getitem__)
+    return list(islice((n for n in late if not FileStore(root / "sessions" / n).is_being_written()), most))
 
 
 def _lock_for_writing(fd: int) -> None:

@@ -1,6 +1,5 @@
 """Session folders and their manifests."""
 
-import os
 import platform
 import re
 import secrets
@@ -12,7 +11,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from conjure.interpreters.store.files import JOURNAL, FileStore
+from conjure.interpreters.store.files import JOURNAL
+from conjure.interpreters.store.locations import Where, database_at, root_of, store_at
 from conjure.kernel.events import FORMAT_VERSION, RULES_VERSION
 from conjure.support.errors import ConfigError
 
@@ -23,7 +23,7 @@ def fresh_name() -> str:
     return f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def create_session(store_dir: str | os.PathLike[str], name: str) -> Path:
+def create_session(store_dir: Where, name: str) -> Path:
     make_parts(folder := free_folder(store_dir, name))
     return folder
 
@@ -34,39 +34,44 @@ def make_parts(folder: Path) -> None:
             (folder / part).mkdir(mode=0o700, exist_ok=True)
 
 
-def existing(store_dir: str | os.PathLike[str], name: str) -> Path | None:
+def existing(store_dir: Where, name: str) -> Path | None:
     """The session of this name, if one has begun."""
-    journal = Path(store_dir).expanduser().resolve() / "sessions" / str(name) / JOURNAL
-    return (
-        journal.parent
-        if _NAME.fullmatch(str(name)) and journal.is_file() and journal.stat().st_size
-        else None
-    )
+    folder = root_of(store_dir) / "sessions" / str(name)
+    extent = store_at(folder).extent() if _NAME.fullmatch(str(name)) else None
+    return folder if extent and extent.size else None
 
 
-def free_folder(store_dir: str | os.PathLike[str], name: str) -> Path:
-    """Where a new session of this name goes, in a store that is ready for it."""
-    if not _NAME.fullmatch(name) or name == "latest":
+def check_name(name: str) -> None:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)) or name == "latest":
         raise ConfigError(
-            f"{name!r} cannot name a session. Use up to 100 letters, digits, dots and dashes, not 'latest'."
+            f"{name!r:.120} cannot name a session. "
+            "Use up to 100 letters, digits, dots and dashes, not 'latest'."
         )
-    store = Path(store_dir).expanduser().resolve()
-    folder = store / "sessions" / name
-    with _writing(store):
-        ours = not store.exists() or not any(store.iterdir())
-        store.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.parent.mkdir(mode=0o700, exist_ok=True)
+
+
+def free_folder(store_dir: Where, name: str) -> Path:
+    """Where a new session of this name goes, in a store that is ready for it."""
+    check_name(name)
+    if not database_at(root := root_of(store_dir)):
+        prepare(root)
+    if existing(root, name):
+        raise ConfigError(
+            f"A session called {name} exists. Choose another name, or run: conjure resume {name}",
+            code="exists",
+        )
+    return root / "sessions" / name
+
+
+def prepare(root: Path) -> None:
+    with _writing(root):
+        ours = not root.exists() or not any(root.iterdir())
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / "sessions").mkdir(mode=0o700, exist_ok=True)
         # A folder that holds the user's own files is neither closed to others nor hidden from git.
-        private = store if ours else folder.parent
+        private = root if ours else root / "sessions"
         private.chmod(0o700)
-        if not (store / ".gitignore").exists() or not ours:
+        if not (root / ".gitignore").exists() or not ours:
             (private / ".gitignore").write_text("*\n")
-        if existing(store, name):
-            raise ConfigError(
-                f"A session called {name} exists. Choose another name, or run: conjure resume {name}",
-                code="exists",
-            )
-    return folder
 
 
 @contextmanager
@@ -106,12 +111,12 @@ def new_manifest(name: str) -> dict[str, Any]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return FileStore(folder).manifest()
+    return store_at(folder).manifest()
 
 
 def continuable(folder: Path) -> dict[str, Any]:
     """The manifest of a session that can be resumed, forked or steered."""
-    if not (folder / JOURNAL).is_file():
+    if store_at(folder).extent() is None:
         raise ConfigError(f"{folder} is not a session: it has no {JOURNAL}.")
     manifest = read_manifest(folder)
     if "archive" in manifest:

@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from hashlib import sha256
+from typing import cast
 
 import orjson
 
 from conjure.interpreters.store import content
 from conjure.interpreters.store.command_codec import encode_command
-from conjure.interpreters.store.protocol import Store
+from conjure.interpreters.store.protocol import Store, SyncsByItself
 from conjure.kernel.codec import Json, encode_event
 from conjure.kernel.machine import Batch
 from conjure.support.errors import JournalError
@@ -31,13 +33,15 @@ class Journal:
         self._sync_lock = threading.Lock()
         self._broken: JournalError | None = None
         self._has_clean_end = False
+        self.syncs_by_itself = isinstance(store, SyncsByItself)
 
     @property
     def head(self) -> str:
         return self._head.decode()
 
     def is_safe(self, count: int) -> bool:
-        return (self._synced if self.fsync else self.count) >= count
+        """Whether so many lines would survive, and nobody else can be acting on them."""
+        return (self._synced if self.fsync else self.count) >= count and self.store.is_owned
 
     def append(self, batches: Iterable[Batch]) -> None:
         lines: list[Json] = []
@@ -73,23 +77,36 @@ class Journal:
     def sync(self, count: int | None = None) -> None:
         """Returns once the first `count` lines are safe. Threads that wait together share one sync."""
         count = self.count if count is None else count
-        if self.is_safe(count):
-            return
-        with self._sync_lock:
-            if self.is_safe(count):
+        while not self.is_safe(count):
+            with self._sync_lock:
+                if self.is_safe(count):
+                    return
+                if self._broken and self._broken.code != "disk":
+                    raise self._broken
+                written = self.count
+                try:
+                    self.store.sync()
+                except OSError as error:
+                    raise self._break(error, "sync") from None
+                self._synced = written
+            if self.store.is_owned:  # unless this process was held up for longer than its lease
                 return
-            if self._broken and self._broken.code != "disk":
-                raise self._broken
-            written = self.count
-            try:
-                self.store.sync()
-            except OSError as error:
-                raise self._break(error, "sync") from None
-            self._synced = written
+
+    def begin_sync(self) -> Future[None]:
+        """Of all that has been appended, if it `syncs_by_itself`."""
+        written, begun = self.count, cast(SyncsByItself, self.store).begin_sync()
+
+        def note(done: Future[None]) -> None:
+            if done.exception() is None:
+                self._synced = max(self._synced, written)
+
+        begun.add_done_callback(note)
+        return begun
 
     def close(self) -> None:
         with suppress(JournalError):
-            self.sync()
+            if not self.syncs_by_itself:  # which it does as it closes, without waiting out an outage
+                self.sync()
         with self._sync_lock:
             self._broken = JournalError(f"{self.store.name} is closed.", code="closed")
             self.store.close()

@@ -1,26 +1,46 @@
 """A store in memory."""
 
 import errno
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
+from conjure.interpreters.store.protocol import Extent, merged
 from conjure.support.errors import JournalError
 
 
 class MemoryStore:
     name = "the log in memory"
+    is_owned = True
 
     def __init__(self) -> None:
         self.lines: list[bytes] = []
         self.blobs: dict[str, bytes] = {}
         self.snapshots: dict[str, bytes] = {}
         self._manifest: dict[str, Any] = {}
-        self._is_owned = False
+        self._has_owner = False
 
     def own(self) -> None:
-        if self._is_owned:
+        if self._has_owner:
             raise JournalError("The session is open in another runtime.", code="locked")
-        self._is_owned = True
+        self._has_owner = True
+
+    def when_lost(self, callback: Callable[[JournalError], object]) -> None:
+        """No other process can reach it."""
+
+    def is_being_written(self) -> bool:
+        return self._has_owner
+
+    def overdue(self) -> int:
+        return 0
+
+    def set_due(self, when: int | None) -> None:
+        """It ends with its process, so nothing could wake it."""
+
+    def for_reading(self) -> "MemoryStore":
+        return self
+
+    def extent(self) -> Extent | None:
+        return Extent(sum(map(len, self.lines)), 0)
 
     def read(self, after: int = 0) -> Generator[bytes, None, None]:
         yield from self.lines[after:]
@@ -35,6 +55,9 @@ class MemoryStore:
 
     def sync(self) -> None:
         """Memory has nowhere safer to put it."""
+
+    def blob_names(self) -> list[str]:
+        return list(self.blobs)
 
     def blob(self, key: str) -> bytes:
         return _found(self.blobs, key)
@@ -57,12 +80,10 @@ class MemoryStore:
         return dict(self._manifest)
 
     def update_manifest(self, **entries: Any) -> None:
-        self._manifest = {
-            key: value for key, value in (self._manifest | entries).items() if value is not None
-        }
+        self._manifest = merged(self._manifest, entries)
 
     def close(self) -> None:
-        self._is_owned = False
+        self._has_owner = False
 
 
 def _found(held: dict[str, bytes], name: str) -> bytes:

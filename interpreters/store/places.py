@@ -19,6 +19,7 @@ LOCAL_ENTRIES = (
     "config_written",
     "workspace",
     "home",
+    "service",
     "source",
     "original",
 )

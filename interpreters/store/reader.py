@@ -4,7 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -13,8 +13,8 @@ from attrs import frozen
 
 from conjure.interpreters.store import content
 from conjure.interpreters.store.command_codec import decode_command
-from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.journal import SEAL, link
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.protocol import LONGEST_LINE, Store
 from conjure.interpreters.store.upgrade import from_format_1
 from conjure.kernel.codec import Json, decode_event
@@ -39,7 +39,7 @@ class JournalReader:
     """Each method yields what follows the last batch that was read, so calling again follows a live log."""
 
     def __init__(self, source: str | os.PathLike[str] | Store) -> None:
-        self.store: Store = FileStore(Path(source)) if isinstance(source, str | os.PathLike) else source
+        self.store: Store = store_at(Path(source)) if isinstance(source, str | os.PathLike) else source
         self.size = 0  # bytes of whole batches that it has read
         self.count = 0
         self.head = ""
@@ -55,6 +55,16 @@ class JournalReader:
                 raise OSError(f"It has no line {count}")
         reader.count, reader.head = count, last[-35:-3].decode("ascii", "replace")
         return reader
+
+    @classmethod
+    def near(cls, store: Store, count: int) -> "JournalReader":
+        """One that has passed over the first `count` lines if it can, and otherwise over none."""
+        with suppress(JournalError, OSError):  # reading from the start will report it
+            first = cls(store)
+            # Whether a line is in format 1 shows only in those before it.
+            if count > 0 and next(first.lines(), None) and first.rules != 1:
+                return cls.after(store, count)
+        return cls(store)
 
     def lines(self) -> Iterator[Json]:
         for lines in self.raw_batches():

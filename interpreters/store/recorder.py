@@ -10,9 +10,10 @@ from conjure.projections.index import Index
 
 
 class Recorder:
-    def __init__(self, store: Store, planner: Planner) -> None:
+    def __init__(self, store: Store, planner: Planner, *, is_owned: bool = False) -> None:
         """Takes the store over, and folds what follows its latest snapshot. Nothing is logged yet."""
-        store.own()
+        if not is_owned:
+            store.own()
         try:
             state, reader = snapshots.latest(store)
             self.machine, self._index = Machine(planner, state), Index(state)

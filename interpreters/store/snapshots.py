@@ -52,6 +52,12 @@ def latest(store: Store) -> tuple[State, JournalReader]:
     return State(), JournalReader(store)
 
 
+def live(store: Store) -> tuple[Fold, JournalReader]:
+    """What is live at the log's end, and a reader for whatever is added to it."""
+    state, reader = latest(store)
+    return reader.fold(Fold(state)), reader
+
+
 def outline(store: Store) -> tuple[Outline, JournalReader]:
     """Every agent and charge up to the latest snapshot, or else none, and a reader for the rest."""
     state, reader = latest(store)

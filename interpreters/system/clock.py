@@ -11,6 +11,11 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def seconds() -> float:
+    """From no particular time. It goes on while the process or the machine is suspended."""
+    return time.clock_gettime(_STEADY)
+
+
 def steady_clock(not_before: int) -> Callable[[], int]:
     """Set by the wall clock once. A log's time never goes back, so a jump ahead would stop all deadlines."""
     # The best of three: a stall between the two readings would leave it behind the files' times for good.

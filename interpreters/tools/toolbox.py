@@ -59,7 +59,9 @@ class Toolbox:
         functions: Mapping[str, Sequence[Callable[..., Any]]] = {},
         importer: SessionImporter | None = None,
         secrets: Secrets | None = None,
+        shared: Mapping[str, McpToolkit] = {},
     ) -> None:
+        self._shared = shared  # servers that outlive this session
         self._config = config or Config()
         self._env, self._functions = env, functions
         self._secrets = secrets or Secrets()  # a login adds its tokens to them
@@ -150,6 +152,8 @@ class Toolbox:
             raise ToolError("The session is closing.")
         config = self._config
         is_python = name in self._functions or name in config.python_tools
+        if name in self._shared and not is_python:
+            return self._shared[name]
         key = None if is_python or name in config.mcp_servers else workspace
         running = self._toolkits.setdefault(name, {})
         if key not in running:

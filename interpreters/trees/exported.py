@@ -22,6 +22,7 @@ from typing import IO, Any
 
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.trees.git import FilesError
+from conjure.interpreters.trees.lasting import fetch_record
 from conjure.interpreters.trees.objects import EMPTY, FOLDER, LEFT_OUT, LINK, TREES, Entry, Folder, Trees, Why
 from conjure.interpreters.trees.scanning import MAX_DEPTH
 
@@ -112,6 +113,7 @@ def _damaged(why: str) -> FilesError:
 
 
 def has_trees(folder: Path) -> bool:
+    fetch_record(folder)
     return os.path.lexists(folder / (FILES if "archive" in read_manifest(folder) else TREES))
 
 
@@ -119,6 +121,7 @@ def has_trees(folder: Path) -> bool:
 def open_trees(folder: Path) -> Iterator[Trees]:
     """Git runs in a repository of our own, and what is added to it does not last."""
     if "archive" not in read_manifest(folder):
+        fetch_record(folder)
         with Trees(folder) as stored, stored.scratch() as trees:
             yield trees
         return

@@ -18,7 +18,7 @@ from conjure.kernel.rules import (
 )
 from conjure.kernel.rules.transaction import Transaction, failure, refuse, rule
 from conjure.kernel.state import State
-from conjure.kernel.status import session_status
+from conjure.kernel.status import PAUSED_BY_A_STOP, session_status
 from conjure.support.wording import say
 
 STOPPED = say("interrupted.stopped")
@@ -91,7 +91,8 @@ def _awaits_us(d: State, address: str) -> bool:
 @rule(cmd.Resume)
 def resume(tx: Transaction, c: cmd.Resume) -> None:
     d = tx.d
-    tx.emit(ev.Resumed(tx.now - d.now, ev.RULES_VERSION))
+    downtime = tx.now - d.now if c.unattended_for is None else min(max(c.unattended_for, 0), tx.now - d.now)
+    tx.emit(ev.Resumed(downtime, ev.RULES_VERSION))
     for key in sorted(
         d.calls, key=lambda key: (not d.calls[key].within, key)
     ):  # before the turns they are in
@@ -109,7 +110,10 @@ def resume(tx: Transaction, c: cmd.Resume) -> None:
             live = (a for worker in workers if not worker.ended for a in addresses.subtree(d, worker))
             if asleep := tuple(dict.fromkeys(live)):
                 tx.emit(ev.Suspended(asleep))
-    pauses.unpause(tx, cmd.Unpause())
+    if c.unattended_for is None:
+        pauses.unpause(tx, cmd.Unpause())
+    else:
+        pauses.lift(tx, [key for key in sorted(d.pauses) if d.pauses[key].reason in PAUSED_BY_A_STOP])
 
 
 def _recover(tx: Transaction, *, halting: bool = False) -> None:

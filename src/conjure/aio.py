@@ -12,6 +12,8 @@ from conjure.interpreters.runtime import combinators as _flows
 from conjure.interpreters.runtime import primitives as _primitives
 from conjure.interpreters.runtime.asynchronous import Runtime
 from conjure.interpreters.runtime.one_task import run_awaited as run
+from conjure.interpreters.service.runtime import ServedRuntime
+from conjure.interpreters.service.sessions import Sessions
 
 agent_map = _flows.awaitable(_flows.for_python(_map.agent_map))
 agent_fold = _flows.awaitable(_flows.for_python(_fold.agent_fold))
@@ -27,6 +29,8 @@ wait_for_impl = _flows.awaitable(_primitives.wait_for_impl)
 
 __all__ = [
     "Runtime",
+    "Sessions",
+    "ServedRuntime",
     "run",
     "agent_map",
     "agent_fold",

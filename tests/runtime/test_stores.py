@@ -5,17 +5,20 @@ import random
 import pytest
 
 from conjure import JournalError
-from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.folders import free_folder, make_parts
+from conjure.interpreters.store.locations import root_of, store_at
 from conjure.interpreters.store.memory import MemoryStore
 
 
-@pytest.fixture(params=["files", "memory"])
+@pytest.fixture(params=["files", "memory", pytest.param("postgres", marks=pytest.mark.real)])
 def handle(request, tmp_path):
     """Each call gives another handle on the same session."""
     memory, opened = MemoryStore(), []
+    root = root_of(request.getfixturevalue("database") if request.param == "postgres" else tmp_path)
+    make_parts(folder := free_folder(root, "one"))
 
     def another():
-        opened.append(FileStore(tmp_path) if request.param == "files" else memory)
+        opened.append(memory if request.param == "memory" else store_at(folder))
         return opened[-1]
 
     yield another
@@ -94,3 +97,14 @@ def test_the_manifest_is_merged(store, handle):
     store.update_manifest(a=1, b={"c": 2})
     store.update_manifest(a=None, d="é")
     assert handle().manifest() == {"b": {"c": 2}, "d": "é"}
+
+
+def test_a_reader_can_tell_its_size_its_blobs_and_whether_it_has_an_owner(store, handle):
+    store.append(0, [line(0), line(1)])
+    store.put_blob("a" * 64, b"")
+    store.sync()
+    other = handle().for_reading()
+    assert (other.extent().size, other.blob_names()) == (2 * len(line(0)), ["a" * 64])
+    assert store.is_owned and other.is_being_written()
+    store.close()
+    assert not other.is_being_written()

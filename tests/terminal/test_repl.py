@@ -6,7 +6,7 @@ from pathlib import Path
 
 from conjure.cli.server.serving import serve
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.store.files import is_being_written
+from conjure.interpreters.store.locations import is_being_written
 from tests.cli.shell import conjure, report
 from tests.terminal.screen import CONJURE, CTRL_C, CTRL_D, ENTER, PATIENCE, UP
 from tests.terminal.team import LABEL, STORE, notes, said_by_user, verdicts

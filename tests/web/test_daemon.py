@@ -10,7 +10,7 @@ import pytest
 from conjure import Runtime
 from conjure.cli.server.daemon import live_sessions
 from conjure.cli.server.serving import serve
-from conjure.interpreters.store.files import is_being_written
+from conjure.interpreters.store.locations import is_being_written
 from tests.cli.shell import conjure, write_config
 from tests.web.sessions import scripted, until
 

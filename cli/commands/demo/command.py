@@ -23,8 +23,8 @@ from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, secret_values
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.places import DEMO
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
@@ -63,7 +63,7 @@ def demo(
         name = next(n for i in range(1, sys.maxsize) if not (home / "sessions" / (n := f"demo-{i}")).exists())
         rt = Runtime(engine_factory=team.behaviors.factory(), store_dir=home, session_id=name)
         assert rt.session_dir is not None
-        FileStore(rt.session_dir).update_manifest(**{DEMO: str(folder)})
+        store_at(rt.session_dir).update_manifest(**{DEMO: str(folder)})
         return rt
 
     _suggest(as_argument(_survey(team, files, open_session, as_json=as_json)))

@@ -8,7 +8,7 @@ import typer
 from conjure.cli.common import options as o
 from conjure.cli.common.launch import Flags, runnable_config, with_flags
 from conjure.cli.common.output import note, say, say_json, say_table
-from conjure.cli.common.sessions import store_dir
+from conjure.cli.common.sessions import records_in
 from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.orgs.benchmark import Benchmark, read_tasks
 from conjure.kernel.models import to_nano
@@ -30,7 +30,7 @@ def benchmark(
     """Each task runs three times, and its tools fire each time. The budget covers all the runs together."""
     todo = read_tasks(tasks)
     config = with_flags(runnable_config(path), Flags(budget=budget))
-    bench = Benchmark(config, load_env(), store_dir(store) if store else config.store_dir, auto_approve)
+    bench = Benchmark(config, load_env(), records_in(store) if store else config.store_dir, auto_approve)
     note(f"{count(len(todo), 'task')} on three arms" + (f", within ${bench.left:g}." if bench.left else "."))
     report = bench.run(
         todo, lambda run: note(f"Task {run['task']}, {run['arm']}: {run['status']}, {_cost(run)}")

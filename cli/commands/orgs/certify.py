@@ -8,7 +8,7 @@ import typer
 from conjure.cli.common import options as o
 from conjure.cli.common.launch import Flags, with_flags
 from conjure.cli.common.output import note, say, say_json, say_table
-from conjure.cli.common.sessions import find_config, store_dir
+from conjure.cli.common.sessions import find_config, records_in
 from conjure.interpreters.config.roles import Staff
 from conjure.interpreters.config.secrets import load_env
 from conjure.interpreters.config.spelling import spelt, suggest
@@ -45,7 +45,7 @@ def certify(
     No tool fires. Exits 1 if no role is certified.
     """
     config = find_config(path)
-    home = store_dir(store) if store else config.store_dir
+    home = records_in(store) if store else config.store_dir
     if show:
         return _list(home, as_json)
     if not (0 < threshold <= 0.97 and 0 < days <= 3650):

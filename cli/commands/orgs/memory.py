@@ -7,7 +7,7 @@ import typer
 
 from conjure.cli.common import options as o
 from conjure.cli.common.output import note, say, say_json, say_table
-from conjure.cli.common.sessions import store_dir
+from conjure.cli.common.sessions import records_in
 from conjure.interpreters.config.spelling import spelt, suggest
 from conjure.interpreters.store.org_records import Records, Row
 from conjure.projections.text import count, iso_time
@@ -65,12 +65,12 @@ def forget(
     if unknown := [key for key in ids or () if key not in known]:
         raise ConfigError(f"There is no note {unknown[0]}, so nothing was forgotten. See: conjure memory")
     if doomed := sorted(set(ids or known)):
-        Records(store_dir(store)).forget(doomed)
+        Records(records_in(store)).forget(doomed)
     say(f"Forgot {count(len(doomed), 'note')}.")
 
 
 def _chosen(store: Path | None, org: str | None, role: str | None) -> list[Row]:
-    notes = Records(store_dir(store)).notes()
+    notes = Records(records_in(store)).notes()
     for key, written in (("org", org), ("role", role)):
         names = sorted({row[key] for row in notes})
         if written and notes:

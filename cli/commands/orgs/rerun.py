@@ -12,8 +12,8 @@ from conjure.effects.outcomes import body_parts
 from conjure.effects.programs.org.chart import PREFIX
 from conjure.interpreters.runtime.resuming import stored_config
 from conjure.interpreters.store.attachments import StoredFiles
-from conjure.interpreters.store.files import FileStore
 from conjure.interpreters.store.folders import fresh_name, read_manifest
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from conjure.kernel.content import Content, content_of, contents_in, has_content
@@ -47,7 +47,7 @@ def rerun(
         raise ConfigError(
             f"{origin.name} has no config or no goal to run again. Use: conjure run --task TEXT"
         )
-    stored = StoredFiles(FileStore(origin))
+    stored = StoredFiles(store_at(origin))
     text, files = goal[0], [stored.as_files(one.reference) for one in goal[1]]
     home = origin.parents[1] if store is None and origin.parent.name == "sessions" else store_dir(store)
     name = session or fresh_name()

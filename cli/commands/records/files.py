@@ -13,12 +13,12 @@ from conjure.cli.common.output import fail, is_terminal, note, say, say_json
 from conjure.cli.common.reading import UntilOption, say_lines
 from conjure.cli.common.sessions import as_argument, resolve_session
 from conjure.interpreters.records import files
-from conjure.interpreters.records.fork import OWN
 from conjure.interpreters.store.folders import read_manifest
 from conjure.interpreters.store.places import known_places, original_of
 from conjure.interpreters.trees import blame as blaming
 from conjure.interpreters.trees import reading
 from conjure.interpreters.trees.exported import open_trees
+from conjure.interpreters.trees.lasting import OWN
 from conjure.interpreters.trees.merging import Choice, Side
 from conjure.interpreters.trees.objects import EMPTY, Why
 from conjure.interpreters.trees.reading import Change

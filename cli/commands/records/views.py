@@ -11,9 +11,10 @@ import typer
 from conjure.cli.common.options import JsonFlag, SessionArg, StoreOption
 from conjure.cli.common.output import console, is_terminal, note, say, say_json, say_table
 from conjure.cli.common.reading import Log, UntilOption, say_lines
-from conjure.cli.common.sessions import list_sessions, no_sessions, resolve_session, store_dir
+from conjure.cli.common.sessions import no_sessions, resolve_session, store_dir
 from conjure.cli.terminal.tree_view import render_tree
-from conjure.interpreters.store.files import JOURNAL
+from conjure.interpreters.store.locations import extents, in_database
+from conjure.interpreters.store.protocol import Extent
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.ids import ROOT, USER, owner_of
 from conjure.projections.delivery import Deliveries
@@ -30,10 +31,8 @@ AllFlag = Annotated[bool, typer.Option("--all", "-a", help="Leave none out.")]
 
 def sessions(everything: AllFlag = False, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """The last one written comes first. --json lists all."""
-    folders = list_sessions(root := store_dir(store))
-    rows = [
-        _session_row(folder) for folder in (folders if everything or as_json else folders[:SESSIONS_SHOWN])
-    ]
+    folders = list(extents(root := store_dir(store)).items())
+    rows = [_session_row(*pair) for pair in (folders if everything or as_json else folders[:SESSIONS_SHOWN])]
     if as_json:
         say_json(rows)
     elif not rows:
@@ -57,14 +56,14 @@ def sessions(everything: AllFlag = False, store: StoreOption = None, as_json: Js
             note(f"{len(folders) - len(rows):,} older ones are left out. --all shows them.")
 
 
-def _session_row(folder: Path) -> dict[str, Any]:
-    updated = datetime.fromtimestamp((folder / JOURNAL).stat().st_mtime, UTC).isoformat(timespec="seconds")
-    log = Log(folder)
-    row = {"session": folder.name, "path": str(folder), "updated": updated, "live": log.live}
+def _session_row(folder: Path, extent: Extent) -> dict[str, Any]:
+    updated = datetime.fromtimestamp(extent.written / 1e6, UTC).isoformat(timespec="seconds")
+    log, path = Log(folder), None if in_database(folder) else str(folder)
+    row = {"session": folder.name, "path": path, "updated": updated, "live": log.live}
     try:
         state, task = log.outline().view, first_task(JournalReader(folder).events())
     except JournalError as error:
-        return row | {"status": "damaged", "reason": str(error).removeprefix(f"{folder / JOURNAL}, ")}
+        return row | {"status": "damaged", "reason": str(error).removeprefix(f"{log.reader.store.name}, ")}
     row |= summary(state, folder.name, live=log.live)
     del row["result"]
     return row | {

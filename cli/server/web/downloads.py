@@ -9,7 +9,7 @@ from starlette.responses import Response
 from conjure.cli.server.web import previews
 from conjure.cli.server.web.query import Query, view
 from conjure.interpreters.store.attachments import StoredFiles
-from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.system import images, pdf
 from conjure.interpreters.tools.text import decode
 from conjure.kernel.content import TEXT, Content
@@ -46,7 +46,7 @@ def stored(q: Query) -> Callable[[], Response]:
     px = q.number("px", 0, high=MAX_PICTURE_PX)
 
     def respond() -> Response:
-        store = StoredFiles(FileStore(q.server.session_dir))
+        store = StoredFiles(store_at(q.server.session_dir))
         data = store.data(file) if file.hash else (file.text or "").encode(errors="replace")
         if not px:
             return _attachment(data)

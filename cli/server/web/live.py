@@ -17,6 +17,7 @@ from attrs import define
 
 from conjure.cli.server.web.guard import error_fields
 from conjure.interpreters.session.subscriptions import Delta
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel import events as ev
 from conjure.support.errors import ConjureError
@@ -40,7 +41,7 @@ class Live:
 
     def __init__(self, session_dir: Path) -> None:
         self.position: int | None = None
-        self._dir, self._loop = session_dir, asyncio.get_running_loop()
+        self._store, self._loop = store_at(session_dir), asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._writing: dict[str, _Writing] = {}
         self._pieces: deque[Piece] = deque(maxlen=DELTAS_KEPT)
@@ -85,8 +86,8 @@ class Live:
         told, quiet = None, 0
         while not self._over:
             bell, size = self._bell, 0
-            with suppress(OSError):
-                size = (self._dir / "journal.jsonl").stat().st_size
+            with suppress(ConjureError):
+                size = extent.size if (extent := await asyncio.to_thread(self._store.extent)) else 0
             tick = {"log": size, "text": self._piece_count}
             quiet += 1
             if tick != told or quiet > QUIET_ROUNDS:
@@ -101,7 +102,7 @@ class Live:
         with self._lock:
             taken = self._piece_count
             pieces = deque(self._piece(agent, w.call, w.text, 0) for agent, w in self._writing.items())
-        reader = await asyncio.to_thread(_reader_near, self._dir, after)
+        reader = await asyncio.to_thread(JournalReader.near, self._store, after)
         lines, read, quiet = _tail(reader), reader.count, 0
         while True:
             bell, last_round = self._bell, self._over or not follow
@@ -141,16 +142,6 @@ class Live:
         self._rung = False
         bell, self._bell = self._bell, asyncio.Event()
         bell.set()
-
-
-def _reader_near(session_dir: Path, after: int) -> JournalReader:
-    """One that has passed over the first `after` lines if it can, and otherwise over none."""
-    with suppress(ConjureError, OSError):  # reading from the start will report it
-        first = JournalReader(session_dir)
-        # Whether a line is in format 1 shows only in those before it.
-        if after > 0 and next(first.lines(), None) and first.rules != 1:
-            return JournalReader.after(first.store, after)
-    return JournalReader(session_dir)
 
 
 def _tail(reader: JournalReader) -> Iterator[dict[str, Any] | None]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from conjure.cli.common.sessions import as_argument
 from conjure.cli.server.served import Served
 from conjure.interpreters.archive.opening import about_export
-from conjure.interpreters.store.files import is_being_written
 from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.locations import is_being_written
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
 from conjure.projections.readme import omissions_notice

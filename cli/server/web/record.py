@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from conjure.interpreters.store import snapshots
-from conjure.interpreters.store.files import FileStore
+from conjure.interpreters.store.locations import store_at
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.trees.exported import has_trees, open_trees
 from conjure.interpreters.trees.git import FilesError
+from conjure.interpreters.trees.lasting import fetch_record
 from conjure.interpreters.trees.objects import Trees
-from conjure.kernel.events import Event, Pruned
+from conjure.kernel.events import Event, FilesRecorded, Pruned
 from conjure.projections.history import History
 from conjure.support.errors import ConjureError, JournalError, SessionClosed
 
@@ -29,7 +30,7 @@ class Present:
     """A session as of now, read from its latest snapshot on. One thread at a time may use it."""
 
     def __init__(self, folder: Path) -> None:
-        self.outline, self._reader = snapshots.outline(FileStore(folder))
+        self.outline, self._reader = snapshots.outline(store_at(folder))
         state = self.outline.view
         self.event: Event = Pruned(seq=state.seq - 1, ts=state.now)  # a snapshot follows a pruning
         # Without a snapshot the whole log must be read, and the history may as well be the one to do it.
@@ -59,11 +60,15 @@ class Record:
         self._projections: dict[Callable[[], Any], tuple[Any, int]] = {}
         self._answers: dict[str, tuple[object, Any]] = {}
         self._trees: Trees | None = None
+        self._lacks_trees = False  # which its owner may have put in a database since
         self._opened, self._opening = ExitStack(), threading.Lock()
 
     def trees(self) -> Trees:
         """The record of files."""
         with self._opening:
+            if self._lacks_trees:
+                self._lacks_trees = False
+                fetch_record(self.folder)
             if self._trees is None:
                 if not has_trees(self.folder):
                     raise FilesError("This session has no record of files.")
@@ -80,13 +85,15 @@ class Record:
             return
         try:
             for lines in self._reader.raw_batches():
+                self._lacks_trees |= any(line["type"] == FilesRecorded.wire for line in lines)
                 self.history.extend(map(self._reader.decode, lines))
                 if self.is_closed:
                     raise SessionClosed("The server stopped before it had read the whole log.")
         except (ConjureError, OSError) as error:
             if self.is_closed:
                 raise
-            self.damage = str(error)
+            if getattr(error, "code", None) != "unavailable":  # a database may come back
+                self.damage = str(error)
         except (LookupError, AssertionError, AttributeError, TypeError):
             self.damage = f"Line {len(self.history) + 1} of the log does not follow from those before it."
 

@@ -11,15 +11,14 @@ from urllib.parse import quote
 
 from starlette.responses import Response, StreamingResponse
 
-from conjure.cli.common.sessions import list_sessions
 from conjure.cli.server.address import read_address
 from conjure.cli.server.web import markup
 from conjure.cli.server.web.paging import ROWS, paged
 from conjure.cli.server.web.query import Query, quick_view, view
 from conjure.cli.server.web.views import costs, summary
 from conjure.interpreters.archive.opening import about_export
-from conjure.interpreters.store.files import JOURNAL
 from conjure.interpreters.store.folders import read_manifest
+from conjure.interpreters.store.locations import extents, shown
 from conjure.kernel import events as ev
 from conjure.kernel.models import NANO
 from conjure.projections import audit as audits
@@ -90,17 +89,19 @@ def manifest(q: Query) -> Json:
 
 @quick_view
 def sessions(q: Query) -> Json:
-    others = [path for path in list_sessions(q.store) if path.name != q.server.name] if q.store else []
-
-    where = "" if q.reference == shlex.quote(q.server.name) else f" --store {shlex.quote(str(q.store))}"
+    found = extents(q.store) if q.store else {}
+    others, is_usual = (
+        [path for path in found if path.name != q.server.name],
+        q.reference == shlex.quote(q.server.name),
+    )
+    where = f" --store {shlex.quote(shown(q.store))}" if q.store and not is_usual else ""
 
     def row(folder: Path) -> Json:
         live = read_address(folder) is not None
         command = (
             f"conjure web {'--attach --session' if live else '--replay'} {shlex.quote(folder.name)}{where}"
         )
-        written = (folder / JOURNAL).stat().st_mtime_ns // 1000
-        return {"name": folder.name, "live": live, "written": written, "command": command}
+        return {"name": folder.name, "live": live, "written": found[folder].written, "command": command}
 
     return paged(q, others, lambda folder: folder.name, row)
 

@@ -18,6 +18,7 @@ from conjure.interpreters.store.places import known_places
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.protection.survey import Survey
 from conjure.interpreters.tools.workspace import Workspace
+from conjure.interpreters.trees.lasting import fetch_workspace
 from conjure.support.errors import ConfigError, ConjureError
 
 MAX_LISTED = 1000
@@ -82,6 +83,7 @@ class _Exported(Workspace):
 def _roots(q: Query) -> dict[str, Path]:
     """The folders under the session's workspaces/, and the root's sandbox_dir if it lies elsewhere."""
     folder = q.server.session_dir.resolve()
+    fetch_workspace(folder)
     roots = {path.name: path for path in sorted(folder.glob("workspaces/*")) if path != folder / COPIES}
     if q.server.runtime:
         roots["root"] = q.server.runtime.workspace

@@ -9,10 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
-
-from attrs import evolve
 
 from conjure.effects.outcomes import error_of
 from conjure.effects.programs.earlier import for_function
@@ -20,16 +17,15 @@ from conjure.effects.programs.history import History
 from conjure.effects.programs.keys import digest
 from conjure.effects.programs.workflow_calls import Caller
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.config.workflow_root import function_root, is_workflow, workflow_folder
+from conjure.interpreters.config.workflow_root import is_workflow, workflow_folder
 from conjure.interpreters.executors.dispatch import Executors
 from conjure.interpreters.executors.programs.execution import Execution
 from conjure.interpreters.executors.programs.script import allowed_by, failure_count
 from conjure.interpreters.runtime import opening
-from conjure.interpreters.runtime.durable import timers
+from conjure.interpreters.runtime.durable import requests, timers
 from conjure.interpreters.runtime.durable.calls import Calls
 from conjure.interpreters.runtime.durable.context import Context
-from conjure.interpreters.runtime.durable.function import name_of
-from conjure.interpreters.runtime.durable.identity import Description, Surroundings
+from conjure.interpreters.runtime.durable.identity import Surroundings
 from conjure.interpreters.runtime.durable.steps import Stepper
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.store.reader import JournalReader
@@ -38,7 +34,7 @@ from conjure.kernel.events import Outcome, failed
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import Question, State
 from conjure.kernel.status import open_questions, session_status
-from conjure.support.errors import ConfigError, ConjureError, Paused, SessionClosed
+from conjure.support.errors import ConjureError, Paused, SessionClosed
 from conjure.support.values import admit, clip, repair
 
 T = TypeVar("T")
@@ -66,22 +62,18 @@ class DurableFunctions:
         kwargs: Any,
         ask: Asker | None = None,
         on_begun: Callable[[], None] = lambda: None,
+        request: requests.Request | None = None,
     ) -> T:
         """`ask` puts a question to the user, where there is a way to."""
-        around, known_as = Surroundings(function, self._host.setup.deps), name_of(function)
-        name, described = function.__name__, Description(Surroundings(len, None))
-        run = digest(self._host.setup.clean(repr([known_as, described.of(args), described.of(kwargs)])))
-        if opaque := [
-            value for value in described.services if not isinstance(value, CodeType | FunctionType)
-        ]:
-            raise ConfigError(
-                f"A run of {name} is known by its arguments, and a {type(opaque[0]).__name__} has no JSON "
-                "form. Pass an id in its place, or give it to the runtime as deps= and use ctx.deps."
-            )
+        request = request or requests.request_for(self._host.setup, function, args, kwargs)
+        around, name = Surroundings(function, self._host.setup.deps), function.__name__
         self._host.setup.durable_functions.add(function)
         await asyncio.to_thread(self._catch_up)
         with self._lock, self._host.reading() as d:
-            program, earlier = self._program(d, name, run), for_function(self._history, run)
+            program, earlier = (
+                self._program(d, function, request),
+                for_function(self._history, request["run"]),
+            )
             allowed = allowed_by(
                 self._host, d, program, tuple(self._host.setup.functions) if is_workflow(d) else ()
             )
@@ -109,24 +101,15 @@ class DurableFunctions:
         with self._lock:
             self._history.feed(self._reader.events())
 
-    def _program(self, d: State, name: str, run: str) -> str:
+    def _program(self, d: State, function: Function[Any], request: requests.Request) -> str:
         host, setup = self._host, self._host.setup
         if ROOT not in d.agents:
-            config = setup.config or Config()
-            if config.org:
-                raise config.error(
-                    ("org",), "a durable function needs a config with a root, or with neither."
-                )
+            root = requests.root_for(config := setup.config or Config(), setup.functions)
             opening.use_workspace(setup, workflow_folder(config))
-            opening.must(
-                host, cmd.Spawn(USER, evolve(function_root(config, setup.functions), sandbox_dir=None))
-            )
-        for key, program in d.programs.items():
-            if program.profile.kind == "function" and program.profile.args["run"] == run:
-                return key
-        if not (started := host.submit(cmd.StartProgram(ROOT, name, {"run": run}, "function", report=True)))[
-            "ok"
-        ]:
+            opening.must(host, cmd.Spawn(USER, root))
+        if program := requests.open_program(d, request):
+            return program
+        if not (started := host.submit(requests.command_for(function, request)))["ok"]:
             raise error_of(started)
         return str(started["pending"])
 

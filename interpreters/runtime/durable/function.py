@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, overload
+from weakref import WeakValueDictionary
 
 from conjure.support.errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 MARK = "__conjure_durable__"
+DEFINED = WeakValueDictionary[tuple[str, str], Callable[..., Any]]()  # for a service, by `place_of`
 
 
 @overload
@@ -31,9 +33,18 @@ def durable(function: Any = None, /, *, name: str | None = None) -> Any:
                 f"@durable is for an async function, and {given!r} is not one. Write `async def`."
             )
         setattr(target, MARK, name or "")
+        if place := place_of(target):
+            DEFINED[place] = target
         return target
 
     return mark if function is None else mark(function)
+
+
+def place_of(function: Callable[..., Any]) -> tuple[str, str] | None:
+    """Its file and name, if it is at the top of a module. A closure or method has data that no log holds."""
+    inner = inspect.unwrap(function)
+    is_at_top = inspect.isfunction(function) and inspect.isfunction(inner) and "." not in inner.__qualname__
+    return (inner.__code__.co_filename, inner.__qualname__) if is_at_top else None
 
 
 def name_of(function: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from conjure.interpreters.runtime import resuming
+from conjure.interpreters.runtime import steering
 from conjure.interpreters.runtime.maps.outcomes import WROTE
 from conjure.interpreters.runtime.maps.rows import Rows
 from conjure.interpreters.store.files import sync_file, sync_folder
@@ -66,7 +66,7 @@ class ResultFile:
                     sync_file(file.fileno())
                 if (sha256 := hash_of(partial)) not in ours:
                     note = {"file": repair(self.path.name), "sha256": sha256}
-                    resuming.steer(session, [cmd.Note(USER, WROTE, note)])
+                    steering.steer(session, [cmd.Note(USER, WROTE, note)])
                 self.check(ours)  # someone may have edited it while the map ran
                 if self.path.exists():
                     shutil.copymode(self.path, partial)

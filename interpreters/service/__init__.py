@@ -1,0 +1,1 @@
+"""Many sessions in one process, and in several processes on one database."""

@@ -1,0 +1,1 @@
+"""Sessions in a PostgreSQL database. Only `url` can be imported without psycopg."""

@@ -1,0 +1,146 @@
+"""Lets a session in a database go on on another machine. For one in a folder, none of this does anything.
+
+The database holds the record of its files, and a workspace is made again from the tree that the log names.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from conjure.effects.programs.org.chart import ARTIFACTS
+from conjure.interpreters.store import locations, org_records, snapshots
+from conjure.interpreters.store.protocol import Store, SyncsByItself
+from conjure.interpreters.tools.protection.disk import children
+from conjure.interpreters.trees import copying, git, reading
+from conjure.interpreters.trees.objects import TREES, Trees, Why
+from conjure.interpreters.trees.plain_copies import remove
+from conjure.kernel.ids import USER
+from conjure.kernel.state import State
+
+if TYPE_CHECKING:
+    from conjure.interpreters.store.postgres.store import PostgresStore
+
+OWN = "workspaces/root"  # below the session's folder
+HOLDS = "holds.json"  # which session the folder is of, and which trees it has
+PLACES = (
+    f"{TREES}/salt",
+    f"{TREES}/objects/pack/pack-*.pack",
+    f"{TREES}/objects/pack/pack-*.idx",
+    f"{ARTIFACTS}/**/*",
+    f"{org_records.FOLDER}/*.sqlite",
+)
+
+
+def send_files(store: Store, folder: Path) -> None:
+    """For the owner, before it logs anything that names them."""
+    if isinstance(store, SyncsByItself):
+        from conjure.interpreters.store.postgres import files
+
+        files.send(cast("PostgresStore", store), folder, PLACES)
+
+
+def note_tree(folder: Path, copy: str, tree: str) -> None:
+    """Once it is logged."""
+    if locations.in_database(folder):
+        session, trees = _held(folder)
+        _note(folder, session, {**trees, copy: tree})
+
+
+def note_held(folder: Path, session: int | None, d: State) -> None:
+    _note(folder, session, _trees_of(d))
+
+
+def fetch_record(folder: Path) -> None:
+    """For a reader."""
+    if (store := locations.in_database(folder)) and store.session not in store.database.writer.leases:
+        if _held(folder)[0] != store.id:
+            _start_afresh(folder, store.id)
+        _fetch(folder, TREES)
+
+
+def fetch_workspace(folder: Path) -> None:
+    """For a reader."""
+    if (store := locations.in_database(folder)) and store.session not in store.database.writer.leases:
+        restore(folder, snapshots.live(store)[0].view, is_own="workspace" not in store.manifest())
+
+
+def restore(folder: Path, d: State, *, is_own: bool) -> list[str]:
+    """Makes the folder as the log has it, unless it is so already. Returns what the record lacks.
+
+    Without `is_own` the session works in a folder of the user's, which is left alone.
+    """
+    if (store := locations.in_database(folder)) is None:
+        return []
+    (session, held), wanted = _held(folder), _trees_of(d)
+    if session == store.id and wanted.items() <= held.items():
+        _fetch(folder, "")
+        return []
+    _start_afresh(folder, store.id)
+    _fetch(folder, TREES)
+    lacking = _check_out(folder, d, Path(store.manifest().get("home", folder)) / OWN) if is_own else []
+    _fetch(folder, "")
+    note_held(folder, store.id, d)  # an isolated copy is made from its tree when it is needed
+    return lacking
+
+
+def _check_out(folder: Path, d: State, was_at: Path) -> list[str]:
+    if (tree := _trees_of(d).get(USER)) is None:
+        return []
+    with Trees(folder) as trees:
+        if not trees.has(tree):  # the log came here without its record of files
+            return ["all of its files"]
+        copying.check_out(trees, tree, folder / OWN, was_at)
+        return [path for path, why in reading.left_out(trees, tree).items() if why != Why.CACHE]
+
+
+def tidy(folder: Path) -> None:
+    """A folder with nothing in it is not worth keeping for the session's return."""
+    if locations.in_database(folder):
+        paths = (path for path in folder.rglob("*") if path != folder / HOLDS)
+        if all(
+            path.is_dir() and not path.is_relative_to(folder / OWN) or path == folder / OWN for path in paths
+        ):
+            remove(folder)
+
+
+def clear_deleted(root: Path) -> None:
+    """Removes what this machine has of sessions that another has deleted."""
+    if database := locations.database_at(root):
+        held = {folder: session for folder in children(root / "sessions") if (session := _held(folder)[0])}
+        alive = database.heads(list(held.values())) if held else {}
+        for folder, session in held.items():
+            if session not in alive and _held(folder)[0] == session:
+                remove(folder)
+
+
+def _trees_of(d: State) -> dict[str, str]:
+    return {copy: files.tree for copy, files in d.files.items() if files.tree}
+
+
+def _fetch(folder: Path, below: str) -> None:
+    from conjure.interpreters.store.postgres import files
+
+    store = locations.in_database(folder)
+    assert store
+    files.fetch(store, folder, below)
+    if (folder / TREES / "salt").exists() and not (folder / TREES / "HEAD").exists():
+        git.initialise(folder / TREES)
+
+
+def _start_afresh(folder: Path, session: int | None) -> None:
+    remove(folder)
+    (folder / "workspaces").mkdir(parents=True)
+    _note(folder, session, {})
+
+
+def _held(folder: Path) -> tuple[int | None, dict[str, str]]:
+    with suppress(OSError, ValueError):
+        session, trees = json.loads((folder / HOLDS).read_bytes())
+        return session, trees
+    return None, {}
+
+
+def _note(folder: Path, session: int | None, trees: Mapping[str, str]) -> None:
+    (folder / HOLDS).write_text(json.dumps([session, trees]))
