@@ -5,7 +5,7 @@ JOBS ?= auto
 SEEDS ?= 10000
 FIRST ?= 0
 
-.PHONY: demo docs test lint test-real wheel soak kills bench probe
+.PHONY: demo docs test lint test-real wheel soak kills takeovers bench bench-service probe
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@echo "Installing into $(VENV), which takes a minute or two the first time." >&2
@@ -54,6 +54,9 @@ soak: $(VENV)/.dev
 kills: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation.kills 200
 
+takeovers: $(VENV)/.dev
+	$(BIN)/python -m tests.service.takeovers $(ARGS)
+
 probe: $(VENV)/.real
 	$(BIN)/python -m tests.probe $(ARGS)
 
@@ -65,3 +68,6 @@ probe: $(VENV)/.real
 
 bench: .venv-bench/.bench
 	@.venv-bench/bin/python -m benchmarks $(ARGS)
+
+bench-service: .venv-bench/.bench
+	@.venv-bench/bin/python -m benchmarks.service $(ARGS)

@@ -40,6 +40,11 @@ class References:
     def check(self) -> None:
         if "root" in self.data and "org" in self.data:
             raise self.doc.error(("org",), "a config has root or org, not both. Move one to another file.")
+        if "://" in self.data.get("runtime", {}).get("store_dir", ""):
+            advice = (
+                "Give a database as --store, CONJURE_STORE or store=, since sessions record their config."
+            )
+            raise self.doc.error(("runtime", "store_dir"), f"this is for a folder. {advice}")
         for name, llm in self.llms.items():
             self.endpoint(("llms", name), llm)
         for name in self.toolkits:

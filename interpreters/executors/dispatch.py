@@ -123,12 +123,16 @@ class Executors:
                     self._host.loop.launch(self._tools.files.tidy)
                 elif type(event) is ev.Revoked and "_tools" in vars(self):
                     self._tools.let_go(d, (event.holder,))
-                elif type(event) is ev.ApprovalRequested and d.mailboxes[USER].waits:
+                elif type(event) is ev.ApprovalRequested and self._is_blocked(d):
                     call = d.tools[event.call]  # whoever is inside ask() cannot see this
                     logging.getLogger("conjure").warning(UNASKED, call.by, call.name, call.id)
-                elif type(event) is ev.Sent and event.id in d.questions and d.mailboxes[USER].waits:
+                elif type(event) is ev.Sent and event.id in d.questions and self._is_blocked(d):
                     asked = d.questions[event.id]
                     logging.getLogger("conjure").warning(UNANSWERED, asked.asker, repr(asked.text), asked.id)
+
+    def _is_blocked(self, d: State) -> bool:
+        """Whether the user's program waits for a reply. A service takes its answers by other requests."""
+        return bool(d.mailboxes[USER].waits) and not self._host.setup.shared
 
     def _forget(self, d: State, agents: Sequence[str]) -> None:
         for address in agents:

@@ -184,6 +184,13 @@ def must(host: SessionHost, command: cmd.Command) -> None:
         raise ConfigError(str(error_of(outcome)), code=outcome["code"])
 
 
+def configure(host: SessionHost, settings: Settings) -> None:
+    """A service has admitted its settings once for all, which is a third of the cost of opening a session."""
+    shared, command = host.setup.shared, cmd.Configure(settings)
+    if not (shared and shared.settings and host.decide(command)["ok"]):
+        must(host, command)
+
+
 def begin(
     setup: Setup, store_dir: PathLike | None, limits: Limits, durability: str, auto_approve: bool
 ) -> SessionHost:
@@ -201,7 +208,7 @@ def begin(
         restore_files(setup, recorder.machine.view)
         record_config(setup, **folders.new_manifest(setup.name))
         store.set_due(host.clock())
-        must(host, cmd.Configure(settings))
+        configure(host, settings)
         for warning in skills.warnings:
             must(host, cmd.Note(USER, "warning", warning))
         for name, server in setup.config.mcp_servers.items() if setup.config else ():

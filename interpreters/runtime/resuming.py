@@ -93,8 +93,10 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[SessionHost, str | None]:
         host = SessionHost(recorder, setup, Executors)
         if not is_served or needs_recovery(d) or d.rules != RULES_VERSION:
             opening.must(host, cmd.Resume(origin.get("at", -1) + 1, store.overdue() if is_served else None))
-        for command in (*notes, *([cmd.Configure(settings)] if configs or not was.models else ())):
+        for command in notes:
             opening.must(host, command)
+        if configs or not was.models:
+            opening.configure(host, settings)
         for command in _amendments(d, setup, was, configs, asked, is_whole=is_whole):
             opening.must(host, command)
         opening.record_config(setup)

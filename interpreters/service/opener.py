@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import Factory, frozen
 
+from conjure.effects.admission import admitted
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.asynchronous import Runtime
@@ -67,7 +68,8 @@ class Opener:
                 opening.use_config(trial, config)
                 opening.check_has_model(trial)
                 shared.recorded_config = opening.recorded_config(config, dry_run=False)
-            shared.settings = opening.settings_of(trial, self.limits, options.auto_approve)
+            settings = opening.settings_of(trial, self.limits, options.auto_approve)
+            shared.settings = admitted(settings, Limits(), trial.clean)
         if output:
             OutputTypes(shared.output_classes).described(output)
         if self.database:

@@ -43,7 +43,7 @@ class Replica:
         self._room = asyncio.Semaphore(max_open)
         # Apart, since putting a session away waits for the loop, and the loop may wait for a read.
         self._reading = ThreadPoolExecutor(8, "conjure-read")
-        self._moving = ThreadPoolExecutor(8, "conjure-open")
+        self._moving = ThreadPoolExecutor(6, "conjure-open")
 
     def read(self, work: Callable[..., T], *args: Any) -> Awaitable[T]:
         self.check_is_open()

@@ -78,9 +78,12 @@ def restore(folder: Path, d: State, *, is_own: bool) -> list[str]:
         _fetch(folder, "")
         return []
     _start_afresh(folder, store.id)
-    _fetch(folder, TREES)
-    lacking = _check_out(folder, d, Path(store.manifest().get("home", folder)) / OWN) if is_own else []
-    _fetch(folder, "")
+    lacking = []
+    if wanted and is_own:
+        _fetch(folder, TREES)
+        lacking = _check_out(folder, d, Path(store.manifest().get("home", folder)) / OWN)
+    if d.seq:  # artifacts come last, so that they replace what the tree has of them
+        _fetch(folder, "")
     note_held(folder, store.id, d)  # an isolated copy is made from its tree when it is needed
     return lacking
 

@@ -16,7 +16,8 @@ Results go to stdout and progress to stderr. Colour and the live tree need a ter
 colour off. `conjure --install-completion` sets up your shell.
 
 `S` is a session: its name, a unique prefix, `latest`, a folder or an archive. Sessions are looked for in the
-store that `./conjure.yaml` names, else in `.conjure/store`; `--store DIR` or `CONJURE_STORE` overrides both.
+store that `./conjure.yaml` names, else in `.conjure/store`; `--store` or `CONJURE_STORE` overrides both,
+with a folder or [a database's URL](services.md#the-command-line).
 
 With `--json`, `run`, `resume`, `replay` and `workflow run` print one object, with the keys `session`,
 `status`, `reason`, `result`, `cost_usd` (null if a model is unpriced), `estimated_usd` (the part

@@ -18,6 +18,7 @@ RUNNABLE = (
     "docs/library.md",
     "docs/durable.md",
     "docs/inputs.md",
+    "docs/services.md",
     "docs/testing.md",
     "docs/embedding.md",
 )

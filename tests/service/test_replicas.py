@@ -56,7 +56,7 @@ async def test_a_message_an_attachment_and_an_approval_reach_the_owner_from_anot
             assert len(model.requests[-1].files) == 1
             asking = asyncio.create_task(rt.ask("root", use("desk__refund", job="1")))
             [approval] = await until(rt.approvals)
-            assert rt.status()[0] == "waiting" and "refund" in rt.preview(approval).summary
+            assert rt.status()[0] == "waiting" and "refund" in rt.preview(approval).text
             await rt.approve(approval)
             assert rt.approvals() == [] and await asking == "desk__refund: refunded 1"
             with pytest.raises(ConjureError, match="nobody"):

@@ -232,7 +232,7 @@ class _Run:
                 raise Paused(reason or "The tree is paused.")
             if questions and self._ask:
                 await self._ask(questions[0])
-            elif status == "waiting" and told != (told := reason):
+            elif status == "waiting" and not self._host.setup.shared and told != (told := reason):
                 logging.getLogger("conjure").warning(UNANSWERED, self._name, reason)
             await asyncio.wrap_future(changed)
 

@@ -5,6 +5,7 @@ since a connection that breaks does not say whether it took effect.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -39,6 +40,9 @@ SELECT set_config('enable_seqscan', 'off', false), set_config('jit', 'off', fals
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
+
+# We say once that the database is away. Without a handler, the pool would print each try too.
+logging.getLogger("psycopg.pool").addHandler(logging.NullHandler())
 
 
 class Connections:

@@ -10,6 +10,8 @@ from conjure.support.errors import ConfigError
 _ANY_URL = re.compile(r"\s*([A-Za-z][\w+.-]+)://")
 _OURS = re.compile(r"(?i)postgres(ql)?(\+\w+)?")  # SQLAlchemy's URLs name a driver too
 _BEFORE_HOST = re.compile(r"(?s)(?<=://)([^:/?]*):(.*)@")
+_SCHEME = "postgresql://"
+_QUERY = re.compile(r"/[^/?@]*\?\w+=")
 _IN_QUERY = re.compile(r"(?i)([?&]\w*(?:password|secret)=)([^&]*)")
 _FLATTENED = re.compile(r"(?i)\s*postgres(ql)?(\+\w+)?:/|.*\b(dbname|password)=")
 
@@ -34,13 +36,16 @@ def parse(text: str) -> DatabaseUrl | None:
         return None
     if not _OURS.fullmatch(scheme[1]):
         raise ConfigError(f"A store is a folder or a postgresql:// URL, and not a {scheme[1]}:// URL.")
-    text = "postgresql://" + text[scheme.end() :].strip()
+    text = _SCHEME + text[scheme.end() :].strip()
     passwords = [found[2] for found in _IN_QUERY.finditer(text)]
     shown = _IN_QUERY.sub(r"\1***", text)
-    if login := _BEFORE_HOST.search(shown):
-        if re.search("[@/]", login[2]):  # libpq would take the rest of it for the host, and look that up
+    place = shown[: query.start()] if (query := _QUERY.search(shown, len(_SCHEME))) else shown
+    if login := _BEFORE_HOST.search(place):
+        if re.search(
+            "[@/]", login[1] + login[2]
+        ):  # libpq would take the rest of it for the host, and look that up
             raise ConfigError("In the store's URL, write an @ in the user or password as %40, and / as %2F.")
         passwords.append(login[2])
-        shown = _BEFORE_HOST.sub(r"\1:***@", shown)
+        shown = f"{_SCHEME}{login[1]}:***@{shown[login.end() :]}"
     forms = {form for password in passwords for form in (password, unquote(password)) if form}
     return DatabaseUrl(text, shown, tuple(sorted(forms, key=len, reverse=True)))
