@@ -86,7 +86,7 @@ async def many(store, model, size):
     names, peaks = [f"s{number}" for number in range(size)], {"descriptors": 0, "threads": 0}
     async with asking(store, model) as ask:
         watching = asyncio.create_task(watch())
-        made, woken = await in_turns(ask, model, names), await in_turns(ask, model, names)
+        made, woken = await in_turns(ask, model, names), await in_turns(ask, model, names[: size // 5])
         watching.cancel()
         await asyncio.sleep(2 * IDLE_S)
         cpu = time.process_time()
@@ -155,16 +155,27 @@ def rate_table(postgres, model, folder, args):
     for work, url in (("Python", None), ("A model call", model)):
         runs = {"conjure": [], "DBOS": []}
         for side in list(runs) * args.repeats:
-            cpu = postgres.cpu()
-            figures = measure("rate", store=postgres.new_database(), model=url, side=side)
-            runs[side].append(figures | {"database": (postgres.cpu() - cpu) / ACTIVE / (REQUESTS + 1)})
+            store, before = postgres.new_database(), used_by(postgres)
+            figures = measure("rate", store=store, model=url, side=side)
+            each = {
+                key: (used - before[key]) / ACTIVE / (REQUESTS + 1) for key, used in used_by(postgres).items()
+            }
+            runs[side].append(figures | each)
         for side, found in runs.items():
             f = {key: statistics.median(run[key] for run in found) for key in found[0]}
-            times = [f"{f['p99']:.2f} s", f"{f['cpu'] * 1e3:.2f} ms", f"{f['database'] * 1e3:.2f} ms"]
-            rows.append([work, side, f"{f['rate']:,.0f}", *times])
-    return table(
-        ["Answered by", "", "Requests a second", "99th percentile", "CPU each", "Database's CPU"], rows
-    )
+            times = [f"{f['p99']:.2f} s", f"{f['cpu'] * 1e3:.2f} ms", f"{f['server'] * 1e3:.2f} ms"]
+            rows.append(
+                [work, side, f"{f['rate']:,.0f}", *times, f"{f['commits']:.2f}", f"{f['wal'] / 1e3:.1f} KB"]
+            )
+    each = ["CPU each", "Database's CPU", "Commits", "WAL"]
+    return table(["Answered by", "", "Requests a second", "99th percentile", *each], rows)
+
+
+def used_by(postgres):
+    from tests.postgres import query
+
+    [(commits, wal)] = query(postgres.url(), "SELECT txid_current(), pg_current_wal_lsn() - '0/0'")
+    return {"server": postgres.cpu(), "commits": commits, "wal": float(wal)}
 
 
 def takeover_table(postgres, model, folder, args):

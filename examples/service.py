@@ -54,7 +54,7 @@ app = FastAPI(lifespan=lifespan)
 
 @app.exception_handler(ConjureError)
 async def refused(request, error):
-    status = {"no_session": 404, "unavailable": 503, "busy": 503, "unconfirmed": 504}.get(error.code, 400)
+    status = {"no_session": 404, "unavailable": 503, "no_room": 503, "unconfirmed": 504}.get(error.code, 400)
     return JSONResponse({"code": error.code}, status)  # its text is for you, and may name the database
 
 

@@ -30,6 +30,7 @@ from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER, parent_of
 from conjure.kernel.rules.authority import schema_of
 from conjure.kernel.state import Agent
+from conjure.support.errors import SessionClosed
 
 T = TypeVar("T")
 FAILURES = (FilesError, OSError)
@@ -309,6 +310,8 @@ class Files:
             await self._retire(copy)
         if "trees" in vars(self):
             await asyncio.to_thread(self.trees.repack)
+            if isinstance(self.host.closed, SessionClosed):  # so that a database has the joined packs too
+                await asyncio.to_thread(lasting.send_files, self.host.store, self.host.setup.scratch)
 
 
 async def _beat(tracker: Tracker) -> None:

@@ -12,6 +12,7 @@ from typing import Any, cast
 from conjure.interpreters.executors.dispatch import Executors
 from conjure.interpreters.runtime.asynchronous import Runtime
 from conjure.interpreters.runtime.durable import requests
+from conjure.interpreters.session.subscriptions import Delta
 from conjure.interpreters.store.locations import in_database
 from conjure.interpreters.system.clock import now, seconds
 from conjure.kernel import commands as cmd
@@ -62,6 +63,13 @@ class Owned:
                 receipt["request"] = f"{command.by}:{d.mailboxes[command.by].sent}"
         self.take_up_functions()
         return receipt
+
+    def text_so_far(self) -> list[tuple[int, Delta]]:
+        """Of the model calls in flight, each with its place in the log. For a stream that begins late."""
+        with self.host.reading() as d:
+            streams = ((call, self.host.streams.get(call.call)) for call in d.calls.values())
+            texts = ((call, stream.so_far()) for call, stream in streams if stream)
+            return [(d.seq, Delta(call.agent, call.call, text)) for call, text in texts if text]
 
     # Durable functions
 
@@ -143,7 +151,7 @@ class Owned:
             if not isinstance(fault := self.host.closed, SessionClosed):
                 is_lasting = fault is not None and fault.code in ("internal", "disk", "sync")
                 due = now() + RETRY_S * 10**6 * is_lasting
-            with suppress(OSError, JournalError):  # it stays due
+            with suppress(OSError, ConjureError):  # then a database keeps it due
                 self.host.sync()
             with suppress(OSError, JournalError):
                 self.host.store.set_due(due)

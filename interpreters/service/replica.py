@@ -67,7 +67,7 @@ class Replica:
                 self._free_room()
             await asyncio.wait_for(self._room.acquire(), self.patience_s)
         except TimeoutError:
-            raise self._too_busy() from None
+            raise self._no_room() from None
         finally:
             self.queued -= 1
         self.owned += 1
@@ -76,9 +76,9 @@ class Replica:
         self.owned -= 1
         self._room.release()
 
-    def _too_busy(self) -> JournalError:
+    def _no_room(self) -> JournalError:
         busy = f"All of the {self.max_open} sessions that may be open here are at work."
-        return JournalError(f"{busy} {NOT_DONE} Or raise max_open, or add replicas.", code="busy")
+        return JournalError(f"{busy} {NOT_DONE} Or raise max_open, or add replicas.", code="no_room")
 
     @property
     def is_away(self) -> bool:
@@ -105,7 +105,7 @@ class Replica:
                 unsure = "This may or may not take effect. Look at the session before you repeat it."
                 raise JournalError(f"{cause} {unsure}", code="unconfirmed") from error
             if self.queued and not self.is_away:
-                raise self._too_busy() from None
+                raise self._no_room() from None
             raise JournalError(f"{cause} {NOT_DONE}", code="unavailable") from None
 
     def close(self) -> None:

@@ -163,9 +163,12 @@ class Router:
         try:
             async with asyncio.timeout_at(None if call.timeout_s is None else began + call.timeout_s + 1):
                 outcome = await self._logged_reply(receipt)
+                await self._session.refresh()
         except TimeoutError:
             return failed("timeout", say("timeout.reply", address=call.to))
-        await self._session.refresh()
+        except JournalError as error:  # its caller must not take it for a request that was never made
+            accepted = "The request was accepted and goes on, but its reply cannot be read."
+            raise JournalError(f"{accepted} {error}", code="unconfirmed") from error
         return outcome
 
     async def _logged_reply(self, receipt: Receipt) -> Outcome:

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from conjure.interpreters.service import notices
 from conjure.interpreters.service.opener import no_session
@@ -27,6 +27,7 @@ from conjure.support.errors import ConjureError, JournalError, SessionClosed
 if TYPE_CHECKING:
     from conjure.interpreters.store.postgres.store import PostgresStore
 
+T = TypeVar("T")
 AT_ONCE = 500  # events, rounded up to a whole batch
 
 
@@ -200,7 +201,7 @@ class Session:
     @property
     def id(self) -> int:
         """In a database."""
-        return cast("PostgresStore", self.store).known_id or 0
+        return getattr(self.store, "known_id", None) or 0
 
     # Reading
 
@@ -220,18 +221,26 @@ class Session:
     def followed_to(self) -> int | None:
         return self._reader.count if self._reader else None
 
+    async def _read(self, work: Callable[..., T], *args: Any) -> T:
+        try:
+            return await self.replica.read(work, *args)
+        except JournalError as error:
+            if error.code == "journal" and await self.replica.read(self.store.extent) is None:
+                raise no_session(self.name) from None
+            raise
+
     async def refresh(self) -> None:
         """Brings what is followed up to date."""
         async with self._refreshing:
             if self.here:
                 return
             if (reader := self._reader) is None:
-                fold, reader = await self.replica.read(snapshots.live, self.store)
+                fold, reader = await self._read(snapshots.live, self.store)
                 if self.here is None:
                     self._fold, self._reader = fold, reader
                 return self.changed.ring()
             self._reader, fold = None, self._fold  # if this is cancelled, the reader may be ahead of the fold
-            while events := await self.replica.read(_next_events, reader):
+            while events := await self._read(_next_events, reader):
                 fold.extend(events)
                 self.changed.ring()
                 if len(events) < AT_ONCE:
@@ -243,14 +252,18 @@ class Session:
         """Those that are safe, from whichever process. It ends only if the session or the service does."""
         text, ended = deque[tuple[int, Delta]](maxlen=BACKLOG), deque[str](maxlen=64)
         self.streams += [text] if deltas else []
+        text.extend(self.here.text_so_far() if self.here and deltas else ())
+        number = self.id
         try:
             if deltas and self.replica.database and not self.here:
                 await self.tell_owner(notices.STREAMED)
             reader = await self.replica.read(JournalReader.near, self.store.for_reading(), after)
             while not (self.is_deleted or self.replica.is_closed):
+                if self.id != number:  # it was deleted, and another has been given its name
+                    raise no_session(self.name)
                 changed = self.changed.next
                 is_behind = reader.count < await self._safe_count()
-                events = await self.replica.read(_next_events, reader) if is_behind else []
+                events = await self._read(_next_events, reader) if is_behind else []
                 for event in (*events, None):
                     while text and text[0][0] <= (event.seq if event else reader.count):
                         if (delta := text.popleft()[1]).call not in ended:
@@ -282,7 +295,9 @@ class Session:
         if here and isinstance(first, Delta):
             if (store := self.owned_store) and self.streamed_until > seconds():
                 notices.send_text(store, here.host.seq, first)
-            if self.streams:
+            if self.streams and here.host.on_loop():  # at once, or a stream that begins would get it twice
+                self.add_text(here.host.seq, first)
+            elif self.streams:
                 self.replica.shared.loop.call_soon_threadsafe(self.add_text, here.host.seq, first)
         elif self.users:
             self.replica.shared.loop.call_soon_threadsafe(self.changed.ring)

@@ -147,7 +147,7 @@ class Upkeep:
                 self._posted.ring()
         except Exception as error:
             code = error.code if isinstance(error, ConjureError) else None
-            if code not in ("no_session", "unavailable", "busy", "taken_over", "closed"):
+            if code not in ("no_session", "unavailable", "no_room", "taken_over", "closed"):
                 logging.getLogger("conjure").error("%s is due, but cannot be opened: %s", name, error)
                 if len(self._failed) < MOST_FAILURES:
                     self._failed[name] = seconds() + RETRY_S
@@ -206,7 +206,9 @@ class Upkeep:
             if kind == notices.POSTED:
                 self._posted.ring()
             elif kind == notices.STREAMED:
-                session.streamed_until = until
+                is_new, session.streamed_until = session.streamed_until < seconds(), until
+                for position, delta in session.here.text_so_far() if is_new and session.here else ():
+                    notices.send_text(store, position, delta)
             elif kind == notices.WANTED:
                 session.wanted_until = until
                 if session.can_be_put_away:

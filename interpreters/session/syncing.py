@@ -14,8 +14,8 @@ class Syncer:
         self,
         flush: Callable[[], None],
         sync: Callable[[], None],
-        begin_sync: Callable[[], Future[None] | None],
-        borrowed: ThreadPoolExecutor | None,
+        begin_sync: Callable[[], Future[None] | None] = lambda: None,
+        borrowed: ThreadPoolExecutor | None = None,
     ) -> None:
         self._flush, self._sync, self._begin_sync = flush, sync, begin_sync
         self._threads, self._is_own = borrowed or ThreadPoolExecutor(1, "conjure-sync"), borrowed is None

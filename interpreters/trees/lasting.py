@@ -4,6 +4,7 @@ The database holds the record of its files, and a workspace is made again from t
 """
 
 import json
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,7 @@ PLACES = (
     f"{ARTIFACTS}/**/*",
     f"{org_records.FOLDER}/*.sqlite",
 )
+_locks = [threading.RLock() for _ in range(64)]  # each for many folders
 
 
 def send_files(store: Store, folder: Path) -> None:
@@ -54,16 +56,28 @@ def note_held(folder: Path, session: int | None, d: State) -> None:
 
 def fetch_record(folder: Path) -> None:
     """For a reader."""
-    if (store := locations.in_database(folder)) and store.session not in store.database.writer.leases:
-        if _held(folder)[0] != store.id:
-            _start_afresh(folder, store.id)
-        _fetch(folder, TREES)
+    with _lock_of(folder):
+        if store := _owned_elsewhere(folder):
+            if _held(folder)[0] != store.id:
+                _start_afresh(folder, store.id)
+            _fetch(folder, TREES)
 
 
 def fetch_workspace(folder: Path) -> None:
     """For a reader."""
-    if (store := locations.in_database(folder)) and store.session not in store.database.writer.leases:
-        restore(folder, snapshots.live(store)[0].view, is_own="workspace" not in store.manifest())
+    with _lock_of(folder):
+        if store := _owned_elsewhere(folder):
+            restore(folder, snapshots.live(store)[0].view, is_own="workspace" not in store.manifest())
+
+
+def _owned_elsewhere(folder: Path) -> "PostgresStore | None":
+    """An owner's folder is ahead of the database, so a reader in its process leaves that alone."""
+    store = locations.in_database(folder)
+    return store if store and store.session not in store.database.writer.leases else None
+
+
+def _lock_of(folder: Path) -> threading.RLock:
+    return _locks[hash(folder) % len(_locks)]
 
 
 def restore(folder: Path, d: State, *, is_own: bool) -> list[str]:
@@ -73,6 +87,11 @@ def restore(folder: Path, d: State, *, is_own: bool) -> list[str]:
     """
     if (store := locations.in_database(folder)) is None:
         return []
+    with _lock_of(folder):
+        return _restore(store, folder, d, is_own)
+
+
+def _restore(store: "PostgresStore", folder: Path, d: State, is_own: bool) -> list[str]:
     (session, held), wanted = _held(folder), _trees_of(d)
     if session == store.id and wanted.items() <= held.items():
         _fetch(folder, "")

@@ -171,10 +171,10 @@ def test_sessions_tells_live_finished_and_damaged_apart():
 
 def test_asking_whether_a_session_is_live_never_locks_a_writer_out(monkeypatch):
     with scripted() as rt:
-        assert files.is_being_written(rt.session_dir)
+        assert files.FileStore(rt.session_dir).is_being_written()
     asker = os.open(rt.session_dir / "journal.jsonl", os.O_RDONLY)
     files.fcntl.flock(asker, files.fcntl.LOCK_SH)
-    assert not files.is_being_written(rt.session_dir)
+    assert not files.FileStore(rt.session_dir).is_being_written()
     monkeypatch.setattr(
         files,
         "time",

@@ -29,7 +29,7 @@ CLIENTS = 24
 GIVE_UP_S = 60  # for one request
 SETTLE_S = 600
 # An approval may have been answered through another replica, and a freeze outlasts a call's patience.
-EXPECTED_ERRORS = {"unavailable", "unconfirmed", "busy", "stale", "no_approval"}
+EXPECTED_ERRORS = {"unavailable", "unconfirmed", "no_room", "stale", "no_approval"}
 
 
 class Replica:

@@ -86,7 +86,7 @@ async def test_with_no_room_an_open_fails_and_says_why(service):
         await rt.send("root", use("desk__charge", job="1", takes_s=600))
         with pytest.raises(JournalError, match="Nothing was done.*max_open") as refusal:
             await ask(sessions, "b", "hello")
-        assert refusal.value.code == "busy"
+        assert refusal.value.code == "no_room"
 
 
 @in_a_loop
@@ -277,6 +277,19 @@ async def test_a_stream_has_each_event_once_with_the_text_in_its_place(service):
     kinds = [type(item) for item in items]
     between = items[kinds.index(ev.CallStarted) : kinds.index(ev.CallFinished)]
     assert "".join(item.text for item in between if isinstance(item, Delta)) == "echo some words to say back"
+
+
+@in_a_loop
+async def test_a_stream_that_begins_in_the_middle_of_a_reply_gets_the_text_so_far(service, store, model):
+    model.respond = lambda request: say("one two three four").stall()
+    async with service() as owner, service() as other:
+        async with owner.open("a") as rt:
+            await rt.send("root", "count")
+            so_far = await until(lambda: "".join(one.so_far() for one in rt.host.streams.values()))
+        for sessions in (owner, other) if store.startswith("postgresql") else (owner,):
+            async with sessions.open("a") as rt:
+                first = await anext(item async for item in rt.stream() if isinstance(item, Delta))
+            assert first.text.startswith(so_far)
 
 
 @in_a_loop

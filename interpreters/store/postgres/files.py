@@ -40,11 +40,11 @@ def send(store: PostgresStore, folder: Path, places: tuple[str, ...]) -> None:
     """Makes the database's files the same as the owner's. Packs may be joined meanwhile."""
     run, fence = store.database.run, {"id": store.lease.id, "epoch": store.lease.epoch}
     with _busy[hash(folder) % len(_busy)]:
-        stored = set(store.part_names(_KIND))
+        stored, here = set(store.part_names(_KIND)), None
         for _ in range(MOST_TRIES):
             with suppress(FileNotFoundError):
-                here = {_version(folder, path): path for path in lasting_files(folder, places)}
-                if here.keys() <= stored:
+                before, here = here, {_version(folder, path): path for path in lasting_files(folder, places)}
+                if here == before and here.keys() <= stored:  # one look alone can miss both old and new
                     break
                 for version in sorted(here.keys() - stored, reverse=True):  # a pack before its index
                     _upload(store, here[version], fence | {"name": version})

@@ -17,6 +17,7 @@ from conjure.interpreters.config.logins import logins_file
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import expand_for_server, load_env, private_files_of, user_env_file
 from conjure.interpreters.config.skills import Library
+from conjure.interpreters.store.locations import database_at
 from conjure.interpreters.tools.protection.names import PRIVATE, STORE, Rule
 from conjure.interpreters.tools.protection.rules import Rules
 from conjure.support.errors import ConfigError
@@ -65,6 +66,7 @@ class Protection:
         private = [user_env_file().parent, user_env_file(), Path.cwd() / ".env", config.folder / ".env"]
         private += [logins_file(), *_keys_of_servers(config)]
         stores = [self.store, self.config.store_dir if self.config else None]
+        stores += [self.store.parent] if self.store and database_at(self.store) else []  # other processes'
         paths: dict[Path, Rule] = {}
         for rule, group in ((Rule.OBEYED, obeyed), (PRIVATE, private), (STORE, stores)):
             for path in filter(None, group):
