@@ -1,7 +1,7 @@
 """A help desk with a session for each customer. A refund waits for an approval.
 
     pip install fastapi
-    uvicorn --app-dir examples service:app
+    uvicorn --app-dir examples service:app --timeout-graceful-shutdown 10
 
 CONJURE_STORE names a database, which any number of these can share. CONJURE_CONFIG names a config with a real
 model. It has no login: put your own in front of it, and take the customer's name from that.

@@ -1,6 +1,6 @@
 """A session in one object: what `run --json` prints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -8,17 +8,34 @@ from conjure.kernel.events import Event, ProgramStarted, Sent
 from conjure.kernel.ids import ROOT, USER, owner_of
 from conjure.kernel.models import NANO, Usage, price
 from conjure.kernel.state import Account, ModelReply, State
-from conjure.kernel.status import open_questions, session_status
+from conjure.kernel.status import SessionStatus, needs_recovery, next_deadline, open_questions, session_status
 from conjure.projections.costs import cost_text, tokens
 from conjure.projections.text import one_line
 
 EXIT_CODES = {"done": 0, "failed": 1, "paused": 3, "waiting": 4, "interrupted": 130}
 
 
+def stopped_functions(d: State) -> dict[str, Mapping[str, Any]]:
+    """By run, the requests of those that a service is to go on with. Only the user may lift a pause."""
+    stopped = (program.profile for key, program in d.programs.items() if key not in d.work and not d.pauses)
+    return {p.args["run"]: p.args for p in stopped if p.kind == "function" and "function" in p.args}
+
+
+def due_at(d: State, now: int) -> int | None:
+    """When a service must open a session that nobody runs."""
+    return now if needs_recovery(d) or stopped_functions(d) else next_deadline(d)
+
+
+def served_status(d: State) -> tuple[SessionStatus, str | None]:
+    return ("running", None) if stopped_functions(d) and not d.is_paused else session_status(d)
+
+
 def summary(state: State, name: str, *, live: bool = False) -> dict[str, Any]:
-    """`live` says that a process is writing the log. Without one, unfinished work was interrupted."""
+    """`live` says that a process is writing the log, or will unasked. If not, its work was interrupted."""
     status: str
     status, reason = session_status(state)
+    if live and status == "paused":
+        status, reason = served_status(state)
     if status == "running" and not live:
         status, reason = "interrupted", "It stopped before its work was done."
     root = state.agents.get(ROOT)

@@ -115,6 +115,12 @@ class _Commands(TyperGroup):
             if error.errno == errno.EPIPE:  # as in `conjure log S | head`; typer ends quietly
                 raise
             message, code = (f"{error.filename}: {error.strerror}." if error.filename else str(error)), 1
+        except Exception as error:
+            if isinstance(usage := getattr(error, "message", None), str):  # typer's own, which it prints
+                from conjure.interpreters.store.postgres.url import without_passwords
+
+                vars(error)["message"] = without_passwords(usage)
+            raise
         from conjure.cli.common.output import fail
 
         fail(message)

@@ -29,11 +29,12 @@ from conjure.interpreters.records.transfer import delete_session
 from conjure.interpreters.runtime import overrides
 from conjure.interpreters.runtime.maps.job import PROGRAM
 from conjure.interpreters.runtime.resuming import stored_config
+from conjure.interpreters.runtime.steering import is_served, steer
 from conjure.interpreters.store.folders import continuable, read_manifest
 from conjure.interpreters.store.places import DEMO
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.files import File
-from conjure.interpreters.trees.lasting import OWN
+from conjure.interpreters.trees.lasting import OWN, fetch_workspace
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.state import State
@@ -89,7 +90,7 @@ def resume(
 
     The config's file applies as it is today. What it newly allows is shown, and you are asked first.
 
-    A paused session that is still live goes on in its own process.
+    A paused session that is still live goes on in its own process, and a service's in that service.
     """
     files = tuple(read_files(paths, task))
     changes = Changes(
@@ -106,10 +107,32 @@ def resume(
         with suppress(SessionClosed):  # a paused `run` ends by itself
             _go_on_live(client, changes, out, as_json=as_json)
         client.wait_gone()
+    if is_served(folder) and not (config or model or out or auto_approve):
+        _leave_to_service(folder, changes, as_json=as_json)
     if out:
+        fetch_workspace(folder)
         today = load_config(config) if config else stored_config(folder, continuable(folder))
         view = OrgRunView(out_folder(out, today, folder.parents[1]))
     take_on(folder, changes, as_json=as_json, view=view)
+
+
+def _leave_to_service(folder: Path, changes: Changes, *, as_json: bool) -> NoReturn:
+    """It alone has the application's tools."""
+    address = find_address(Log(folder).outline().view, changes.agent)
+    if changes.budget is not None:
+        steer(folder, [cmd.SetBudget(USER, address, overrides.parse_budget(changes.budget))])
+    if changes.task is not None:
+        steering.send(folder, address, changes.task, changes.files)
+    steer(folder, [cmd.Unpause()])
+    report = summary(after := Log(folder).outline().view, folder.name, live=True)
+    if as_json:
+        say_json(report)
+    if after.pauses:
+        for line in (report["reason"] or "", *next_steps(after, "paused", folder)):
+            note(line)
+        raise typer.Exit(EXIT_CODES["paused"])
+    note(f"Its service goes on with {folder.name}. Follow it with: conjure watch {as_argument(folder)}")
+    raise typer.Exit
 
 
 def _go_on_live(client: Client, changes: Changes, out: Path | None, *, as_json: bool) -> NoReturn:

@@ -33,7 +33,9 @@ def warn(text: str) -> None:
 
 
 def fail(text: str) -> None:
-    note(f"Error: {text}", "red")
+    from conjure.interpreters.store.postgres.url import without_passwords
+
+    note(f"Error: {without_passwords(text)}", "red")
 
 
 def say_json(value: Any) -> None:

@@ -13,7 +13,7 @@ import typer
 
 from conjure.cli.common.output import note, say
 from conjure.interpreters.store import snapshots
-from conjure.interpreters.store.locations import is_being_written
+from conjure.interpreters.store.locations import is_live
 from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.events import Event
 from conjure.kernel.machine import Fold
@@ -32,7 +32,7 @@ class Log:
     def __init__(self, folder: Path, until: int | None = None) -> None:
         self.folder, self.until = folder, until
         self.reader = JournalReader(folder)
-        self.live = is_being_written(folder)
+        self.live = is_live(folder)
         self._seq = 0
 
     def state(self) -> State:
@@ -71,7 +71,7 @@ class Log:
         yield self.events()
         while follow and self.live and (self.until is None or self.reader.count <= self.until):
             time.sleep(POLL_S)
-            self.live = is_being_written(self.folder)  # before reading, so that the last lines are not missed
+            self.live = is_live(self.folder)  # before reading, so that the last lines are not missed
             yield self.events()
 
     @contextmanager

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from conjure.cli.common.reading import Log
 from conjure.cli.terminal.view_model import ViewModel
-from conjure.interpreters.store.locations import is_being_written
+from conjure.interpreters.store.locations import is_live
 from conjure.projections.history import History
 
 SHORTEST_S, LONGEST_S = 5, 60  # of a replay whose speed was not given
@@ -35,7 +35,7 @@ class Playback:
         if self.replay:
             self.seek(0 if self.paused else round(seconds * self.speed * 1e6))
             return
-        self._log.live = is_being_written(self._log.folder)  # first, or the last lines could be missed
+        self._log.live = is_live(self._log.folder)  # first, or the last lines could be missed
         self.session.live = self._log.live
         with self._log.naming_damage():
             for event in self._log.events():

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from conjure.interpreters.executors.ray.executor import RayExecutor
     from conjure.interpreters.executors.tool_calls import ToolCalls
     from conjure.interpreters.tools.toolbox import Toolbox
+    from conjure.interpreters.trees.objects import Why
 
 UNASKED = (
     "ask() is waiting: %s needs approval to use %s. Call approve(%r) from another thread, "
@@ -58,9 +59,12 @@ class Executors:
     def toolbox(self) -> "Toolbox":
         return self._tools.toolbox
 
-    async def checkpoint(self) -> None:
-        """Records the workspace as it is now. It runs on the session's loop."""
-        await self._tools.files.checkpoint()
+    async def checkpoint(self) -> "dict[str, Why]":
+        """Records the workspace as it is now, and returns what has changed but cannot be recorded."""
+        from conjure.interpreters.trees import objects, reading
+
+        before = (files := self._tools.files).tree(USER) or objects.EMPTY
+        return await files.run(reading.unrecorded, files.trees, before, await files.checkpoint())
 
     def start(self, effect: Effect, job: Job) -> None:
         match effect:

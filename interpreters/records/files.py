@@ -1,7 +1,7 @@
 """What the user can do with a session's record of files: see the agents' changes, undo them, apply them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from conjure.effects.admission import admitted_or_rejected
 from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.resuming import config_for_secrets
+from conjure.interpreters.runtime.steering import ask_service_to_let_go
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
 from conjure.interpreters.store.locations import is_being_written, store_at
 from conjure.interpreters.store.places import locate, original_of
 from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.system.clock import now
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.trees import git, lasting, merging, reading, remains
 from conjure.interpreters.trees.exported import FILES, has_trees, open_trees
@@ -25,6 +27,7 @@ from conjure.kernel.commands import RecordFiles
 from conjure.kernel.ids import ROOT, USER, lineage
 from conjure.projections.files import FileHistory, Step
 from conjure.projections.inbox import find_labelled
+from conjure.projections.summary import due_at
 from conjure.support.errors import ConfigError, JournalError
 
 Span = tuple[str, str]  # from one tree to another
@@ -47,6 +50,7 @@ class Stopped:
 
     def __init__(self, folder: Path) -> None:
         manifest = folders.continuable(folder)
+        ask_service_to_let_go(folder)
         config = config_for_secrets(folder, manifest)
         self.setup = Setup(folder.name, folder, root_folder=locate(folder, manifest).workspace)
         self.setup.forked_from = original_of(folder, manifest)
@@ -69,7 +73,9 @@ class Stopped:
 
     def __exit__(self, *error: object) -> None:
         self.trees.close()
-        self.store.close()
+        with closing(self.store), suppress(JournalError):  # then it stays due
+            self.store.set_due(due_at(self.state, now()))
+            self.store.sync()
 
     def tree(self, copy: str) -> str | None:
         return known.tree if (known := self.state.files.get(copy)) else None

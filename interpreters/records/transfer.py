@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from conjure.interpreters.records.files import Stopped
-from conjure.interpreters.runtime.steering import is_served
+from conjure.interpreters.runtime.steering import ask_service_to_let_go, is_served
 from conjure.interpreters.store import folders, snapshots
 from conjure.interpreters.store.files import BLOBS, JOURNAL, MANIFEST, SNAPSHOTS, FileStore, sync_folder
 from conjure.interpreters.store.locations import in_database, store_at
 from conjure.interpreters.store.places import known_places
 from conjure.interpreters.store.protocol import Store
 from conjure.interpreters.store.reader import JournalReader
-from conjure.interpreters.system.clock import now
 from conjure.interpreters.system.staging import staging
 from conjure.interpreters.trees import lasting, reading
 from conjure.interpreters.trees.objects import Why
@@ -31,6 +30,7 @@ _NOT_COPIED = (JOURNAL, MANIFEST, BLOBS, SNAPSHOTS, lasting.HOLDS, "control.json
 def copy_session(source: Path, target: Path, manifest: dict[str, Any] | None = None) -> list[str]:
     """The log is the same, byte for byte. Returns the files that a database cannot hold, as no tree does."""
     theirs, manifest = store_at(source), manifest or _manifest_for(source, target)
+    ask_service_to_let_go(source)
     before = theirs.extent()
     if theirs.is_being_written():
         raise _running(source)
@@ -47,6 +47,7 @@ def copy_session(source: Path, target: Path, manifest: dict[str, Any] | None = N
             if row:
                 lasting.send_files(row, made)
                 lasting.note_held(made, row.id, snapshots.live(ours)[0].view)
+                row.set_due(None)  # until its files are recorded
                 row.take_name(target.name)
         except BaseException:
             with suppress(JournalError):
@@ -58,9 +59,7 @@ def copy_session(source: Path, target: Path, manifest: dict[str, Any] | None = N
             remove(target)
         made.rename(target)
     sync_folder(target.parent)
-    with Stopped(target) as session:
-        session.store.set_due(now())
-        session.store.sync()
+    with Stopped(target) as session:  # which also tells its service when it is due
         if not row or session.setup.root_folder or not any((target / lasting.OWN).glob("*")):
             return []
         left_out = reading.left_out(session.trees, session.tracker(USER).look())

@@ -1,5 +1,6 @@
 """Starting a session."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -176,7 +177,9 @@ def restore_files(setup: Setup, d: State) -> list[cmd.Command]:
     if not (lacking := lasting.restore(setup.session_dir, d, is_own=setup.root_folder is None)):
         return []
     listed = ", ".join(lacking[:20]) + ", ..." * (len(lacking) > 20)
-    return [cmd.Note(USER, "warning", f"The workspace was made again from its record, which lacks {listed}.")]
+    warning = f"The workspace was made again from its record, which lacks {listed}."
+    logging.getLogger("conjure").warning("%s: %s", setup.name, warning)
+    return [cmd.Note(USER, "warning", warning)]
 
 
 def must(host: SessionHost, command: cmd.Command) -> None:

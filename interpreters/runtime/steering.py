@@ -14,6 +14,8 @@ from conjure.interpreters.store.locations import in_database, store_at
 from conjure.interpreters.system.clock import now
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Outcome
+from conjure.projections.summary import due_at
+from conjure.support.errors import JournalError
 
 
 def steer(session_dir: Path, commands: Sequence[cmd.Command]) -> list[Outcome]:
@@ -35,6 +37,20 @@ def is_served(session_dir: Path) -> bool:
     return "service" in folders.read_manifest(session_dir)
 
 
+def ask_service_to_let_go(session_dir: Path) -> None:
+    """For whoever needs the session to itself. A service gives up one that is at rest."""
+    store = store_at(session_dir)
+    if not (store.is_being_written() and is_served(session_dir)):
+        return
+    if row := in_database(session_dir):
+        from conjure.interpreters.store.postgres import forwarding
+
+        if forwarding.ask_for(row):
+            return
+    advice = "Try again once it has been idle for a while, or its service has stopped."
+    raise JournalError(f"The session {session_dir.name} is open in a service. {advice}", code="locked")
+
+
 def _passed_on(session_dir: Path, setup: Setup, commands: Sequence[cmd.Command]) -> list[Outcome] | None:
     if not ((store := in_database(session_dir)) and is_served(session_dir) and store.is_being_written()):
         return None
@@ -50,15 +66,18 @@ def _recorded(session_dir: Path, setup: Setup, commands: Sequence[cmd.Command]) 
     try:
         recorder.store.set_due(now())
         d, outcomes, keep = recorder.machine.view, [], StoredFiles(recorder.store, setup.clean).keep
-        for command in commands:  # the session's time stands still until it resumes
+        # A session's time stands still until it resumes, unless it is a service's.
+        moment = max(now(), d.now) if is_served(session_dir) else d.now
+        for command in commands:
             outcomes.append(
                 recorder.machine.submit(
-                    admitted_or_rejected(command, d.settings.limits, setup.clean, keep), d.now
+                    admitted_or_rejected(command, d.settings.limits, setup.clean, keep), moment
                 )
             )
         recorder.ready(None)
         recorder.flush()
         recorder.journal.sync()
+        recorder.store.set_due(due_at(d, now()))
     finally:
         recorder.store.close()
     return outcomes

@@ -19,6 +19,8 @@ from conjure.interpreters.session.shared import Shared
 from conjure.interpreters.store import files, folders, locations
 from conjure.interpreters.store.protocol import Store
 from conjure.interpreters.store.reader import JournalReader
+from conjure.interpreters.trees import lasting
+from conjure.interpreters.trees.plain_copies import remove
 from conjure.kernel.spec import Limits
 from conjure.support.errors import ConfigError, ConjureError, JournalError
 
@@ -115,6 +117,13 @@ class Opener:
             setup.owned.close()
             setup.close()
             raise
+
+    def clear_folder(self, folder: Path) -> None:
+        """Of what was written there after this process had lost the session."""
+        if not folders.existing(self.root, folder.name):
+            remove(folder)
+        elif self.database:
+            lasting.distrust(folder)
 
     def check_is_ours(self, store: Store) -> None:
         manifest, ours = store.manifest(), self.shared.service

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
@@ -15,24 +15,16 @@ from conjure.interpreters.runtime.durable import requests
 from conjure.interpreters.session.subscriptions import Delta
 from conjure.interpreters.store.locations import in_database
 from conjure.interpreters.system.clock import now, seconds
+from conjure.interpreters.trees.objects import Why
 from conjure.kernel import commands as cmd
-from conjure.kernel.events import Outcome
+from conjure.kernel.events import Outcome, failed
 from conjure.kernel.state import State
-from conjure.kernel.status import SessionStatus, is_at_rest, next_deadline, session_status
+from conjure.kernel.status import is_at_rest, next_deadline
+from conjure.projections.summary import stopped_functions
 from conjure.support.errors import ConjureError, JournalError, Paused, SessionClosed
 
 RETRY_S = 60  # for what cannot be done here, and may be possible on another replica or after a repair
 Receipt = dict[str, Any]  # `outcome`, the `seq` that the log was at, and for a `Call` its `request`
-
-
-def stopped_functions(d: State) -> dict[str, Mapping[str, Any]]:
-    """By run, the requests of those that the service is to go on with. Only the user may lift a pause."""
-    stopped = (program.profile for key, program in d.programs.items() if key not in d.work and not d.pauses)
-    return {p.args["run"]: p.args for p in stopped if p.kind == "function" and "function" in p.args}
-
-
-def served_status(d: State) -> tuple[SessionStatus, str | None]:
-    return ("running", None) if stopped_functions(d) and not d.is_paused else session_status(d)
 
 
 class Owned:
@@ -83,11 +75,16 @@ class Owned:
 
     def _ended(self, run: str, name: str, task: "asyncio.Task[Any]") -> None:
         del self._functions[run]
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, Paused | SessionClosed) and self.is_open:
-            with self.host.reading() as d:
-                self._unknown |= {run} & stopped_functions(d).keys()  # it would fail alike at once
-            logging.getLogger("conjure").warning("%s failed in %s: %r", name, self.rt.session_id, error)
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if error is None or isinstance(error, Paused | SessionClosed) or not self.is_open:
+            return
+        logging.getLogger("conjure").warning("%s failed in %s: %r", name, self.rt.session_id, error)
+        with (
+            suppress(ConjureError),
+            self.host.reading() as d,
+        ):  # left open, it would be taken up again at once
+            if run in stopped_functions(d) and (program := requests.open_program(d, {"run": run})):
+                self.host.submit(cmd.EndProgram(program, failed("failed", f"{name} raised {error!r:.2000}")))
 
     def take_up_functions(self) -> None:
         with self.host.reading() as d:
@@ -115,7 +112,9 @@ class Owned:
                 work.kind == "script" and d.programs[key].profile.kind == "function"
                 for key, work in d.work.items()
             )
-            return is_at_rest(d) and not is_starting and running >= len(self._functions)
+            if not is_at_rest(d) or is_starting or running < len(self._functions):
+                return False
+        return not (self._functions and self.rt._functions.any_has_own_timer())
 
     def stop(self) -> None:
         """Nothing begins from now on. Its deadline is noted first, as stopping a function ends its sleep."""
@@ -134,13 +133,14 @@ class Owned:
             with suppress(ConjureError, OSError):
                 await self.record_files()
 
-    async def record_files(self) -> None:
-        """Whatever the application or a tool has left in the workspace."""
+    async def record_files(self) -> dict[str, Why]:
+        """Whatever the application or a tool has left in the workspace. Returns what is newly left out."""
         with self.host.reading() as d:
             is_recorded = bool(d.files)
         workspace = self.host.setup.workspace
-        if workspace.is_dir() and (is_recorded or any(workspace.iterdir())):
-            await cast(Executors, self.host.executor).checkpoint()
+        if not (workspace.is_dir() and (is_recorded or any(workspace.iterdir()))):
+            return {}
+        return await cast(Executors, self.host.executor).checkpoint()
 
     def close(self) -> None:
         """It blocks."""

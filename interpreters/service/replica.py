@@ -1,6 +1,7 @@
 """What one process of a service gives each of its sessions: threads, room and patience."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -39,6 +40,7 @@ class Replica:
         self.max_open, self.patience_s, self._free_room = max_open, patience_s, free_room
         self.owned = 0  # with those that are being opened or put away
         self.queued = 0  # for room
+        self.lent_folders = Counter[str]()  # by session, the blocks of `rt.files()` that are open
         self.is_closing = self.is_closed = False
         self._room = asyncio.Semaphore(max_open)
         # Apart, since putting a session away waits for the loop, and the loop may wait for a read.
@@ -100,7 +102,8 @@ class Replica:
             ):
                 raise
             late = f"The session {name} could not be reached in {self.patience_s:g} s."
-            cause = str(error) or f"{late}{' Its database is away.' * self.is_away}"
+            trouble = self.database.connections.trouble if self.database else None
+            cause = str(error) or (f"{late} Its database is away ({trouble})." if trouble else late)
             if is_sent:
                 unsure = "This may or may not take effect. Look at the session before you repeat it."
                 raise JournalError(f"{cause} {unsure}", code="unconfirmed") from error

@@ -1,6 +1,7 @@
 """What `Sessions.open` gives: the async runtime, for a session that any process of the service may own."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractContextManager, aclosing, asynccontextmanager, suppress
 from pathlib import Path
@@ -11,7 +12,6 @@ from conjure.interpreters.runtime.asynchronous import Runtime
 from conjure.interpreters.runtime.durable import requests
 from conjure.interpreters.runtime.past import Past
 from conjure.interpreters.service.opener import OWN_WORKSPACE
-from conjure.interpreters.service.owned import served_status
 from conjure.interpreters.service.replica import rung
 from conjure.interpreters.service.routing import Router
 from conjure.interpreters.service.session import Session
@@ -19,12 +19,14 @@ from conjure.interpreters.session import blocking_calls
 from conjure.interpreters.session.blocking_calls import Flow, Until
 from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.subscriptions import Delta
+from conjure.interpreters.trees.objects import Why
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import Event, Verdict
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.state import Approval, State
 from conjure.kernel.status import SessionStatus
+from conjure.projections.summary import served_status
 from conjure.support.errors import ConfigError, ConjureError, JournalError, RefusedError, SessionClosed
 
 if TYPE_CHECKING:
@@ -33,6 +35,12 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+NOT_KEPT = (
+    Why.LARGE,
+    Why.UNREADABLE,
+    Why.HIDDEN,
+    Why.READ_ONLY,
+)  # the others are ignored, or can be made again
 
 
 class ServedRuntime(Runtime):
@@ -182,12 +190,18 @@ class ServedRuntime(Runtime):
     async def files(self) -> AsyncIterator[Path]:
         """The session's workspace, on this machine. What the block leaves there is safe once it has ended."""
         self._router.check_is_open()
-        async with self._session.pinned() as here:
+        async with self._session.with_folder() as here:
             (folder := here.host.setup.workspace).mkdir(parents=True, exist_ok=True)
+            await here.record_files()  # so that what follows is the block's own doing
             yield folder
+            self._session.check_exists()
             async with self._session.replica.patiently(self.session_id, is_sent=True):
-                await here.record_files()
+                left_out = await here.record_files()
                 await here.host.durable()
+        if self._session.replica.database:
+            _say_what_stays_here(
+                self.session_id, {p: why for p, why in left_out.items() if (folder / p).exists()}
+            )
 
     # Only where it is owned
 
@@ -209,3 +223,13 @@ class ServedRuntime(Runtime):
     async def shutdown(self) -> None:
         """Ends the use of this object. The service puts the session away once that is idle."""
         self._router.is_closed = True
+
+
+def _say_what_stays_here(name: str, left_out: dict[str, Why]) -> None:
+    paths = sorted(left_out, key=lambda path: left_out[path] not in NOT_KEPT)
+    listed = ", ".join(f"{path} ({left_out[path].value})" for path in paths[:10])
+    text = f"These files of {name} are not in the database, so only this replica has them: {listed}."
+    if paths and left_out[paths[0]] in NOT_KEPT:
+        raise ConjureError(f"{text} The rest is safe. Split or rename them.", code="unrecorded")
+    if paths:
+        logging.getLogger("conjure").warning("%s", text)

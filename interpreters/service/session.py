@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context
@@ -106,8 +106,11 @@ class Session:
     async def _take(self, creates: bool) -> None:
         replica, give_up = self.replica, seconds() + self.replica.patience_s
         while True:
-            is_worth_asking = self._reader or not replica.has_room
+            is_worth_asking = self._reader or not replica.has_room or replica.lent_folders[self.name]
             if not (is_worth_asking and await replica.read(self.store.is_being_written)):
+                async with replica.patiently(self.name):
+                    while replica.lent_folders[self.name]:  # to a block from before it was lost or deleted
+                        await asyncio.sleep(TICK_S / 4)
                 await self._open(creates)
             if self.here:
                 return
@@ -170,6 +173,20 @@ class Session:
             yield here
         finally:
             self.pins -= 1
+
+    @asynccontextmanager
+    async def with_folder(self) -> AsyncIterator[Owned]:
+        """If the session is lost or deleted meanwhile, nothing that the block wrote reaches another."""
+        async with self.pinned() as here:
+            self.replica.lent_folders[self.name] += 1
+            try:
+                yield here
+            finally:
+                try:
+                    if not here.is_open:
+                        await self.replica.move(partial(self.replica.opener.clear_folder, self.folder))
+                finally:
+                    self.replica.lent_folders -= Counter([self.name])
 
     @asynccontextmanager
     async def kept_away(self) -> AsyncIterator[None]:

@@ -223,11 +223,11 @@ class Sessions:
                 session.mark_deleted()
 
     async def copy(self, name: str, store: Where, *, new_name: str | None = None) -> None:
-        """Copies a session to a store, which may be this one. It waits until the session is at rest."""
+        """Copies a session to any store. It waits for rest, and for any `rt.files()`."""
         async with self._using(name) as session:
             target = await self._replica.read(folders.free_folder, store, new_name or name)
             async with session.pinned() as here:
-                while here.is_open and not here.is_at_rest():
+                while here.is_open and (self._replica.lent_folders[name] or not here.is_at_rest()):
                     await asyncio.sleep(TICK_S / 4)
             async with session.kept_away():
                 await self._replica.move(lambda: transfer.copy_session(session.folder, target))

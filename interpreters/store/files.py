@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import json
 import os
 import re
@@ -64,6 +65,9 @@ class FileStore:
     def _due_mark(self) -> Path | None:
         service = self.manifest().get("service")
         return self.path.parents[1] / DUE / service / self.path.name if service else None
+
+    def is_due(self) -> bool:
+        return any(self.path.parent.parent.glob(f"{DUE}/*/{glob.escape(self.path.name)}"))
 
     def overdue(self) -> int:
         with suppress(FileNotFoundError):

@@ -45,7 +45,7 @@ def check_name(name: str) -> None:
     if not (isinstance(name, str) and _NAME.fullmatch(name)) or name == "latest":
         raise ConfigError(
             f"{name!r:.120} cannot name a session. "
-            "Use up to 100 letters, digits, dots and dashes, not 'latest'."
+            "Use up to 100 letters, digits, dots and dashes, with a letter or digit first, and not 'latest'."
         )
 
 

@@ -89,6 +89,11 @@ def is_being_written(folder: Path) -> bool:
     return store_at(folder).is_being_written()
 
 
+def is_live(folder: Path) -> bool:
+    """Whether it goes on with nobody resuming it."""
+    return (store := store_at(folder)).is_being_written() or store.is_due()
+
+
 def extents(root: Path) -> dict[Path, Extent]:
     """A store's sessions, the one last written first."""
     if database := database_at(root):

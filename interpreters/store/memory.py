@@ -30,6 +30,9 @@ class MemoryStore:
     def is_being_written(self) -> bool:
         return self._has_owner
 
+    def is_due(self) -> bool:
+        return False
+
     def overdue(self) -> int:
         return 0
 

@@ -32,6 +32,9 @@ class Store(Protocol):
     def is_being_written(self) -> bool:
         """Whether any process owns it."""
 
+    def is_due(self) -> bool:
+        """Whether a service is to open it, now or later."""
+
     def overdue(self) -> int:
         """For a new owner: for how many microseconds the session had been due, with nobody to run it."""
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, cast
 from conjure.effects.programs.org.chart import ARTIFACTS
 from conjure.interpreters.store import locations, org_records, snapshots
 from conjure.interpreters.store.protocol import Store, SyncsByItself
-from conjure.interpreters.tools.protection.disk import children
+from conjure.interpreters.tools.protection.disk import children, is_real_folder
 from conjure.interpreters.trees import copying, git, reading
 from conjure.interpreters.trees.objects import TREES, Trees, Why
 from conjure.interpreters.trees.plain_copies import remove
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 OWN = "workspaces/root"  # below the session's folder
 HOLDS = "holds.json"  # which session the folder is of, and which trees it has
+_EARLIER = "earlier"  # in its place: the last tree that the workspace was known to have
 PLACES = (
     f"{TREES}/salt",
     f"{TREES}/objects/pack/pack-*.pack",
@@ -96,25 +97,66 @@ def _restore(store: "PostgresStore", folder: Path, d: State, is_own: bool) -> li
     if session == store.id and wanted.items() <= held.items():
         _fetch(folder, "")
         return []
-    _start_afresh(folder, store.id)
-    lacking = []
-    if wanted and is_own:
+    lacking, earlier = [], held.get(USER) or held.get(_EARLIER)
+    if session == store.id and earlier and is_own:
+        distrust(folder)
+        _clear(folder / "workspaces", {folder / OWN}, set())  # isolated copies
+        for note in (folder / TREES).glob("*.*"):  # of calls that ran here before
+            note.unlink()
+    else:
+        _start_afresh(folder, store.id)
+        earlier = None
+    if USER in wanted and is_own:
         _fetch(folder, TREES)
-        lacking = _check_out(folder, d, Path(store.manifest().get("home", folder)) / OWN)
+        lacking = _check_out(folder, wanted[USER], earlier, Path(store.manifest().get("home", folder)) / OWN)
     if d.seq:  # artifacts come last, so that they replace what the tree has of them
         _fetch(folder, "")
     note_held(folder, store.id, d)  # an isolated copy is made from its tree when it is needed
     return lacking
 
 
-def _check_out(folder: Path, d: State, was_at: Path) -> list[str]:
-    if (tree := _trees_of(d).get(USER)) is None:
-        return []
+def distrust(folder: Path) -> None:
+    """Has the next owner here make the recorded files again."""
+    session, held = _held(folder)
+    if earlier := held.get(USER):
+        _note(folder, session, {_EARLIER: earlier})
+    elif _EARLIER not in held:
+        (folder / HOLDS).unlink(missing_ok=True)
+
+
+def _check_out(folder: Path, tree: str, earlier: str | None, was_at: Path) -> list[str]:
+    """What the `earlier` tree left out is nowhere else, so it stays, if it still has a place."""
     with Trees(folder) as trees:
         if not trees.has(tree):  # the log came here without its record of files
             return ["all of its files"]
+
+        def has_place(path: str) -> bool:
+            entry, parent = reading.entry_at(trees, tree, path), path.rpartition("/")[0]
+            above = reading.entry_at(trees, tree, parent) if parent else None
+            return not (entry and entry.why is None) and (not parent or bool(above and above.is_folder))
+
+        old = reading.left_out(trees, earlier) if earlier and trees.has(earlier) else {}
+        kept = {folder / OWN / path for path in old if has_place(path)}
+        _clear(folder / OWN, kept, {parent for path in kept for parent in path.parents})
         copying.check_out(trees, tree, folder / OWN, was_at)
-        return [path for path, why in reading.left_out(trees, tree).items() if why != Why.CACHE]
+
+        def is_here(path: str) -> bool:
+            return path in old and reading.entry_at(trees, earlier or "", path) == reading.entry_at(
+                trees, tree, path
+            )
+
+        return [p for p, why in reading.left_out(trees, tree).items() if why != Why.CACHE and not is_here(p)]
+
+
+def _clear(folder: Path, kept: set[Path], above: set[Path]) -> None:
+    for path in set(children(folder)) - kept:
+        if not is_real_folder(path):
+            path.unlink()
+        elif path in above:
+            path.chmod(0o700)
+            _clear(path, kept, above)
+        else:
+            remove(path)
 
 
 def tidy(folder: Path) -> None:

@@ -84,6 +84,21 @@ async def confirm(ctx, order):
     return order, await ctx.ask_user("Sure?"), await ctx.agent("thanks")
 
 
+@durable
+async def impatient(ctx):
+    try:
+        return await asyncio.wait_for(ctx.ask_user("Sure?"), 1)
+    except TimeoutError:
+        return "too late"
+
+
+@durable
+async def careless(ctx):
+    note(ctx.deps, "entered")
+    (job := asyncio.ensure_future(ctx.sleep(600))).cancel()
+    await job
+
+
 def in_a_loop(test):
     @functools.wraps(test)
     def run(*args, **kwargs):

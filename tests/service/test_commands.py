@@ -157,6 +157,12 @@ async def test_a_message_and_an_approval_from_the_command_line_reach_a_service(
         await until(lambda: status_of(store, "a") == "waiting")
         await typed("approve", "a")
         await until(lambda: status_of(store, "a") == "done")
+        await typed("pause", "a")
+        await typed("send", "a", "root", use("Write", path="a.txt", content="one"))
+        assert status_of(store, "a") == "paused"
+        assert "Its service goes on" in (await typed("resume", "a", "--budget", "3")).stderr
+        await until(lambda: status_of(store, "a") == "done")
+        assert "a.txt" in (await typed("undo", "a")).output
     assert noted(ledger) == ["refund a 1"]
 
 
@@ -232,7 +238,8 @@ def test_a_url_is_shown_without_its_password(url, shown):
 )
 def test_a_wrong_url_is_refused_without_being_quoted_or_made_a_folder(url, place):
     assert "ter22" not in conjure("sessions", "--store", url, code=2).output
-    assert "ter22" not in conjure("tree", url, code=2).output or "://" not in url
+    for command in ("tree", "sessions", "check", "web") if url.startswith("postgres") else ():
+        assert "ter22" not in conjure(command, url, code=2).output
     assert not list(place.iterdir())
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import shutil
+import subprocess
 import threading
 
 import pytest
@@ -184,7 +186,7 @@ async def test_while_the_database_is_away_nothing_is_acknowledged_and_nothing_is
             with postgres.away():
                 gate.set()
                 await until(lambda: first._replica.is_away)
-                with pytest.raises(JournalError, match="database is away. Nothing was done") as refusal:
+                with pytest.raises(JournalError, match="database is away .*Nothing was done") as refusal:
                     await rt.send("root", "refused")
                 assert refusal.value.code == "unavailable" and not asking.done()
             assert await asking == "paid for"
@@ -228,6 +230,50 @@ async def test_what_the_record_leaves_out_is_still_there_when_a_session_comes_ba
         await until(lambda: not is_open(store, "a") and not is_open(store, "empty"))
         assert [path.name for path in (sessions._root / "sessions").iterdir()] == ["a"]
         assert "here" in await ask(sessions, "a", use("Bash", command="cat node_modules/a"))
+
+
+@in_a_loop
+async def test_what_the_record_leaves_out_waits_on_its_replica_while_the_session_is_elsewhere(
+    service, caplog
+):
+    files = {
+        ".gitignore": "*.db",
+        "a.txt": "old",
+        "x.db": "kept",
+        "gone/y.db": "",
+        "b.txt": "",
+        "cert.pem": "kept",
+    }
+    async with service() as first, service() as second:
+        with pytest.raises(ConjureError, match=r"only this replica has them: cert.pem") as refusal:
+            async with first.open("a") as rt, rt.files() as folder:
+                subprocess.run(["git", "init", "-q", folder], check=True)
+                (folder / "gone").mkdir()
+                (folder / "gone/z.txt").touch()
+                for name, text in files.items():
+                    (folder / name).write_text(text)
+        assert refusal.value.code == "unrecorded"
+        async with second.open("a") as rt, rt.files() as folder:
+            assert "x.db" in caplog.records[-1].getMessage() and not (folder / "x.db").exists()
+            (folder / "a.txt").write_text("new")
+            (folder / "b.txt").unlink()
+            shutil.rmtree(folder / "gone")
+        async with first.open("a") as rt, rt.files() as folder:
+            found = {path.name: path.is_dir() or path.read_text() for path in folder.iterdir()}
+    assert found == {".git": True, ".gitignore": "*.db", "a.txt": "new", "x.db": "kept", "cert.pem": "kept"}
+
+
+@in_a_loop
+async def test_each_schema_is_a_store_of_its_own_and_a_read_only_one_says_so(service, store):
+    query(store, "CREATE SCHEMA app")
+    async with service() as public, service(store=f"{store}?options=-csearch_path%3Dapp,public") as own:
+        await ask(public, "a", "hello")
+        assert await own.names() == []
+    async with service(
+        store=f"{store}?options=-cdefault_transaction_read_only%3Don", patience_s=3
+    ) as standby:
+        with pytest.raises(JournalError, match="read-only transaction"):
+            await ask(standby, "a", "hello")
 
 
 @in_a_loop

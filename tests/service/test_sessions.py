@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import uvloop
 
 from conjure import (
     AgentSpec,
@@ -24,6 +25,7 @@ from conjure.interpreters.session.subscriptions import Delta
 from conjure.kernel import events as ev
 from conjure.testing import assert_replays
 from conjure.testing.server import say
+from tests.cli.shell import report
 from tests.service import desk
 from tests.service.desk import events_of, folder_of, in_a_loop, is_open, noted, status_of, until, use
 
@@ -115,7 +117,7 @@ async def test_a_session_is_put_away_until_its_timer_is_due(service, store, rest
         async with sessions.open("a") as rt:
             await rt.send("root", use("WaitFor", timeout_s=3))
         await until(lambda: not is_open(store, "a"))
-        assert status_of(store, "a") == "running"
+        assert report("sessions", "--store", store)[0]["status"] == "running"
         if restarts:
             await sessions.close()
             await sessions.start()
@@ -133,6 +135,7 @@ async def test_a_durable_function_sleeps_across_a_restart_and_ends_by_itself(ser
             assert rt.status()[0] == "running"
         await until(lambda: not is_open(store, "a"))
     assert noted(ledger) == ["promise a x"]
+    assert report("sessions", "--store", store)[0]["status"] == "running"
     async with service() as sessions:
         await until(lambda: events_of(store, "a", ev.ProgramEnded))
         async with sessions.open("a") as rt:
@@ -153,6 +156,52 @@ async def test_a_functions_question_waits_while_it_is_put_away(service, store, m
             assert await rt.wait_settled() == "done"
             assert await rt.run(desk.confirm, Order(7)) == (Order(7), "yes", "echo thanks")
     assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("loop", [asyncio, uvloop], ids=lambda loop: loop.__name__)
+def test_a_functions_own_timeout_keeps_its_session_open_until_it_fires(service, store, loop):
+    async def main():
+        async with service(idle_s=0) as sessions:
+            async with sessions.open("a") as rt:
+                await rt.start(desk.impatient)
+            return await until(lambda: not is_open(store, "a") and events_of(store, "a"))
+
+    assert [event.body for event in loop.run(main()) if isinstance(event, ev.Sent)] == ["Sure?", "too late"]
+
+
+@in_a_loop
+async def test_a_function_that_lets_a_cancellation_escape_has_failed_and_is_not_run_again(service, ledger):
+    async with service() as sessions, sessions.open("a") as rt:
+        with pytest.raises(TypeError, match="after_s"):
+            await rt.start(desk.remind, "x")
+        await rt.start(desk.careless)
+        assert await rt.wait_settled() == "failed" and "CancelledError" in rt.status()[1]
+    assert noted(ledger) == ["entered"]
+
+
+@in_a_loop
+async def test_a_copy_waits_for_files_that_are_being_written(service, tmp_path):
+    async with service() as sessions, sessions.open("a") as rt:
+        async with rt.files() as folder:
+            (folder / "a.txt").write_text("half")
+            copying = asyncio.create_task(sessions.copy("a", tmp_path / "other"))
+            await until(lambda: rt._session.pins == 2 or copying.done())
+            (folder / "a.txt").write_text("whole")
+        await copying
+    assert (tmp_path / "other/sessions/a/workspaces/root/a.txt").read_text() == "whole"
+
+
+@in_a_loop
+async def test_what_is_written_for_a_deleted_session_does_not_reach_the_next_of_its_name(service):
+    async with service() as sessions, sessions.open("a") as rt:
+        with pytest.raises(ConfigError, match="no session a"):
+            async with rt.files() as folder:
+                await sessions.delete("a")
+                reading = asyncio.create_task(ask(sessions, "a", use("Read", path="old.txt")))
+                await asyncio.wait([reading], timeout=0.5)
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / "old.txt").write_text("private")
+        assert "private" not in await reading
 
 
 @in_a_loop

@@ -11,7 +11,7 @@ from conjure.cli.common.sessions import as_argument
 from conjure.cli.server.served import Served
 from conjure.interpreters.archive.opening import about_export
 from conjure.interpreters.store.folders import read_manifest
-from conjure.interpreters.store.locations import is_being_written
+from conjure.interpreters.store.locations import is_live
 from conjure.kernel.state import State
 from conjure.projections.inbox import find_address
 from conjure.projections.readme import omissions_notice
@@ -52,7 +52,7 @@ class Query:
 
     @cached_property
     def growing(self) -> bool:
-        return self.server.runtime is not None or is_being_written(self.server.session_dir)
+        return self.server.runtime is not None or is_live(self.server.session_dir)
 
     @cached_property
     def exported(self) -> bool:

@@ -89,6 +89,10 @@ class DurableFunctions:
             self._runs.remove(running)
             running.has_ended.set()
 
+    def any_has_own_timer(self) -> bool:
+        """In a service."""
+        return any(running.timers.any_pending() for running in self._runs)
+
     def stop(self) -> None:
         """Before a shutdown, so that the steps that are running can record their results."""
         for running in (runs := list(self._runs)):
@@ -127,6 +131,7 @@ class _Run:
         self._host, self._name, self._execution, self._calls = host, name, execution, calls
         self._stepper, self._ask, self._program = stepper, ask, calls.caller.program
         self._loop, self.has_ended, self.is_closing = asyncio.get_running_loop(), threading.Event(), False
+        self.timers = timers.Timers()
 
     def close(self) -> None:
         """From any thread."""
@@ -135,11 +140,12 @@ class _Run:
             self._loop.call_soon_threadsafe(self._execution.interrupt)
 
     async def drive(self, function: Function[T], args: Any, kwargs: Any) -> T:
-        own_timers = timers.Timers()
-        self._execution.answers.hold = own_timers.wait_s
+        self._execution.answers.hold = self.timers.wait_s
+        if self._host.setup.shared:
+            timers.watch(self._loop)
 
         async def call() -> T:
-            timers.owner.set(own_timers)
+            timers.owner.set(self.timers)
             return await function(Context(self._calls, self._stepper), *args, **kwargs)
 
         task, watch = asyncio.create_task(call()), asyncio.create_task(self._watch())

@@ -1,5 +1,6 @@
 """What the log holds of a call to a durable function. For a service, it is enough to make the call again."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from types import CodeType, FunctionType
 from typing import Any
@@ -34,6 +35,7 @@ def request_for(setup: Setup, function: Callable[..., Any], args: Any, kwargs: A
         )
     if not (setup.shared and (found := _defined(known_as)) and place_of(found) == place_of(function)):
         return request
+    inspect.signature(function).bind(None, *args, **kwargs)  # now, since later nobody may be listening
     if not (kept := results.returned(name, [list(args), kwargs], setup.secrets))["ok"]:
         raise ConfigError(f"A service stores the arguments of {name}, and cannot store these. Pass data.")
     return {**request, "function": known_as, "arguments": kept}

@@ -36,6 +36,7 @@ _UNLESS_GIVEN = {
 # A plan that was made while the tables were small is kept, so it must use their indexes even then.
 _SETTINGS = """
 SELECT set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false),
+    set_config('search_path', coalesce(quote_ident(current_schema()), ''), false),
     set_config('plan_cache_mode', 'force_generic_plan', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
@@ -49,6 +50,7 @@ class Connections:
     def __init__(self, url: DatabaseUrl) -> None:
         """Raises at once if the database cannot be reached."""
         self.url, self.patience_s = url, PATIENCE_S
+        self._trouble = "", float("-inf")
         try:
             self._options: dict[str, Any] = _UNLESS_GIVEN | conninfo_to_dict(url.text) | {"autocommit": True}
         except psycopg.Error as error:
@@ -83,10 +85,19 @@ class Connections:
             except errors.UndefinedTable:
                 return []
             except psycopg.Error as error:
+                self.note_trouble(error)
                 is_late = time.monotonic() - began > self.patience()
                 if is_late or isinstance(error, PoolClosed) or not isinstance(error, PASSING):
                     raise self.unavailable(error) from None
             time.sleep(RETRY_S)
+
+    def note_trouble(self, error: Exception) -> None:
+        self._trouble = self.explain(error), time.monotonic()
+
+    @property
+    def trouble(self) -> str | None:
+        """What went wrong a moment ago, if anything did."""
+        return self._trouble[0] if time.monotonic() - self._trouble[1] < 2 * ON_A_LOOP_S else None
 
     def patience(self) -> float:
         """For how long this thread may wait for the database."""

@@ -25,6 +25,7 @@ from conjure.kernel.commands import Command
 from conjure.support.errors import JournalError
 
 MOST_AT_ONCE = 256
+HANDOVER_S = 10.0
 
 
 class Posted(NamedTuple):
@@ -81,6 +82,17 @@ def pass_on(store: PostgresStore, command: Command) -> dict[str, Any]:
         )
         time.sleep(RETRY_S)
     return found
+
+
+def ask_for(store: PostgresStore) -> bool:
+    """Whether its owner has let it go."""
+    give_up = seconds() + HANDOVER_S
+    while store.is_being_written():
+        if seconds() > give_up:
+            return False
+        notify(store.database, [f"wanted {store.id}"])
+        time.sleep(RETRY_S)
+    return True
 
 
 def waiting(database: Database, leases: Iterable[Lease]) -> list[Posted]:

@@ -236,6 +236,7 @@ class Writer:
 
     def _wait_out(self, error: Exception) -> None:
         self._disconnect()
+        self._connections.note_trouble(error)
         if self.away_since is None:
             self.away_since, shown = seconds(), self._connections.url.shown
             cause = self._connections.explain(error)

@@ -108,6 +108,10 @@ class PostgresStore:
         statement = "SELECT 1 FROM conjure_sessions WHERE name = %(name)s AND renewed + lease > now()"
         return bool(self._run(statement, {"name": self.session}))
 
+    def is_due(self) -> bool:
+        statement = "SELECT 1 FROM conjure_sessions WHERE name = %(name)s AND (service, due) IS NOT NULL"
+        return bool(self._run(statement, {"name": self.session}))
+
     def overdue(self) -> int:
         return self._overdue
 

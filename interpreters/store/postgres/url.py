@@ -13,6 +13,7 @@ _BEFORE_HOST = re.compile(r"(?s)(?<=://)([^:/?]*):(.*)@")
 _SCHEME = "postgresql://"
 _QUERY = re.compile(r"/[^/?@]*\?\w+=")
 _IN_QUERY = re.compile(r"(?i)([?&]\w*(?:password|secret)=)([^&]*)")
+_QUOTED = re.compile(r"(?i)(postgres[\w+]*:/+[^:/@\s]*:)\S*@")
 _FLATTENED = re.compile(r"(?i)\s*postgres(ql)?(\+\w+)?:/|.*\b(dbname|password)=")
 
 
@@ -49,3 +50,8 @@ def parse(text: str) -> DatabaseUrl | None:
         shown = f"{_SCHEME}{login[1]}:***@{shown[login.end() :]}"
     forms = {form for password in passwords for form in (password, unquote(password)) if form}
     return DatabaseUrl(text, shown, tuple(sorted(forms, key=len, reverse=True)))
+
+
+def without_passwords(text: str) -> str:
+    """For a message that may quote a URL which was given in the wrong place, perhaps as a path."""
+    return _IN_QUERY.sub(r"\1***", _QUOTED.sub(r"\1***@", text)) if "postgres" in text.lower() else text
