@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -110,3 +110,24 @@ async def child_process(
         yield process
     finally:
         await stop_process(process, gently=gently)
+
+
+@asynccontextmanager
+async def child_with_output(
+    argv: Sequence[str | Path], **options: Any
+) -> AsyncIterator[tuple[Process, Callable[[int], Awaitable[bytes]]]]:
+    """Its stdout and stderr are one real pipe. On uvloop's own socket, /dev/stderr would not open."""
+    loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
+
+    async def read(most: int) -> bytes:
+        loop.add_reader(reading, (readable := asyncio.Event()).set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(reading)
+        return os.read(reading, most)
+
+    with open(reading, "rb", buffering=0), open(writing, "wb", buffering=0) as theirs:
+        async with child_process(argv, stdout=writing, stderr=writing, **options) as process:
+            theirs.close()
+            yield process, read

@@ -2,14 +2,13 @@
 
 import asyncio
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from conjure.interpreters.config.model import Config
-from conjure.interpreters.system.processes import child_process
+from conjure.interpreters.system.processes import child_with_output
 from conjure.interpreters.tools import limits
 from conjure.interpreters.tools.base import MAX_OUTPUT, ToolError, ToolOutput, inherited_env
 from conjure.interpreters.tools.bubblewrap import CONFINED_ENV, Bubblewrap, probe
@@ -88,13 +87,12 @@ class Shell:
         """The output, what to say of a failure, and whether the output's middle was dropped."""
         head, tail, total, code = bytearray(), b"", 0, None
         async with (
-            child_process(argv, stderr=subprocess.STDOUT, watched=confinement.watched, **options) as process,
+            child_with_output(argv, watched=confinement.watched, **options) as (process, read),
             limits.watching(process, self._sandbox) as watch,
         ):
-            assert process.stdout
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
-                    while chunk := await process.stdout.read(TAIL_BYTES):
+                    while chunk := await read(TAIL_BYTES):
                         total += len(chunk)
                         if len(head) < MAX_OUTPUT - 3 * TAIL_BYTES:
                             head += chunk

@@ -9,9 +9,11 @@ import subprocess
 import sys
 
 import pytest
+import uvloop
 from PIL import Image
 
 from conjure import File, Runtime
+from conjure.aio import Sessions
 from conjure.kernel import events as ev
 from conjure.orgs import start_org
 from conjure.testing.server import ModelServer, call, hang
@@ -279,4 +281,17 @@ def test_the_projects_instructions_arrive_once_masked_and_logged(tree, engine):
         sent = json.dumps(request.body)
         assert [sent.count(text) for text in ("Indent with tabs.", "Write colour.", KEY)] == [1, 1, 0]
     assert sorted(tree.events(ev.FolderListed)[0].instructions) == ["AGENTS.md", "CLAUDE.md", "style.md"]
+    tree.check_the_log_stands_alone()
+
+
+@both
+def test_it_works_in_a_service_and_keeps_its_conversation_when_it_is_put_away(tree, engine):
+    async def ask_twice():
+        for text in ("first", "second"):
+            async with Sessions(tree.config(engine, sandbox_dir=None)) as sessions, sessions.open("s") as rt:
+                assert await rt.ask("root", text) == "done"
+                assert (rt.workspace / "made.txt").read_text() == "1\n"
+
+    tree.server.respond = lambda request: "done" if request.steps else shell(engine, "echo 1 >> made.txt")
+    uvloop.run(ask_twice())
     tree.check_the_log_stands_alone()

@@ -230,3 +230,22 @@ def test_a_pause_stops_the_deadline_of_a_combinator_that_python_waits_for(table)
     assert not t.d.programs["root#1"].expired
     t.pass_time(3)
     assert t.d.programs["root#1"].expired
+
+
+def test_a_resume_that_nobody_asked_for_keeps_the_pause(table):
+    t = working(table)
+    t.do(cmd.Pause())
+    t.do(cmd.Resume(unattended_for=0))
+    assert t.d.is_paused
+    t.do(cmd.Resume())
+    assert not t.d.is_paused
+
+
+@pytest.mark.parametrize(("unattended_for", "shift"), [(None, 9_000_000), (0, 0), (5, 5), (10**9, 9_000_000)])
+def test_deadlines_move_on_only_by_the_time_that_nobody_ran_the_session(table, unattended_for, shift):
+    t = working(table)
+    t.do(cmd.StartProgram(ROOT, "script", {}, "script", timeout_s=60))
+    [(key, before)] = t.d.timers.items()
+    t.now += 9_000_000
+    t.do(cmd.Resume(unattended_for=unattended_for))
+    assert t.d.timers[key].deadline == before.deadline + shift
