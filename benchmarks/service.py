@@ -87,6 +87,7 @@ async def many(store, model, size):
     async with asking(store, model) as ask:
         watching = asyncio.create_task(watch())
         made, woken = await in_turns(ask, model, names), await in_turns(ask, model, names[: size // 5])
+        await in_turns(ask, model, names[:ACTIVE] * REQUESTS)  # all at work at once, with none being opened
         watching.cancel()
         await asyncio.sleep(2 * IDLE_S)
         cpu = time.process_time()

@@ -79,10 +79,8 @@ class Owned:
         if error is None or isinstance(error, Paused | SessionClosed) or not self.is_open:
             return
         logging.getLogger("conjure").warning("%s failed in %s: %r", name, self.rt.session_id, error)
-        with (
-            suppress(ConjureError),
-            self.host.reading() as d,
-        ):  # left open, it would be taken up again at once
+        # Were its program left open, it would be taken up again at once.
+        with suppress(ConjureError), self.host.reading() as d:
             if run in stopped_functions(d) and (program := requests.open_program(d, {"run": run})):
                 self.host.submit(cmd.EndProgram(program, failed("failed", f"{name} raised {error!r:.2000}")))
 

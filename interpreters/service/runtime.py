@@ -192,7 +192,8 @@ class ServedRuntime(Runtime):
         self._router.check_is_open()
         async with self._session.with_folder() as here:
             (folder := here.host.setup.workspace).mkdir(parents=True, exist_ok=True)
-            await here.record_files()  # so that what follows is the block's own doing
+            async with self._session.replica.patiently(self.session_id):
+                await here.record_files()  # so that what follows is the block's own doing
             yield folder
             self._session.check_exists()
             async with self._session.replica.patiently(self.session_id, is_sent=True):

@@ -92,15 +92,14 @@ class Session:
     def _begin_move(self, move: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """In a task of its own, since a caller that gives up must not leave it half owned."""
 
-        async def moving() -> None:
-            try:
-                await move
-            finally:
-                self.moving = None
-                self.changed.ring()
+        def ended(task: "asyncio.Task[None]") -> None:
+            self.moving = None
+            self.changed.ring()
+            if not task.cancelled():
+                task.exception()  # its caller may have left
 
-        self.moving = asyncio.create_task(moving(), context=Context())
-        self.moving.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self.moving = asyncio.create_task(move, context=Context())
+        self.moving.add_done_callback(ended)
         return self.moving
 
     async def _take(self, creates: bool) -> None:
@@ -183,7 +182,7 @@ class Session:
                 yield here
             finally:
                 try:
-                    if not here.is_open:
+                    if not (here.is_open or self.replica.is_closed):
                         await self.replica.move(partial(self.replica.opener.clear_folder, self.folder))
                 finally:
                     self.replica.lent_folders -= Counter([self.name])
