@@ -117,7 +117,7 @@ def record_config(setup: Setup, **more: Any) -> None:
     elif config:
         more |= recorded_config(config, setup.dry_run)
     places = Places(config.folder.resolve() if config else None, setup.root_folder)
-    store_at(setup.session_dir).update_manifest(**more, **places.entries(setup.session_dir))
+    (setup.owned or store_at(setup.session_dir)).update_manifest(**more, **places.entries(setup.session_dir))
 
 
 def use_workspace(setup: Setup, folder: PathLike) -> None:

@@ -113,9 +113,11 @@ class Opener:
                 limits=self.limits,
                 auto_approve=options.auto_approve,
             )
-        except BaseException:
+        except BaseException as error:
             setup.owned.close()
             setup.close()
+            if isinstance(error, JournalError) and error.code == "taken_over":  # this process was held up
+                return None
             raise
 
     def clear_folder(self, folder: Path) -> None:

@@ -97,9 +97,8 @@ class Replica:
         except (TimeoutError, JournalError) as error:
             if isinstance(error, TimeoutError) and not limit.expired():
                 raise
-            if isinstance(error, JournalError) and not (
-                is_sent and error.code in ("unavailable", "taken_over")
-            ):
+            passed_on = ("unavailable", "taken_over") if is_sent else ("taken_over",)
+            if isinstance(error, JournalError) and error.code not in passed_on:
                 raise
             late = f"The session {name} could not be reached in {self.patience_s:g} s."
             trouble = self.database.connections.trouble if self.database else None
@@ -107,7 +106,7 @@ class Replica:
             if is_sent:
                 unsure = "This may or may not take effect. Look at the session before you repeat it."
                 raise JournalError(f"{cause} {unsure}", code="unconfirmed") from error
-            if self.queued and not self.is_away:
+            if self.queued and not (self.is_away or str(error)):
                 raise self._no_room() from None
             raise JournalError(f"{cause} {NOT_DONE}", code="unavailable") from None
 

@@ -12,6 +12,7 @@ class Relay:
         self.url = url.replace(f":{self._target}/", f":{self._listener.getsockname()[1]}/")
         self.is_cut = False
         self.loses_reply_to = None  # the reply to the next message that holds these bytes never arrives
+        self.cuts_at = None  # it is cut in place of sending the next message that holds these bytes
         self._sockets = []
 
     def __enter__(self):
@@ -44,6 +45,9 @@ class Relay:
                 if self.loses_reply_to and self.loses_reply_to in data:
                     self.loses_reply_to = None
                     doomed.set()
+                if self.cuts_at and self.cuts_at in data:
+                    self.cuts_at = None
+                    self.cut()
                 server.sendall(data)
         _end(server)
 

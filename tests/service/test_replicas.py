@@ -144,10 +144,24 @@ async def test_a_stale_owner_starts_no_effect_that_it_had_logged_already(
         await until(lambda: owns(second, "a") and status_of(store, "a") == "done")
         for _ in range(taken):
             places.release()
-        await until(lambda: places._value < taken or noted(ledger))
+        await until(lambda: host._syncer._under_way or noted(ledger))
         relay.is_cut = False
         await until(lambda: host.closed)
     assert noted(ledger) == [] and host.closed.code == "taken_over"
+
+
+@in_a_loop
+async def test_a_replica_that_loses_a_session_while_it_opens_it_passes_the_request_on(service, store, relay):
+    async with service(store=relay.url, lease_s=1) as first, service(lease_s=1) as second:
+        await ask(second, "a", "hello")
+        async with second.open("a") as rt:
+            rt._session.put_away()
+        await until(lambda: not is_open(store, "a"))
+        relay.cuts_at = b"FROM conjure_lines"
+        asking = asyncio.create_task(ask(first, "a", "anyone"))
+        await until(lambda: relay.is_cut and owns(second, "a"))
+        relay.is_cut = False
+        assert await asking == "echo anyone" and owns(second, "a")
 
 
 @in_a_loop
