@@ -134,20 +134,21 @@ async def test_a_stale_owner_starts_no_effect_that_it_had_logged_already(
 ):
     async with service(store=relay.url, lease_s=1) as first, service(lease_s=1) as second:
         async with first.open("a") as rt:
-            await rt.ask("root", "hello")
+            await rt.ask("root", use("desk__charge", job="0"))  # which records the files
             places, host = rt.host.executor._tools._places, rt.host
             for _ in range(taken := places._value):  # as if that many calls were running
                 await places.acquire()
             await rt.send("root", use("desk__charge", job="1"))
-            await until(lambda: events_of(store, "a", ev.ToolStarted))
+            await until(lambda: events_of(store, "a", ev.ToolStarted)[1:])
+            await host.durable()  # so only the end of its lease can hold the tool back
         relay.cut()
         await until(lambda: owns(second, "a") and status_of(store, "a") == "done")
         for _ in range(taken):
             places.release()
-        await until(lambda: host._syncer._under_way or noted(ledger))
+        await until(lambda: host._syncer._under_way or noted(ledger)[1:])
         relay.is_cut = False
         await until(lambda: host.closed)
-    assert noted(ledger) == [] and host.closed.code == "taken_over"
+    assert noted(ledger) == ["charge a 0"] and host.closed.code == "taken_over"
 
 
 @in_a_loop
