@@ -145,6 +145,12 @@ class Trial:
         states = {name: desk.state_of(self.store, name) for name in self.names}
         return [name for name, d in states.items() if d.work or d.requests or d.programs]
 
+    async def files_of(self, name):
+        for _ in range(5):
+            if reply := await self.request(name, "files"):
+                return reply["result"]
+        raise AssertionError(f"{name} cannot be had, though the faults have stopped")
+
     async def run(self, rounds):
         try:
             await asyncio.gather(*(replica.start() for replica in self.replicas))
@@ -160,7 +166,7 @@ class Trial:
                     assert time.monotonic() < give_up, f"these never settled: {left}"
                     await asyncio.sleep(0.5)
                 approving.cancel()
-            files = {name: (await self.request(name, "files"))["result"] for name in self.names}
+            files = {name: await self.files_of(name) for name in self.names}
         finally:
             await asyncio.gather(*(replica.kill() for replica in self.replicas))
         return files

@@ -251,3 +251,20 @@ def test_a_config_cannot_hold_the_url_since_sessions_record_their_config(model):
     assert "CONJURE_STORE" in said and "hunter22" not in said
     with pytest.raises(ConfigError, match="not a redis"):
         locations.root_of("redis://127.0.0.1:1")
+
+
+def test_without_the_extra_a_folder_serves_and_a_url_says_what_to_install():
+    program = """
+import asyncio, sys
+sys.modules["psycopg"] = None
+from conjure.aio import Sessions
+async def ask(store):
+    config = {"llms": {"default": {"provider": "offline"}}, "root": {"role_prompt": "Help."}}
+    async with Sessions(config, store=store) as sessions, sessions.open("a") as rt:
+        await rt.ask("root", "hello")
+        print("answered")
+for store in ("folder", "postgresql://127.0.0.1:1/d"):
+    asyncio.run(ask(store))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "answered\n" and "needs the 'postgres' extra. Run:" in done.stderr

@@ -107,7 +107,7 @@ async def test_another_replica_streams_the_events_and_the_text(service, model):
 async def test_a_replica_that_is_cut_off_is_taken_over_and_then_writes_nothing(
     service, store, relay, ledger, model
 ):
-    async with service(store=relay.url, lease_s=1) as first, service(lease_s=1) as second:
+    async with service(store=relay.url, lease_s=2) as first, service(lease_s=2) as second:
         await ask(first, "a", use("Bash", command="mkdir src; echo kept > src/a.txt; chmod 755 src/a.txt"))
         await ask(first, "a", use("Bash", command="echo 'big' > .gitignore; git init -q .; echo lost > big"))
         asking = asyncio.create_task(ask(first, "a", use("desk__charge", job="1", takes_s=600)))
@@ -132,7 +132,7 @@ async def test_a_replica_that_is_cut_off_is_taken_over_and_then_writes_nothing(
 async def test_a_stale_owner_starts_no_effect_that_it_had_logged_already(
     service, store, relay, ledger, model
 ):
-    async with service(store=relay.url, lease_s=1) as first, service(lease_s=1) as second:
+    async with service(store=relay.url, lease_s=2) as first, service(lease_s=2) as second:
         async with first.open("a") as rt:
             await rt.ask("root", use("desk__charge", job="0"))  # which records the files
             places, host = rt.host.executor._tools._places, rt.host
@@ -153,7 +153,7 @@ async def test_a_stale_owner_starts_no_effect_that_it_had_logged_already(
 
 @in_a_loop
 async def test_a_replica_that_loses_a_session_while_it_opens_it_passes_the_request_on(service, store, relay):
-    async with service(store=relay.url, lease_s=1) as first, service(lease_s=1) as second:
+    async with service(store=relay.url, lease_s=2) as first, service(lease_s=2) as second:
         await ask(second, "a", "hello")
         async with second.open("a") as rt:
             rt._session.put_away()
@@ -179,7 +179,7 @@ async def test_a_commit_whose_reply_is_lost_counts_once(service, store, relay):
 
 @in_a_loop
 async def test_a_command_that_waits_for_an_owner_who_dies_is_carried_out_by_the_next(service, store, relay):
-    async with service(store=relay.url, lease_s=1) as first, service(lease_s=1) as second:
+    async with service(store=relay.url, lease_s=2) as first, service(lease_s=2) as second:
         await ask(first, "a", "hello")
         relay.cut()
         assert await ask(second, "a", "anyone") == "echo anyone"
@@ -212,7 +212,7 @@ async def test_while_the_database_is_away_nothing_is_acknowledged_and_nothing_is
 
 @in_a_loop
 async def test_a_service_can_close_while_the_database_is_away(service, store, postgres):
-    await (sessions := service(lease_s=1)).start()
+    await (sessions := service(lease_s=2)).start()
     await ask(sessions, "a", "hello")
     with postgres.away():
         await sessions.close()
