@@ -21,5 +21,5 @@ def database(postgres, tmp_path, monkeypatch):
     from conjure.interpreters.store import locations
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    yield (url := postgres.new_database())
-    locations.disconnect(locations.root_of(url))
+    yield postgres.new_database()
+    locations.disconnect_all()

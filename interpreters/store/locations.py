@@ -55,7 +55,7 @@ def disconnect(root: Path) -> None:
 
 
 @atexit.register
-def _disconnect_all() -> None:
+def disconnect_all() -> None:
     for root in list(_databases):
         disconnect(root)
 

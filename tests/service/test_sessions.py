@@ -1,6 +1,7 @@
 """One process with many sessions, on either store."""
 
 import asyncio
+import os
 import sys
 import threading
 from dataclasses import dataclass
@@ -142,6 +143,20 @@ async def test_a_durable_function_sleeps_across_a_restart_and_ends_by_itself(ser
             assert await rt.run(desk.remind, "x", after_s=3) == "x"
     assert noted(ledger) == ["promise a x", "reminder a x"]
     assert_replays(folder_of(store, "a"))
+
+
+@pytest.mark.parametrize("store", ["files"], indirect=True)
+@in_a_loop
+async def test_a_functions_finished_calls_stand_when_the_process_gains_its_first_secret(
+    service, model, ledger, monkeypatch
+):
+    for name in set(os.environ) - {"HOME", "PATH", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    for _ in range(2):
+        async with service() as sessions, sessions.open("a") as rt:
+            assert await rt.run(desk.remind, "x", after_s=0) == "x"
+        monkeypatch.setenv("SHOP_KEY", "sk-made-up-0123456789abcdef")
+    assert noted(ledger) == ["promise a x", "reminder a x"]
 
 
 @in_a_loop

@@ -84,9 +84,9 @@ class Calls:
             why = "A finished step is not run again, so its calls would be missed. Make them in the function."
             raise RefusedError(f"The step {step} used ctx. {why}", code="bad_call")
         secrets = self.host.setup.secrets  # a digest must give no way to test guesses at a password
-        return self._keys.next(
-            secrets.mask(orjson.dumps(content).decode(), even_guessed=True) if secrets.masked else content
-        )
+        text = orjson.dumps(content).decode()
+        masked = secrets.mask(text, even_guessed=True)
+        return self._keys.next(content if masked == text else masked)  # whatever other secrets there are
 
     def note(self, op: str, data: dict[str, Any], key: str | None = None) -> None:
         if not self.is_over:
