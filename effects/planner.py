@@ -10,6 +10,7 @@ from attrs import evolve
 
 from conjure.effects import work as effects
 from conjure.effects.arguments import accepted_arguments
+from conjure.effects.programs.checking import checking
 from conjure.effects.programs.org.certification import EXAM_PROGRAMS
 from conjure.effects.programs.org.deliberation import ORG_PROGRAMS
 from conjure.effects.programs.org.tools import hand_in
@@ -35,6 +36,7 @@ PROGRAMS: dict[str, Program] = {
     **{name: tool.program for name, tool in DECLARED.items() if tool.program},
     **ORG_PROGRAMS,
     **EXAM_PROGRAMS,
+    "Check": checking,
 }
 
 # How to build the request for each purpose of a call, given the items up to a point.

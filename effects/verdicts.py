@@ -19,10 +19,17 @@ _SECOND_THOUGHT = re.compile(
     r'|"(?:ok|keep|verdict|answer|same)"\s*:',
     re.IGNORECASE | re.MULTILINE,
 )
-REVIEW = {  # an output_schema whose replies `verdict` and `notes_of` can read
+# Asked for the verdict first, a small model passes nearly everything.
+_WORK = "Work through the task yourself, step by step, and compare."
+WORK_THEN_JUDGE = f'{_WORK} Then end with this JSON: {{"ok": true or false, "notes": "what to change"}}'
+REVIEW = {  # the same as an output_schema, whose replies `verdict` and `notes_of` can read
     "type": "object",
-    "properties": {"ok": {"type": "boolean"}, "notes": {"type": "string"}},
-    "required": ["ok"],
+    "properties": {
+        "work": {"type": "string", "description": _WORK},
+        "ok": {"type": "boolean"},
+        "notes": {"type": "string"},
+    },
+    "required": ["work", "ok"],
 }
 _KEYS = ("ok", "keep", "verdict", "answer", "same")
 

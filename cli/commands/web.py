@@ -41,7 +41,7 @@ def web(
     detach: Annotated[bool, typer.Option("--detach", help="Keep running in the background.")] = False,
     attach: Annotated[bool, typer.Option("--attach", help="Print a running session's address.")] = False,
     replay: Annotated[
-        str | None, typer.Option(metavar="S", help="Open a session or archive, read-only.")
+        str | None, typer.Option(metavar="S", help="Open a session, archive or benchmark, read-only.")
     ] = None,
     task: opt.TaskOption = None,
     session: opt.NameOption = None,
@@ -144,10 +144,12 @@ def _viewer(folder: Path) -> str:
 
 
 def _replay(stack: ExitStack, typed: str, store: Path | None, port: int) -> Server:
+    from conjure.interpreters.benchmarks.folder import is_benchmark, read_report
     from conjure.interpreters.store.reader import JournalReader
 
-    folder = resolve_session(typed, store)
-    if next(JournalReader(folder).events(), None) is None:
+    if is_benchmark(folder := Path(os.path.expanduser(typed)).resolve()):
+        read_report(folder)
+    elif next(JournalReader(folder := resolve_session(typed, store)).events(), None) is None:
         raise ConfigError(f"The log of {typed} is empty: the session stopped before it began.")
     home = stack.enter_context(daemon.viewer_home(store_dir(store), _viewer(folder)))
     return stack.enter_context(serve_replay(folder, home, port))

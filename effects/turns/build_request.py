@@ -8,6 +8,7 @@ from conjure.effects.declarations import PAGER
 from conjure.effects.outcomes import body_parts, outcome_parts, plain_text
 from conjure.effects.turns.fingerprint import with_valid_thinking
 from conjure.effects.turns.instructions import later_instructions
+from conjure.effects.turns.jobs import shown_body
 from conjure.effects.turns.request import (
     AssistantMessage,
     Message,
@@ -228,7 +229,9 @@ class Transcript:
         return f"{address} ({label})" if label else address
 
     def _mail(self, m: Envelope, sharing: int, display: Display) -> tuple[str, tuple[Shown, ...]]:
-        text, files = (m.body["error"], []) if m.kind in ("failure", "paused") else body_parts(m.body)
+        text, files = (
+            (m.body["error"], []) if m.kind in ("failure", "paused") else body_parts(shown_body(self.d, m))
+        )
         fit: Fit = (
             self._fit_task if m.from_ == USER or m.kind == "request" else partial(self._fit, among=sharing)
         )

@@ -4,6 +4,7 @@ fixed at the agent's first call, so that later requests extend that one."""
 from datetime import UTC, datetime
 
 from conjure.effects.turns.instructions import can_use_any, opening_instructions
+from conjure.effects.turns.jobs import shown_body
 from conjure.kernel.events import FolderListed
 from conjure.kernel.ids import USE, toolkit_of
 from conjure.kernel.rules import authority
@@ -50,7 +51,7 @@ def _missing_toolkits(d: State, agent: Agent) -> list[str]:
 
 def _is_given_json(d: State, agent: Agent) -> bool:
     inbox = d.mailboxes[agent.id].inbox
-    return bool(agent.profile.scope and inbox) and isinstance(d.messages[inbox[0]].body, dict)
+    return bool(agent.profile.scope and inbox) and isinstance(shown_body(d, d.messages[inbox[0]]), dict)
 
 
 def folder_note(d: State, agent: Agent) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,9 +18,7 @@ from conjure.interpreters.store.places import DEMO, Places, locate, original_of
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.files import File
 from conjure.interpreters.system.staging import staging
-from conjure.interpreters.tools.protection import git, stand_ins
-from conjure.interpreters.tools.protection.disk import is_real_folder, read_small
-from conjure.interpreters.tools.protection.names import Rule
+from conjure.interpreters.tools.protection.disk import is_real_folder
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
 from conjure.interpreters.trees import copying, private_git, reading
@@ -29,13 +26,12 @@ from conjure.interpreters.trees.git import FilesError
 from conjure.interpreters.trees.lasting import OWN, fetch_workspace
 from conjure.interpreters.trees.objects import TREES, Trees
 from conjure.interpreters.trees.scanning import Scanner
+from conjure.interpreters.trees.whole_copies import copy_files, copy_workspace
 from conjure.kernel.events import Noted
 from conjure.kernel.ids import USER
 from conjure.kernel.state import State
 from conjure.projections.files import FileHistory
 from conjure.support.errors import ConfigError, JournalError
-
-MAX_ENTRIES = 1_000_000
 
 
 def fork(source: Path, at: int, *, name: str | None = None, store_dir: Path | None = None) -> Path:
@@ -139,72 +135,17 @@ def _copy_folders(
         return not (path in above and is_real_folder(path)) and left_out.isdisjoint((path, *path.parents))
 
     if workspace is None:
-        _copy_files(top, made / OWN, is_recorded)
+        copy_files(top, made / OWN, is_recorded)
     elif workspace.is_dir():
-        _copy_workspace(Workspace(workspace, protection), made / OWN, sessions, is_recorded)
+        copy_workspace(Workspace(workspace, protection), made / OWN, sessions, is_recorded)
     if tree:
         copying.check_out(trees, tree, made / OWN, top)
     if workspace and (made / OWN).is_dir():
         private_git.fence(made / OWN)
-    _copy_files(source / "workspaces", made / "workspaces", {source / OWN, source / COPIES}.__contains__)
+    copy_files(source / "workspaces", made / "workspaces", {source / OWN, source / COPIES}.__contains__)
     if not (made / ARTIFACTS).is_symlink() and (workspace or tree):  # last, so that they keep their names
-        _copy_files(source / ARTIFACTS, made / ARTIFACTS, lambda path: False)
-    _copy_files(source / "engines", made / "engines", lambda path: False)
-
-
-def _copy_workspace(
-    workspace: Workspace, target: Path, sessions: Path, skips: Callable[[Path], bool]
-) -> None:
-    """With stand-ins for its credentials, which a second name might no longer protect in the copy."""
-    if workspace.survey.gap:
-        raise ConfigError(f"The workspace cannot be copied for the fork: {workspace.survey.gap}.")
-    rules, hidden, worktrees = workspace.survey.rules, list[Path](), list[Path]()
-
-    def is_left_out(path: Path) -> bool:
-        if skips(path) or path == sessions or path.name == ".conjure" or Rule.STORE in rules.rule(path):
-            return True
-        if path.name == ".git" and path.is_file():  # a worktree's would lead commits to the source's branch
-            is_absolute = (read_small(path) or b"").startswith(b"gitdir: /")
-            if is_outside := is_absolute or not rules.holds(git.pointed_at(path).resolve()):
-                worktrees.append(path.parent)
-            return is_outside
-        if is_hidden := workspace.hides(path) and not path.is_symlink():
-            hidden.append(path)
-        return is_hidden
-
-    _copy_files(workspace.root, target, is_left_out)
-    for path in worktrees:
-        private_git.make(path, target / path.relative_to(workspace.root), workspace.root)
-    for path in hidden:  # git would take one that is missing for deleted
-        stand_ins.make(path, rules.rule(path), target / path.relative_to(workspace.root), rules)
-
-
-def _copy_files(source: Path, target: Path, is_left_out: Callable[[Path], bool]) -> None:
-    """Sockets and pipes cannot be copied. A link into the source would let the fork change it."""
-    links, seen = list[Path](), 0
-
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        nonlocal seen
-        paths = [Path(folder, name) for name in names]
-        if (seen := seen + len(paths)) > MAX_ENTRIES:
-            raise ConfigError(
-                f"{source} has over {MAX_ENTRIES:,} files, which is too many to copy for a fork."
-            )
-        links.extend(path for path in paths if path.is_symlink() and path.readlink().is_absolute())
-        return [p.name for p in paths if is_left_out(p) or not (p.is_symlink() or p.is_dir() or p.is_file())]
-
-    if not source.is_dir():
-        return
-    try:
-        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, ignore=ignored)
-    except shutil.Error as error:
-        raise ConfigError(f"The workspace cannot be copied for the fork: {error.args[0][0][2]}") from None
-    for link in links:
-        if (leads := link.readlink()).is_relative_to(source) and (
-            copy := target / link.relative_to(source)
-        ).is_symlink():
-            copy.unlink()
-            copy.symlink_to(os.path.relpath(leads, link.parent))
+        copy_files(source / ARTIFACTS, made / ARTIFACTS)
+    copy_files(source / "engines", made / "engines")
 
 
 def _copy_prefix(source: Path, target: Path, at: int) -> tuple[int, str]:

@@ -1,7 +1,6 @@
 """Copying a session to another store, and deleting one. Each happens whole or not at all."""
 
 import os
-import shutil
 from collections import deque
 from contextlib import closing, suppress
 from itertools import islice
@@ -20,6 +19,7 @@ from conjure.interpreters.system.staging import staging
 from conjure.interpreters.trees import lasting, reading
 from conjure.interpreters.trees.objects import Why
 from conjure.interpreters.trees.plain_copies import remove
+from conjure.interpreters.trees.whole_copies import copy_files
 from conjure.kernel.ids import USER
 from conjure.support.errors import JournalError
 
@@ -36,7 +36,8 @@ def copy_session(source: Path, target: Path, manifest: dict[str, Any] | None = N
         raise _running(source)
     lasting.fetch_workspace(source)
     with staging(target.parent, target.parent) as scratch:
-        _copy_folder(source, made := scratch / "copy")
+        copy_files(source, made := scratch / "copy", {source / name for name in _NOT_COPIED}.__contains__)
+        folders.make_parts(made)
         row = in_database(target.with_name(f".{os.urandom(8).hex()}"))  # no session can have such a name
         ours: Store = row or FileStore(made)
         ours.own()
@@ -76,17 +77,6 @@ def _manifest_for(source: Path, target: Path) -> dict[str, Any]:
     links = (key for key in ("source", "original") if key in manifest)
     moved = {key: os.path.relpath((source / manifest[key]).resolve(), target) for key in links}
     return manifest | moved | known_places(source, manifest).entries(target) | {"session": target.name}
-
-
-def _copy_folder(source: Path, made: Path) -> None:
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        paths = [Path(folder, name) for name in names]
-        special = [p.name for p in paths if not (p.is_symlink() or p.is_dir() or p.is_file())]
-        return [*special, *(_NOT_COPIED if Path(folder) == source else ())]
-
-    if source.is_dir():
-        shutil.copytree(source, made, symlinks=True, ignore=left_out)
-    folders.make_parts(made)
 
 
 def _copy_store(theirs: Store, ours: Store, manifest: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Real models as GGUF files, built once under `.cache/`: a tiny one for tests, and a 3B one for the probe."""
+"""Real models as GGUF files, built once under `.cache/`: a tiny one for tests, and two to measure with."""
 
 import hashlib
 import json
@@ -67,6 +67,7 @@ TINY = Recipe(
         "PREFILL": "",
     },
 )
+SMOLLM2 = TINY._replace(repo="HuggingFaceTB/SmolLM2-1.7B-Instruct", weights="Q4_0")
 # In the format that it was trained on, with thinking off: that is too slow on two cores.
 SMOLLM3 = Recipe(
     "HuggingFaceTB/SmolLM3-3B",

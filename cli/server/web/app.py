@@ -26,11 +26,13 @@ from conjure.cli.server.web import (
     workflows,  # noqa: F401 (they fill the table of views)
     workspaces,  # noqa: F401 (they fill the table of views)
 )
+from conjure.cli.server.web.benchmark import BenchmarkSite
 from conjure.cli.server.web.guard import Guard, error_fields, json_response
 from conjure.cli.server.web.live import Live
 from conjure.cli.server.web.query import QUICK, VIEWS, Query, whole_number
 from conjure.cli.server.web.record import Present, Record
 from conjure.cli.server.web.steering import COMMANDS, carry_out, read_fields
+from conjure.interpreters.benchmarks.folder import is_benchmark
 from conjure.support.errors import ConfigError, ConjureError
 
 STATIC = files("conjure.cli.assets") / "static"
@@ -44,14 +46,12 @@ def run(server: Served, listener: socket.socket, alarm: socket.socket) -> None:
 
 
 async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) -> None:
-    live, loop = Live(server.session_dir), asyncio.get_running_loop()
-    record = Record(server.session_dir)
-    if server.runtime:
-        with suppress(ConjureError):  # it has already shut down
-            server.runtime.subscribe(live.publish)
-            live.reach(server.runtime.live_state.seq)
+    loop, expected = asyncio.get_running_loop(), (ConjureError, HTTPException, OSError, ClientDisconnect)
+    site = BenchmarkSite(server) if is_benchmark(server.session_dir) else _Site(server)
+    routes = [Route("/static/{token}/{name}", _asset), *site.routes()]
+    application = Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _refuse))
     config = uvicorn.Config(
-        Guard(_Site(server, live, record).application(), server.address.token),
+        Guard(application, server.address.token),
         http="h11",
         ws="none",
         lifespan="off",
@@ -67,44 +67,47 @@ async def _serve(server: Served, listener: socket.socket, alarm: socket.socket) 
 
     def stop() -> None:
         loop.remove_reader(alarm)
-        live.end()
-        record.is_closed = True
+        site.stop()
         http.should_exit = True
 
     loop.add_reader(alarm, stop)
-    with closing(record):
+    with closing(site):
         await http.serve([listener])
 
 
 class _Site:
-    def __init__(self, server: Served, live: Live, record: Record) -> None:
-        self._server, self._live, self._record = server, live, record
+    """A session's."""
+
+    def __init__(self, server: Served) -> None:
+        self._server, self._live, self._record = server, Live(server.session_dir), Record(server.session_dir)
+        if server.runtime:
+            with suppress(ConjureError):  # it has already shut down
+                server.runtime.subscribe(self._live.publish)
+                self._live.reach(server.runtime.live_state.seq)
         self._present: Present | None = None
         # Requests wait on the loop. In threads they could use up the pool, which steering needs too.
         self._present_lock, self._record_lock = asyncio.Lock(), asyncio.Lock()
 
-    def application(self) -> Starlette:
-        routes = [
+    def stop(self) -> None:
+        """Ends the requests that would otherwise keep the server waiting."""
+        self._live.end()
+        self._record.is_closed = True
+
+    def close(self) -> None:
+        self._record.close()
+
+    def routes(self) -> list[Route]:
+        return [
             Route("/", self._page),
-            Route("/static/{token}/{name}", self._asset),
             Route("/api/stream", self._stream),
             Route("/api/ticks", self._ticks),
             Route("/api/{name}", self._view),
             Route("/api/{name}", self._command, methods=["POST"]),
         ]
-        expected = (ConjureError, HTTPException, OSError, ClientDisconnect)
-        return Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _refuse))
 
     def _page(self, request: Request) -> Response:
         page = (STATIC / "index.html").read_text("utf-8")
         return HTMLResponse(page.replace("$static", f"/static/{self._server.address.token}"))
-
-    def _asset(self, request: Request) -> Response:
-        name = request.path_params["name"]
-        media_type = MEDIA_TYPES.get(name.rpartition(".")[2])
-        if not media_type or name not in (file.name for file in STATIC.iterdir()):
-            raise HTTPException(404)
-        return Response((STATIC / name).read_bytes(), media_type=media_type)
 
     async def _stream(self, request: Request) -> Response:
         params = {"after": "0", **request.query_params}
@@ -146,6 +149,14 @@ class _Site:
             raise HTTPException(404, f"There is no such command. The commands are {', '.join(COMMANDS)}.")
         fields = await read_fields(request, name)
         return json_response(await run_in_threadpool(carry_out, self._server, name, fields))
+
+
+def _asset(request: Request) -> Response:
+    name = request.path_params["name"]
+    media_type = MEDIA_TYPES.get(name.rpartition(".")[2])
+    if not media_type or name not in (file.name for file in STATIC.iterdir()):
+        raise HTTPException(404)
+    return Response((STATIC / name).read_bytes(), media_type=media_type)
 
 
 def _response(answer: Any) -> Response:

@@ -12,10 +12,8 @@ from conjure.effects.programs.combinators.parts import (
 )
 from conjure.effects.programs.scope import Scope, Steps
 from conjure.effects.specs import spec_field
-from conjure.effects.verdicts import notes_of
+from conjure.effects.verdicts import WORK_THEN_JUDGE, notes_of
 from conjure.kernel.spec import AgentSpec
-
-REVIEW = 'Answer with JSON alone: {"ok": true or false, "notes": "what to change"}'
 
 
 def agent_critic(
@@ -34,7 +32,7 @@ def agent_critic(
     with reporting(lambda: draft):
         for round_number in range(1, max_iters + 1):
             draft = yield from generator.say(item=body, feedback=feedback)
-            accepted, review = yield from reviewer.judge(REVIEW, item=draft, task=body)
+            accepted, review = yield from reviewer.judge(WORK_THEN_JUDGE, item=draft, task=body)
             if accepted:
                 return draft, True, round_number
             feedback = notes_of(review)

@@ -60,13 +60,15 @@ def as_tool(
         if "specs" in given:
             given["specs"] = [for_item(spec_from_json(spec), args["body"]) for spec in args["specs"]]
         source, target = given.pop("items_from", None), given.pop("save_to", None)
+        delimiter = ","
         if source is not None:
-            given["items"] = yield from tables.load(scope, source)
+            given["items"], delimiter = yield from tables.load(scope, source)
         if target is not None and "on_error" in signature(generator).parameters:
             given["on_error"] = "collect"  # each failure gets its row
         result = yield from generator(scope, **given)
         if to_rows and target is not None:
-            return (yield from tables.save(scope, target, given["items"], to_rows(given["items"], result)))
+            rows = to_rows(given["items"], result)
+            return (yield from tables.save(scope, target, given["items"], rows, delimiter))
         result = result if source is None else tables.named(result, given["items"])
         shown = dict(zip(results, result, strict=True)) if results else result
         if scope.not_merged:

@@ -24,6 +24,7 @@ from conjure.support.tables import (
     is_table,
     read_items,
     result_lines,
+    results_delimiter,
 )
 from conjure.support.values import clip
 
@@ -54,20 +55,22 @@ def check(d: State, by: str, args: Args) -> None:
         raise RefusedError(f"save_to needs Write, which {owner_of(by)} may not use.", code="denied")
 
 
-def load(scope: Scope, source: str) -> Steps[list[Any]]:
-    """The rows of a table, or else each file that a glob matches."""
+def load(scope: Scope, source: str) -> Steps[tuple[list[Any], str]]:
+    """The rows of a table, or else each file that a glob matches; and the delimiter for their results."""
     if not any(mark in source for mark in "*?[{"):
         if source.lower().endswith(WORKBOOKS) or not is_table(source):
             advice = "Name a .csv, .tsv, .json or .jsonl file, or a glob such as docs/*.md."
             raise RefusedError(f"items_from cannot be {clip(source, 200)}. {advice}", code="bad_args")
         read = yield from scope.do(cmd.RequestTool(scope.collector, "Read", {"path": source}))
-        items = list(read_items(io.BytesIO(read.get("value", "").encode()), source))
+        data = read.get("value", "").encode()
+        items = list(read_items(io.BytesIO(data), source))
+        delimiter = results_delimiter(io.BytesIO(data), source)
     else:
-        items = yield from _files(scope, source)
+        items, delimiter = (yield from _files(scope, source)), ","
     if not 0 < len(items) <= MAX_ITEMS:
         advice = f" The most is {MAX_ITEMS:,}; the user can run more with conjure map." if items else ""
         raise RefusedError(f"{source} gives {len(items):,} items.{advice}", code="bad_args")
-    return items
+    return items, delimiter
 
 
 def _files(scope: Scope, pattern: str) -> Steps[list[Any]]:
@@ -89,10 +92,12 @@ def named(result: Any, items: list[Any]) -> Any:
     )
 
 
-def save(scope: Scope, path: str, items: list[Any], rows: Sequence[Row]) -> Steps[dict[str, Any]]:
+def save(
+    scope: Scope, path: str, items: list[Any], rows: Sequence[Row], delimiter: str
+) -> Steps[dict[str, Any]]:
     """If the file cannot be written, the error carries the rows."""
     records, columns = _table(rows) if rows else ([], _table([(item, NO_RESULT, None) for item in items])[1])
-    content = "".join(result_lines(records, path, columns))
+    content = "".join(result_lines(records, path, columns, delimiter))
     outcome = yield cmd.RequestTool(scope.collector, "Write", {"path": path, "content": content})
     if not outcome["ok"]:
         why = f"The results were not saved, so they are under partial. {error_of(outcome)}"

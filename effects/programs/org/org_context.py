@@ -1,11 +1,11 @@
 """What a deliberation is written with: the roles of one run, and the ways to ask them."""
 
-import shlex
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from attrs import frozen
 
+from conjure.effects.programs.checking import run_on
 from conjure.effects.programs.org.chart import Chart
 from conjure.effects.programs.org.tools import BALLOT, parts_of, text_of
 from conjure.effects.programs.scope import Scope, Steps
@@ -182,7 +182,9 @@ class Org:
         if "schema" in validator:
             return conform(submission.text, validator["schema"])[1]
         if "command" in validator:
-            return (yield from self._run(validator["command"], submission))
+            worker = self.addresses.get(submission.role, "")
+            outcome = yield from run_on(self.scope, validator["command"], submission.text, worker)
+            return None if outcome["ok"] else str(outcome["error"])[-2000:]
         if "judge" not in validator:
             return None
         spec = AgentSpec(
@@ -199,17 +201,6 @@ class Org:
         if mail.kind == "failure":
             return f"The judge gave no verdict: {mail.body['error']}"
         return None if verdict(mail.body) else notes_of(mail.body) or "The judge found it wanting."
-
-    def _run(self, command: str, submission: Submission) -> Steps[str | None]:
-        path, worker = ".submission", self.addresses.get(submission.role, "")
-        outcome = yield from self.scope.tool("Write", {"path": path, "content": submission.text}, worker)
-        if outcome["ok"]:
-            script = (
-                f'export SUBMISSION="$PWD/{path}"; trap \'rm -f "$SUBMISSION"\' EXIT\n'
-                f'(eval {shlex.quote(command)}) < "$SUBMISSION"'
-            )
-            outcome = yield from self.scope.tool("Bash", {"command": script}, worker)
-        return None if outcome["ok"] else str(outcome["error"])[-2000:]
 
     def is_outdated(self, final: Submission) -> Steps[bool]:
         """Whether the user has written to the top role, which takes their word, since this was handed in."""

@@ -1,0 +1,1 @@
+"""What a benchmark's logs say: of one trial, and of the arms beside each other."""

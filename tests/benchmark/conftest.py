@@ -1,0 +1,3 @@
+from tests.config.place import place
+
+__all__ = ["place"]
