@@ -177,6 +177,7 @@ class Holdings:
             levels = [permission(held, f"Bash({part})") for part in line.parts] or [level]
             levels += [limits[key] for key in limits for run in line.wrapped if _covers(key, f"Bash({run})")]
             levels += [level, *(["ask"] if limits else [])] if line.is_opaque else []
+            levels += ["ask" for key in limits for text in line.beginnings if _could_become(key, text)]
             level = min(levels, key=PERMISSIONS.index)
         return "ask" if (tool, level, self.settings.shell_confined) == ("Bash", "allow", False) else level
 
@@ -214,6 +215,17 @@ def permission(authority: ev.Authority, tool: str) -> str:
 
 def patterns_of(authority: ev.Authority, tool: str) -> dict[str, str]:
     return {key: level for key, level in authority.permissions.items() if key.startswith(f"{tool}(")}
+
+
+def _could_become(key: str, beginning: str) -> bool:
+    """Whether a command that goes on from `beginning` in an unknown way could match a pattern for Bash."""
+    pattern = key.removeprefix("Bash(")[:-1]
+    forms = [f"{pattern[:-2]} *", *[pattern] * (" " in pattern)] if pattern.endswith(":*") else [pattern]
+    for form in forms:
+        fixed = f"{form} ".split("*")[0]
+        if fixed[: len(beginning)] == beginning or ("*" in form and beginning[: len(fixed)] == fixed):
+            return True
+    return False
 
 
 def _covers(key: str, call: str) -> bool:

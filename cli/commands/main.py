@@ -11,62 +11,76 @@ from typer.core import TyperCommand, TyperGroup
 from conjure.cli.common.loading import interrupt_ends_process
 from conjure.support.errors import ConfigError, ConjureError, Paused
 
-# name: (module in this package and its function or Typer app, one line of help)
-COMMANDS: dict[str, tuple[str, str]] = {
-    # Set-up
-    "demo": ("demo.command:demo", "Watch a whole session. Needs no key or network."),
-    "init": ("init:init", "Write a conjure.yaml for the keys and tools found here."),
-    "check": ("check:check", "Check a config and what it needs, or try its models."),
-    "config": ("keys:app", "Save, remove and list API keys."),
-    "login": ("login:login", "Log in to an MCP server."),
-    "logout": ("login:logout", "Forget the login to an MCP server."),
-    "models": ("check:models", "List the models that agents can use, with their prices."),
-    # Running
-    "run": ("run:run", "Run a config's agents."),
-    "map": ("map:map_", "Put one prompt to each row of a table, or each file of a folder."),
-    "repl": ("repl:repl", "Talk to a config's agents in this terminal."),
-    "resume": ("resume:resume", "Continue a session after a stop, a pause or a crash."),
-    "replay": ("replay:replay", "Rebuild a session from its log, and verify it."),
-    "fork": ("resume:fork", "Run on from an earlier event, with something changed."),
-    "diff": ("replay:diff", "Show where two runs part, and how their results and costs differ."),
-    "web": ("web:web", "Watch, steer and replay a session in the browser."),
-    "quit": ("web:quit_", "Stop a running session or daemon. It can be resumed."),
-    # Steering
-    "send": ("steer:send", "Send a message to an agent of a live or stopped session."),
-    "pause": ("steer:pause", "Hold a running session between steps, until a resume."),
-    "approve": ("steer:approve", "Allow a tool call that waits."),
-    "deny": ("steer:deny", "Refuse a tool call that waits."),
-    # Records
-    "sessions": ("records.views:sessions", "List the sessions, with their status and cost."),
-    "tree": ("records.views:tree", "Show a session's agents, with their status and cost."),
-    "watch": ("watch:watch", "Follow a session's phases, costs and findings, or play it back."),
-    "inbox": ("records.views:inbox", "Show the mail that an agent received."),
-    "cost": ("records.cost:cost", "Show what was spent, by agent, subtree, model and phase."),
-    "log": ("records.streams:log", "Print a session's events, or follow them."),
-    "request": ("records.request:request", "Print a model call's request, as it was sent."),
-    "trail": ("records.streams:trail", "Print every message between agents, with its reasoning."),
-    "why": ("records.authority:why", "Explain whether an agent could reach an address or use a tool."),
-    "audit": ("records.authority:audit", "Recheck a log against the authority held at each moment."),
-    "export": ("records.export:export", "Write a scrubbed copy of a session to hand to someone."),
-    "copy": ("records.transfer:copy", "Copy a session to another store, such as a database."),
-    "delete": ("records.transfer:delete", "Delete a session, with its log and its files."),
-    "trace": ("records.streams:trace", "Send a session to an OpenTelemetry collector."),
-    # Files
-    "changes": ("records.files:changes", "Print the agents' changes to files, as a patch."),
-    "undo": ("records.files:undo", "Put the files back as they were, keeping your own edits."),
-    "apply": ("records.files:apply", "Bring a fork's or an isolated agent's changes into your folder."),
-    "blame": ("records.files:blame", "Show the agent and model call behind each line of a file."),
-    # Orgs
-    "rerun": ("orgs.rerun:rerun", "Run a session's goal again, perhaps deliberating another way."),
-    "certify": ("orgs.certify:certify", "Test on past tasks whether the cheap model can take a role's work."),
-    "benchmark": ("orgs.benchmark:benchmark", "Compare cheap, strong and routed on a task set."),
-    "memory": ("orgs.memory:app", "List and forget the notes that roles keep."),
-    "personas": ("orgs.personas:app", "List, show and add personas for roles."),
-    # For coding agents
-    "workflow": ("workflow:app", "Run a script that drives many agents."),
-    "mcp": ("mcp_server:mcp", "Serve conjure to a coding agent over stdio."),
-    "skill": ("skill:app", "Teach Claude Code, Codex and others to write workflows."),
+# By job, each name with its module in this package and its function or Typer app, and one line of help.
+GROUPS: dict[str, dict[str, tuple[str, str]]] = {
+    "Set up": {
+        "demo": ("demo.command:demo", "See a kill, a resume, a fork and a tree. Needs no key."),
+        "init": ("init:init", "Write a conjure.yaml for the keys and tools found here."),
+        "check": ("check:check", "Check a config and what it needs, or try its models."),
+        "config": ("keys:app", "Save, remove and list API keys."),
+        "models": ("check:models", "List the models that agents can use, with their prices."),
+        "login": ("login:login", "Log in to an MCP server."),
+        "logout": ("login:logout", "Forget the login to an MCP server."),
+    },
+    "Run a job": {
+        "run": ("run:run", "Run a config's agents."),
+        "map": ("map:map_", "Put one prompt to each row of a table, or each file of a folder."),
+        "workflow": ("workflow:app", "Run a script that drives many agents."),
+        "repl": ("repl:repl", "Talk to a config's agents in this terminal."),
+        "web": ("web:web", "Watch, steer and replay a session in the browser."),
+    },
+    "Watch and steer it": {
+        "watch": ("watch:watch", "Follow a session's phases, costs and findings, or play it back."),
+        "send": ("steer:send", "Send a message to an agent of a live or stopped session."),
+        "approve": ("steer:approve", "Allow a tool call that waits."),
+        "deny": ("steer:deny", "Refuse a tool call that waits."),
+        "pause": ("steer:pause", "Hold a running session between steps, until a resume."),
+        "quit": ("web:quit_", "Stop a running session or daemon. It can be resumed."),
+    },
+    "Go on, or try another way": {
+        "resume": ("resume:resume", "Continue a session after a stop, a pause or a crash."),
+        "fork": ("resume:fork", "Run on from an earlier event, with something changed."),
+        "rerun": ("orgs.rerun:rerun", "Run a session's goal again, perhaps deliberating another way."),
+        "diff": ("replay:diff", "Show where two runs part, and how their results and costs differ."),
+    },
+    "Find out what happened": {
+        "sessions": ("records.views:sessions", "List the sessions, with their status and cost."),
+        "tree": ("records.views:tree", "Show a session's agents, with their status and cost."),
+        "cost": ("records.cost:cost", "Show what was spent, by agent, subtree, model and phase."),
+        "trail": ("records.streams:trail", "Print every message between agents, with its reasoning."),
+        "inbox": ("records.views:inbox", "Show the mail that an agent received."),
+        "log": ("records.streams:log", "Print a session's events, or follow them."),
+        "request": ("records.request:request", "Print a model call's request, as it was sent."),
+        "why": ("records.authority:why", "Explain whether an agent could reach an address or use a tool."),
+        "audit": ("records.authority:audit", "Recheck a log against the authority held at each moment."),
+        "replay": ("replay:replay", "Rebuild a session from its log, and verify it."),
+    },
+    "Review changes to files": {
+        "changes": ("records.files:changes", "Print the agents' changes to files, as a patch."),
+        "blame": ("records.files:blame", "Show the agent and model call behind each line of a file."),
+        "undo": ("records.files:undo", "Put the files back as they were, keeping your own edits."),
+        "apply": ("records.files:apply", "Bring a fork's or an isolated agent's changes into your folder."),
+    },
+    "Measure quality against cost": {
+        "benchmark": ("benchmark:benchmark", "Compare configs, models and scripts on a set of tasks."),
+        "certify": ("orgs.certify:certify", "Test whether the cheap model can take over a role's work."),
+    },
+    "Look after an org's roles": {
+        "personas": ("orgs.personas:app", "List, show and add personas for roles."),
+        "memory": ("orgs.memory:app", "List and forget the notes that roles keep."),
+    },
+    "Share and tidy sessions": {
+        "export": ("records.export:export", "Write a scrubbed copy of a session to hand to someone."),
+        "trace": ("records.streams:trace", "Send a session to an OpenTelemetry collector."),
+        "copy": ("records.transfer:copy", "Copy a session to another store, such as a database."),
+        "delete": ("records.transfer:delete", "Delete a session, with its log and its files."),
+    },
+    "Hand conjure to a coding agent": {
+        "skill": ("skill:app", "Teach Claude Code, Codex and others to write workflows."),
+        "mcp": ("mcp_server:mcp", "Serve conjure to a coding agent over stdio."),
+    },
 }
+COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.items()}
 
 
 def load_command(name: str) -> Any:
@@ -92,6 +106,12 @@ class _Commands(TyperGroup):
         super().__init__(**options)
         for name, (_, summary) in COMMANDS.items():  # placeholders, enough for help and completion
             self.add_command(TyperCommand(name, help=summary, short_help=summary))
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for job, group in GROUPS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in group.items()])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if args[:1] in (["help"], ["version"]):  # as with git

@@ -114,7 +114,7 @@ def diff(
         return
     say("The runs did the same things." if found["same"] else "The runs part here:", "bold")
     for name, event in zip(names, found["parting"] or (), strict=False):
-        say(f"  {name}, event {event['seq']}: {event['text']}" if event else f"  {name} has no such event.")
+        say(f"  {name}, event {event['seq']}: {event['text']}" if event else f"  {name} did nothing more.")
     say()
     totals = [
         (run["status"], f"{run['agents']:,}", f"{run['tokens']['total']:,}", run["cost"])

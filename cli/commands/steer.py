@@ -21,7 +21,7 @@ from conjure.kernel.state import Approval, State
 from conjure.kernel.status import approvals, stopped_function
 from conjure.projections.chat import gist
 from conjure.projections.text import count
-from conjure.support.errors import ConfigError, ConjureError
+from conjure.support.errors import ConfigError, ConjureError, RefusedError
 
 CallArg = Annotated[str | None, typer.Argument(metavar="ID", help="The call. Needed only if several wait.")]
 AllFlag = Annotated[bool, typer.Option("--all", help="Answer every call that waits now.")]
@@ -168,9 +168,14 @@ def _answer(
     live = Log(folder).live_fold()
     waiting, before = approvals(d := live.view), live.state
     chosen = _chosen(folder, waiting, call, every=every)
-    if seen and any(steering.preview(folder, before, one.call).digest != seen for one in chosen):
-        now = "\n".join(approval_lines(before, folder, chosen))
-        raise ConjureError(f"Not allowed: the file has changed since that was shown. Now it is:\n{now}")
+    try:
+        for one in chosen:
+            if seen:
+                steering.preview(folder, before, one.call).check_is(seen)
+    except RefusedError as refusal:
+        raise ConjureError(
+            "\n".join([f"{refusal} Now it is:", *approval_lines(before, folder, chosen)])
+        ) from None
     answers = []
     for approval in chosen:
         if approval.call in d.approvals:  # an answer that lasts may have covered it
@@ -180,7 +185,7 @@ def _answer(
     previews = [steering.preview(folder, before, one.call) for one in answered]  # before any of them runs
     if client := find(folder):
         for answer in answers:
-            client.approve(answer.call, verdict, reason)
+            client.approve(answer.call, verdict, reason, seen)
     else:
         steer(folder, answers)
     left, is_live = len(waiting) - len(answered), bool(client) or is_served(folder)

@@ -1,20 +1,16 @@
 """`conjure workflow run module:function`: a durable function of the user's own."""
 
-import asyncio
 import importlib
 import inspect
 import re
 import sys
-import threading
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conjure.support.errors import ConfigError
 
 if TYPE_CHECKING:
-    from conjure import Runtime
     from conjure.interpreters.runtime.durable.driver import Function
 
 _TARGET = re.compile(r"(?P<module>[\w./-]+?)(\.py)?:(?P<name>\w+)")
@@ -59,28 +55,3 @@ def arguments_for(function: "Function[Any]", value: Any) -> tuple[Any, ...]:
             f"{function.__name__} cannot take these --args, which are one value: {error}."
         ) from None
     return args
-
-
-def begin(rt: "Runtime", function: "Function[Any]", args: tuple[Any, ...]) -> None:
-    """Returns once it has begun. From then on the log says how it goes."""
-    begun, refusals = threading.Event(), list[BaseException]()
-
-    async def leave(question: object) -> None:
-        pass
-
-    def run() -> None:
-        try:
-            asyncio.run(rt._functions.run(function, args, {}, leave, begun.set))
-        except BaseException as error:
-            if not begun.is_set():
-                refusals.append(error)
-            elif not isinstance(error, Exception):
-                with suppress(Exception):
-                    rt.shutdown()
-        finally:
-            begun.set()
-
-    threading.Thread(target=run, name="conjure-durable", daemon=True).start()
-    begun.wait()
-    if refusals:
-        raise refusals[0]

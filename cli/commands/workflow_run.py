@@ -18,11 +18,10 @@ from conjure.cli.terminal.workflow_view import WorkflowView
 from conjure.effects.programs.workflow_requests import Script
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.runtime import overrides
-from conjure.interpreters.runtime.workflows import resume_workflow, start_workflow
-from conjure.interpreters.store.folders import existing, read_manifest
+from conjure.interpreters.runtime.workflows import begin_function, resume_workflow, start_workflow
+from conjure.interpreters.store.folders import check_dry_run, existing, read_manifest
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT, USER
-from conjure.support.errors import ConfigError
 
 
 @frozen
@@ -39,9 +38,7 @@ def run_script(script: Script, path: Path | None, flags: Flags, *, as_json: bool
 
 def run_function(target: Path, value: Any, path: Path | None, flags: Flags, *, as_json: bool) -> NoReturn:
     function = workflow_function.load(target)
-    begin = partial(
-        workflow_function.begin, function=function, args=workflow_function.arguments_for(function, value)
-    )
+    begin = partial(begin_function, function=function, args=workflow_function.arguments_for(function, value))
     _run(_Program(Runtime.from_config, Runtime.resume, begin), path, flags, as_json=as_json)
 
 
@@ -70,10 +67,7 @@ def _again(
     folder: Path, earlier: ViewModel, program: _Program, config: Config | None, flags: Flags, *, as_json: bool
 ) -> NoReturn:
     """Without flags the session keeps its own models, since another model would change every call's key."""
-    manifest = read_manifest(folder)
-    if manifest.get("dry_run", False) != flags.dry_run:
-        kind = "a real run" if flags.dry_run else "a dry run"
-        raise ConfigError(f"{folder.name} is {kind}, and stays one. Give --session another name.")
+    check_dry_run(folder.name, was=read_manifest(folder).get("dry_run", False), wanted=flags.dry_run)
     if not (config or earlier.state.settings.models):  # it began before there was a key
         config = find_config(None)
     options = {"config": config, "model": None if flags.dry_run else flags.model, "confirm": confirm_wider}

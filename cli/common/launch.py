@@ -133,14 +133,20 @@ def say_how_engines_are_bounded(runtime: Runtime) -> None:
         note(f"{engine}: {bound}.", "dim")
 
 
+def ready_to_start(config: Config, flags: Flags) -> Config:
+    """As `with_flags`, and a mistake in a role is found before there is a session to leave behind."""
+    config = with_flags(config, flags)
+    if config.org:
+        env = load_env()
+        checked = overrides.for_dry_run(config, env) if flags.dry_run else config
+        Staff(checked, build_settings(checked, env, dry_run=flags.dry_run))
+    return config
+
+
 def start(config: Config, flags: Flags) -> Runtime:
     """A new session, with the config's root spawned if it has one."""
-    config = with_flags(config, flags)
-    if config.org:  # a mistake in a role should leave no empty session behind
-        checked = overrides.for_dry_run(config, load_env()) if flags.dry_run else config
-        Staff(checked, build_settings(checked, load_env(), dry_run=flags.dry_run))
     return Runtime.from_config(
-        config,
+        ready_to_start(config, flags),
         store_dir=flags.store,
         session_id=flags.session,
         auto_approve=flags.auto_approve,

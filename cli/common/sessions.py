@@ -49,9 +49,9 @@ def store_dir(store: Path | None) -> Path:
 
 
 def records_in(store: Path | None) -> Path:
-    """The store that holds roles' notes and certificates."""
+    """The store that holds roles' notes, certificates and benchmarks."""
     if database_at(root := store_dir(store)):
-        raise ConfigError("Notes and certificates are kept in a folder. Give one with --store.")
+        raise ConfigError("Notes, certificates and benchmarks are kept in a folder. Give one with --store.")
     return root
 
 

@@ -70,8 +70,10 @@ class Client:
     def terminate(self, address: str) -> None:
         self._post("terminate", address=address)
 
-    def approve(self, call: str, verdict: "Verdict" = "once", reason: str = "") -> None:
-        self._post("approve", call=call, verdict=verdict, reason=reason)
+    def approve(
+        self, call: str, verdict: "Verdict" = "once", reason: str = "", seen: str | None = None
+    ) -> None:
+        self._post("approve", call=call, verdict=verdict, reason=reason, seen=seen)
 
     def set_budget(self, usd: float | None, address: str = "root", *, add: bool = False) -> None:
         self._post("budget", usd=usd, address=address, **({"add": True} if add else {}))

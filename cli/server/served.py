@@ -16,3 +16,8 @@ class Served(Protocol):
     runtime: "Runtime | None"  # a replay has none
     address: Address
     quitting: threading.Event
+
+    def close(self) -> None: ...
+
+    def replay_of(self, session_dir: Path) -> "Served":
+        """Another server, which no file announces."""

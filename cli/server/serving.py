@@ -43,6 +43,9 @@ class Server:
     def client(self) -> Client:
         return Client(self.home, self.address)
 
+    def replay_of(self, session_dir: Path) -> "Server":
+        return Server(session_dir, None, self.home, 0)
+
     def wait(self) -> None:
         """Blocks the main thread until `conjure quit` or a signal. Raises what stops the session."""
         try:
@@ -80,7 +83,7 @@ def serve(runtime: "Runtime", port: int = 0) -> Iterator[Server]:
 
 @contextmanager
 def serve_replay(session_dir: Path, home: Path, port: int = 0) -> Iterator[Server]:
-    """Serves a session read-only. Its address is kept in `home`, so the session's folder is not touched."""
+    """Serves a session, or a benchmark, read-only. Its address is kept in `home`, to leave it untouched."""
     with _serving(Server(session_dir, None, home, port)) as server:
         yield server
 

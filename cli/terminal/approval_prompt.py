@@ -1,7 +1,7 @@
 """Asking the person at the terminal whether a tool may run, or an agent's question."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from conjure.cli.common.output import note
@@ -65,10 +65,20 @@ def _approve(rt: "Runtime", approval: Approval, still_wanted: Callable[[], bool]
     show_request(rt.live_state, approval, preview)
     while (typed := keyboard.read(f"Allow? {ANSWERS}: ", still_wanted)) is not None:
         if answer := read_answer(typed):
-            if answer[0] != "deny" and rt.preview(approval) != preview:
-                return note(CHANGED, "yellow")
-            return rt.approve(approval, *answer)
-    return None
+            with unless_changed(lambda: note(CHANGED, "yellow")):
+                rt.approve(approval, *answer, seen=preview)
+            return
+
+
+@contextmanager
+def unless_changed(instead: Callable[[], object]) -> Iterator[None]:
+    """Around an approval, which is refused if the call would no longer do what was shown."""
+    try:
+        yield
+    except RefusedError as refusal:
+        if refusal.code != "changed":
+            raise
+        instead()
 
 
 def _answer(rt: "Runtime", question: Question, still_wanted: Callable[[], bool]) -> None:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from conjure.cli.server.steering import live_preview, recipient
 from conjure.cli.terminal import drawing
-from conjure.cli.terminal.approval_prompt import ANSWERS, CHANGED, read_answer
+from conjure.cli.terminal.approval_prompt import ANSWERS, CHANGED, read_answer, unless_changed
 from conjure.cli.terminal.going_on import in_dialogue
 from conjure.cli.terminal.mirror import Mirror
 from conjure.cli.terminal.run_view import who_asks
@@ -111,12 +111,13 @@ class Controls:
         return None
 
     def _approve(self, asked: Request, verdict: Verdict, reason: str) -> None:
-        call = asked.item.call or ""
-        if verdict != "deny" and live_preview(self.client, call) != asked.preview:
+        def show_again() -> None:
             self.show(Text(CHANGED, "yellow"))
             self._outdated = asked
-        else:
-            self.client.approve(call, verdict, reason)
+
+        with unless_changed(show_again):
+            seen = asked.preview.digest if asked.preview else None
+            self.client.approve(asked.item.call or "", verdict, reason, seen)
 
     def _message(self, address: str, text: str, *, queue: bool) -> None:
         """One that is no answer, though the kernel would take it for one if its agent has a question open."""

@@ -39,7 +39,8 @@ def unpack(archive: Path, into: Path) -> Path:
     limit = _limit()
     try:
         with _Bounded(archive, limit) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
-            root = _extract(tar, into, limit)
+            root = _extract(tar, stream, into, limit)
+            stream.expect(limit + _MB)
             while stream.read(_MB):  # the checksum is at the very end
                 pass
     except _Refusal as refusal:
@@ -60,18 +61,24 @@ class _Bounded(gzip.GzipFile):
 
     def __init__(self, path: Path, limit: int) -> None:
         super().__init__(path, "rb")
-        self._limit = limit
+        self._limit, self._allowed = limit, _MB
+
+    def expect(self, size: int) -> None:
+        """So much content may be read next, and then one entry's headers."""
+        self._allowed = size + _MB
 
     def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= _MB:
+        if size is None or not 0 <= size <= self._allowed:
             raise _Refusal("it has a header of more than 1 MB")
+        self._allowed -= size
         _check_size(self.tell(), self._limit)
         return super().read(size)
 
 
-def _extract(tar: tarfile.TarFile, into: Path, limit: int) -> str:
+def _extract(tar: tarfile.TarFile, stream: _Bounded, into: Path, limit: int) -> str:
     root = None
     for number, entry in enumerate(tar, 1):
+        stream.expect(0)
         parts = [part for part in entry.name.split("/") if part not in ("", ".")]
         name = ascii(entry.name[:200])
         if number > MAX_ENTRIES:
@@ -92,6 +99,7 @@ def _extract(tar: tarfile.TarFile, into: Path, limit: int) -> str:
         try:
             (path if entry.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
             if content := tar.extractfile(entry):
+                stream.expect(entry.size)
                 with path.open("xb") as file:
                     shutil.copyfileobj(content, file)
         except (FileExistsError, NotADirectoryError):

@@ -10,11 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from conjure.effects.programs import claude_code
 from conjure.effects.programs.workflow_requests import Script
+from conjure.interpreters.config import front_matter
 from conjure.interpreters.system.text import MAX_FILE_BYTES, read_text
 from conjure.support.errors import ConfigError
 from conjure.support.model_settings import MODEL_SETTINGS
@@ -22,7 +20,6 @@ from conjure.support.values import as_text
 
 MAX_FILES = 500  # of each folder
 MAX_CHARS = 8_000_000
-_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)(.*)", re.DOTALL)
 _PATH = re.compile(r"""["'`]([^"'`\n\0]{1,500}\.m?js)["'`]""")
 _UNDERSTOOD = {"name", "description", "color", "tools", "disallowedTools", "model", "effort", "isolation"}
 
@@ -78,32 +75,24 @@ def _workflows(files: list[Path]) -> Iterator[dict[str, Any]]:
 
 def _agents(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     for path, text in _texts(_files(folder, "**/*.md")):
-        if not (found := _HEADER.match(text)):
-            continue
-        fields = _fields(found[1])
-        kind = {
-            "prompt": found[2].strip(),
-            "model": fields.get("model"),
-            "effort": fields.get("effort")
-            if fields.get("effort") in MODEL_SETTINGS["effort"]["enum"]
-            else None,
-            "workspace": "isolated" if fields.get("isolation") else None,
-            "without": claude_code.tool_names(fields.get("disallowedTools")),
-            "ignored": sorted(fields.keys() - _UNDERSTOOD),
-        }
-        is_narrowed = fields.get("tools") not in (None, "", "*", ["*"])
-        tools = {"tools": claude_code.tool_names(fields["tools"])} if is_narrowed else {}
-        name = str(fields.get("name") or path.stem)
-        yield name, {key: value for key, value in kind.items() if value} | tools
+        with suppress(ConfigError):  # notes that begin with a rule
+            if parts := front_matter.split(text):
+                yield front_matter.as_line(parts[0].get("name", "")) or path.stem, _agent(*parts)
 
 
-def _fields(header: str) -> dict[str, Any]:
-    """Each by itself, since a description with a colon in it is common, and is not YAML."""
-    fields: dict[str, Any] = {}
-    for key, rest in re.findall(r"^([\w-]+):(.*(?:\n(?:[ \t-].*)?)*)", header, re.MULTILINE):
-        fields[key] = rest.strip()
-        if key in _UNDERSTOOD - {"description"}:
-            with suppress(YAMLError, RecursionError):
-                value = YAML(typ="base", pure=True).load(f"{key}:{rest}")[key]
-                fields[key] = value if isinstance(value, str) or "ools" in key else rest.strip()
-    return fields
+def _agent(entries: dict[str, str], prompt: str) -> dict[str, Any]:
+    model, effort, isolation = (
+        front_matter.as_line(entries.get(key, "")) for key in ("model", "effort", "isolation")
+    )
+    tools, without = (front_matter.as_words(entries.get(key, "")) for key in ("tools", "disallowedTools"))
+    kind = {
+        "prompt": prompt.strip(),
+        "model": model,
+        "effort": effort if effort in MODEL_SETTINGS["effort"]["enum"] else None,
+        "workspace": "isolated" if isolation else None,
+        "without": claude_code.tool_names(without),
+        "ignored": sorted(entries.keys() - _UNDERSTOOD),
+    }
+    is_narrowed = tools != "*" and (tools or "[" in entries.get("tools", ""))
+    narrowed = {"tools": claude_code.tool_names(tools)} if is_narrowed else {}
+    return {key: value for key, value in kind.items() if value} | narrowed

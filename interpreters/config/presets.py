@@ -9,6 +9,7 @@ from attrs import frozen
 from conjure.interpreters.config.families import is_gemini
 from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.config.secrets import expand
+from conjure.support.urls import is_loopback
 
 
 @frozen
@@ -85,10 +86,6 @@ def base_url(llm: LlmConfig, env: Mapping[str, str]) -> str:
         return re.sub(r"/openai(/.*|\?.*)?$", "", url)
     url = url.removesuffix("/chat/completions")
     return f"{url}/v1" if llm.provider == "ollama" and not urlsplit(url).path else url
-
-
-def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
 
 
 def key_variable(llm: LlmConfig) -> str | None:

@@ -1,17 +1,12 @@
 """Reading a SKILL.md. Real ones often break the format's rules, so only the keys that we use count."""
 
 import re
-import textwrap
 
 from attrs import frozen
 
+from conjure.interpreters.config import front_matter
 from conjure.support.errors import ConfigError
-from conjure.support.values import repair
 
-MAX_ENTRY_CHARS = 20_000
-_OPENING = re.compile(r"\s*---[^\S\n]*\n")
-_CLOSING = re.compile(r"^(---|\.\.\.)[^\S\n]*$", re.M)
-_KEY = re.compile(r"""^["']?([A-Za-z][\w-]*)["']?[^\S\n]*:""", re.M)
 _USED = ("name", "description", "when-to-use", "disable-model-invocation")
 
 
@@ -28,10 +23,9 @@ def parse(text: str) -> SkillFile:
     if "\0" in text:
         raise ConfigError("it is not text")
     keys, body = dict[str, str](), text
-    if opening := _OPENING.match(text):
-        if not (closing := _CLOSING.search(text, opening.end())):
-            raise ConfigError("its front matter has no closing line of ---")
-        keys, body = _keys(text[opening.end() : closing.start()]), text[closing.end() :]
+    if parts := front_matter.split(text):
+        entries, body = {key.lower().replace("_", "-"): one for key, one in parts[0].items()}, parts[1]
+        keys = {key: front_matter.as_line(entries[key]) for key in _USED if key in entries}
     elif re.search(r"(?mi)^(name|description):", text.lstrip()[:1000].partition("\n#")[0]):
         raise ConfigError("its name and description must stand between two lines of ---, at the very top")
     if not (body := body.strip()):
@@ -39,27 +33,6 @@ def parse(text: str) -> SkillFile:
     description = " ".join(filter(None, (keys.get("description"), keys.get("when-to-use"))))
     is_for_models = keys.get("disable-model-invocation", "").lower() not in ("true", "yes", "on")
     return SkillFile(keys.get("name", ""), description or _first_paragraph(body), body, is_for_models)
-
-
-def _keys(front: str) -> dict[str, str]:
-    """Each is read alone, since `argument-hint: [a] [b]` and the like are not YAML."""
-    parts = _KEY.split(textwrap.dedent(front.replace("\xa0", " ")))
-    entries = {
-        key.lower().replace("_", "-"): value for key, value in zip(parts[1::2], parts[2::2], strict=True)
-    }
-    return {key: " ".join(_value(entries[key][:MAX_ENTRY_CHARS]).split()) for key in _USED if key in entries}
-
-
-def _value(written: str) -> str:
-    """As YAML reads it, or else as it was typed: a description often holds an unquoted `: `."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        node = YAML(typ="base", pure=True).compose(f"key: {written}").value[0][1]
-    except (YAMLError, RecursionError, ValueError, OverflowError):
-        node = None
-    return repair(node.value) if node and node.id == "scalar" else re.sub(r"^\s*[|>][+-]?\s", "", written)
 
 
 def _first_paragraph(body: str) -> str:

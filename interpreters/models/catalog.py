@@ -14,6 +14,7 @@ from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.models import abilities
 from conjure.kernel.models import NANO, ModelInfo, Rates
 from conjure.support.errors import ConfigError
+from conjure.support.urls import is_loopback
 
 FREE = (Rates(0, 0, 0, 0),)
 PRICE_LISTS = {"bedrock": "aws", "vertex": "google"}
@@ -85,7 +86,7 @@ def _describe(name: str, llm: LlmConfig, model: str, listed: Listed, env: Mappin
     else:
         url = presets.base_url(llm, env)
         # The price list takes most of a second to load, and knows nothing of a server on this machine.
-        own_server = presets.is_loopback(url) and (rates or llm.provider in ("openai_compatible", "ollama"))
+        own_server = is_loopback(url) and (rates or llm.provider in ("openai_compatible", "ollama"))
         if not (rates and window) and not own_server:
             known, known_window = known_rates(llm.provider, model, url)
             rates, window = rates or known or own_rates, window or known_window
@@ -195,7 +196,7 @@ def discover(name: str, llm: LlmConfig, env: Mapping[str, str]) -> dict[str, Lis
     headers |= presets.headers(llm, env)
     try:
         with httpx2.Client(
-            headers=headers, timeout=DISCOVERY_TIMEOUT_S, trust_env=not presets.is_loopback(url)
+            headers=headers, timeout=DISCOVERY_TIMEOUT_S, trust_env=not is_loopback(url)
         ) as client:
             listing = client.get(url + path).raise_for_status().json()
             entries = (listing if isinstance(listing, list) else listing["data"])[:MAX_DISCOVERED]

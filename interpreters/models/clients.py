@@ -12,6 +12,7 @@ from conjure.interpreters.config.model import LlmConfig
 from conjure.interpreters.system.http_bodies import cut_body
 from conjure.interpreters.system.installation import missing_extra
 from conjure.support.errors import ConfigError
+from conjure.support.urls import is_loopback
 
 MAX_ERROR_BYTES = 1024 * 1024
 CONNECT_TIMEOUT_S = 5.0
@@ -60,7 +61,7 @@ def open_client(name: str, llm: LlmConfig, env: Mapping[str, str], model: str) -
     options["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S)
     is_anthropic = presets.wire_of(llm.provider, model) == "messages"
     hooks = {"response": [_cut_error_body]}
-    if url.startswith("http:") and presets.is_loopback(url):
+    if url.startswith("http:") and is_loopback(url):
         # No proxy, and no certificates to load: this context trusts nobody.
         options["http_client"] = httpx2.AsyncClient(
             trust_env=False,

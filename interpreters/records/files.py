@@ -53,7 +53,7 @@ class Stopped:
         ask_service_to_let_go(folder)
         config = config_for_secrets(folder, manifest)
         self.setup = Setup(folder.name, folder, root_folder=locate(folder, manifest).workspace)
-        self.setup.forked_from = original_of(folder, manifest)
+        self.setup.copied_from = original_of(folder, manifest)
         opening.use_secrets(self.setup, config)
         self._protection, self.trees = Protection.of(config, self.setup.store_dir), Trees(folder)
         try:

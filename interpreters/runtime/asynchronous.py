@@ -77,7 +77,7 @@ class Runtime(BaseRuntime):
         verdict: Verdict = "once",
         reason: str = "",
         *,
-        seen: "Preview | None" = None,
+        seen: "Preview | str | None" = None,
     ) -> None:
         await self._do(self._approving(call, verdict, reason, seen))
 

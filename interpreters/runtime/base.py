@@ -34,7 +34,7 @@ from conjure.kernel.rules import addresses
 from conjure.kernel.spec import AgentSpec, Limits
 from conjure.kernel.state import Approval, Envelope, Question, State
 from conjure.kernel.status import SessionStatus, approvals, open_questions, session_status, stopped_function
-from conjure.support.errors import ConfigError, ConjureError, Paused, RefusedError, SessionClosed, WaitTimeout
+from conjure.support.errors import ConjureError, Paused, RefusedError, SessionClosed, WaitTimeout
 from conjure.support.wording import say
 
 if TYPE_CHECKING:
@@ -169,9 +169,9 @@ class BaseRuntime(Face):
             if config is None:
                 return cls(store_dir=store, session_id=session_id, **options)
             return cls.from_config(config, store_dir=store, session_id=session_id, dry_run=dry_run, **options)
-        if folders.read_manifest(folder).get("dry_run", False) != dry_run:
-            kind = "a real run" if dry_run else "a dry run"
-            raise ConfigError(f"{session_id} is {kind}, and stays one. Give the session another name.")
+        folders.check_dry_run(
+            session_id, was=folders.read_manifest(folder).get("dry_run", False), wanted=dry_run
+        )
         return cls.resume(folder, config=config, **options)
 
     @classmethod
@@ -266,11 +266,11 @@ class BaseRuntime(Face):
         return cmd.Send(USER, asked.asker, text, in_reply_to=key)
 
     def _approving(
-        self, call: Approval | str, verdict: Verdict, reason: str, seen: "Preview | None"
+        self, call: Approval | str, verdict: Verdict, reason: str, seen: "Preview | str | None"
     ) -> cmd.Command:
         key = call.call if isinstance(call, Approval) else call
-        if seen and verdict != "deny" and self.preview(key) != seen:
-            raise RefusedError(f"The file has changed since {key} was previewed. Look again.", code="changed")
+        if seen and verdict != "deny":
+            self.preview(key).check_is(seen)
         return cmd.Answer(key, verdict, reason)
 
     def approvals(self) -> list[Approval]:

@@ -84,11 +84,11 @@ class Runtime(BaseRuntime):
         verdict: Verdict = "once",
         reason: str = "",
         *,
-        seen: "Preview | None" = None,
+        seen: "Preview | str | None" = None,
     ) -> None:
         """Answers one of `approvals()` with `once`, `session` or `deny`.
 
-        With `seen`, an earlier `preview`, it refuses to allow a call that would now do something else.
+        With `seen`, a `preview` or its `digest`, it refuses a call that would now do something else.
         """
         self._do(self._approving(call, verdict, reason, seen))
 

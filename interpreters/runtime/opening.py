@@ -30,6 +30,7 @@ from conjure.kernel.ids import USER
 from conjure.kernel.models import ToolSchema
 from conjure.kernel.spec import Limits, Settings
 from conjure.kernel.state import State
+from conjure.projections.text import some
 from conjure.support.errors import ConfigError
 
 PathLike = str | os.PathLike[str]
@@ -176,8 +177,7 @@ def restore_files(setup: Setup, d: State) -> list[cmd.Command]:
 
     if not (lacking := lasting.restore(setup.session_dir, d, is_own=setup.root_folder is None)):
         return []
-    listed = ", ".join(lacking[:20]) + ", ..." * (len(lacking) > 20)
-    warning = f"The workspace was made again from its record, which lacks {listed}."
+    warning = f"The workspace was made again from its record, which lacks {some(lacking, 20)}."
     logging.getLogger("conjure").warning("%s: %s", setup.name, warning)
     return [cmd.Note(USER, "warning", warning)]
 

@@ -34,5 +34,5 @@ def stopped_previews(folder: Path) -> Previews:
     except ConjureError as error:
         return Previews(setup, Protection(), Files(), str(error).rstrip("."))
     fetch_workspace(folder)
-    setup.forked_from, setup.dry_run = original_of(folder, manifest), bool(manifest.get("dry_run"))
+    setup.copied_from, setup.dry_run = original_of(folder, manifest), bool(manifest.get("dry_run"))
     return Previews(setup, Protection.of(config, setup.store_dir), Files())

@@ -17,7 +17,14 @@ from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.store import folders
 from conjure.interpreters.store.locations import store_at
-from conjure.interpreters.store.places import Places, file_digest, known_places, locate, original_of
+from conjure.interpreters.store.places import (
+    Places,
+    file_digest,
+    has_own_workspace,
+    known_places,
+    locate,
+    original_of,
+)
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import RULES_VERSION
 from conjure.kernel.ids import ROOT, USER
@@ -70,8 +77,8 @@ def reopen(setup: Setup, asked: Resumption) -> tuple[SessionHost, str | None]:
         # A service opens a session again and again, which must not take back a top-up or a revocation.
         is_whole |= asked.config is not None and not is_served
         limits, durability = was.limits, "fsync"
-        setup.has_workspace = "forked_from" in manifest or is_served
-        setup.forked_from = None if is_served else original_of(folder, manifest)
+        setup.has_workspace = has_own_workspace(manifest) or is_served
+        setup.copied_from = None if is_served else original_of(folder, manifest)
         if configs := _choose(setup, d, manifest, places, asked):
             opening.use_config(setup, configs.new)
             setup.secrets.has_unnamed = manifest.get("versions", {}).get("format") == 1
@@ -206,8 +213,9 @@ def _move_workspace(
     is_same = wanted == was or (is_same_text and (configs.new.path is None or is_workflow(d)))
     if new is None or (is_same and not is_lost and ROOT in d.agents):
         return []
-    if "forked_from" in manifest:
-        return [] if is_same else [cmd.Note(USER, "warning", "A fork keeps its own copy of the workspace.")]
+    if has_own_workspace(manifest):
+        kept = "A fork keeps its own copy of the workspace."
+        return [] if is_same or "forked_from" not in manifest else [cmd.Note(USER, "warning", kept)]
     setup.root_folder = workflow_folder(configs.new) if is_lost and is_workflow(d) else wanted
     where = setup.root_folder.name if setup.root_folder else "the session's own folder"
     moved = cmd.Note(USER, "warning", f"The workspace is now {where}.")

@@ -1,8 +1,11 @@
-"""Starting and resuming a session that exists to run a script."""
+"""Starting and resuming a session that exists to run a script or a durable function."""
 
+import asyncio
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -17,22 +20,62 @@ from conjure.kernel import commands as cmd
 from conjure.kernel.ids import ROOT
 from conjure.support.errors import ConfigError, RefusedError
 
+if TYPE_CHECKING:
+    from conjure.interpreters.runtime.durable.driver import Function
+
 
 def start_workflow(config: Config, script: Script, **options: Any) -> Runtime:
     """A new session, with the script under way. `options` are those of `Runtime.from_config`."""
-    root = evolve(workflow_root(config), sandbox_dir=str(workflow_folder(config)))
     rt = Runtime.from_config(evolve(config, root=None, org=None), **options)
     try:
-        rt.root(root)
+        begin_script(rt, config, script)
+    except BaseException:
+        rt.shutdown()
+        raise
+    return rt
+
+
+def begin_script(rt: Runtime, config: Config, script: Script) -> None:
+    try:
+        if ROOT not in rt.live_state.agents:
+            rt.root(evolve(workflow_root(config), sandbox_dir=str(workflow_folder(config))))
         for note in own_files.notes(rt.workspace, [script.path]):
             rt.host.submit(note)
         if not (outcome := rt.host.submit(_start(script)))["ok"]:
             raise error_of(outcome)
-        rt.host.sync()
-    except BaseException as error:
-        rt.shutdown()
-        raise config.error(("workflow",), str(error)) if isinstance(error, RefusedError) else error from None
-    return rt
+    except RefusedError as error:
+        raise config.error(("workflow",), str(error)) from None
+    rt.host.sync()
+
+
+def begin_function(
+    rt: Runtime, function: "Function[Any]", args: tuple[Any, ...], *, may_exit: bool = True
+) -> None:
+    """Returns once it has begun. From then on the log says how it goes.
+
+    If it `may_exit`, its `sys.exit()` shuts the session down.
+    """
+    begun, refusals = threading.Event(), list[BaseException]()
+
+    async def leave(question: object) -> None:
+        pass
+
+    def run() -> None:
+        try:
+            asyncio.run(rt._functions.run(function, args, {}, leave, begun.set))
+        except BaseException as error:
+            if not begun.is_set():
+                refusals.append(error)
+            elif may_exit and not isinstance(error, Exception):
+                with suppress(Exception):
+                    rt.shutdown()
+        finally:
+            begun.set()
+
+    threading.Thread(target=run, name="conjure-durable", daemon=True).start()
+    begun.wait()
+    if refusals:
+        raise refusals[0]
 
 
 def resume_workflow(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from conjure.interpreters.session.subscriptions import Delta
+from conjure.interpreters.store.postgres.notice_kinds import TEXT
 from conjure.support.errors import JournalError
 from conjure.support.values import repair
 
@@ -14,11 +15,7 @@ if TYPE_CHECKING:
     from conjure.interpreters.store.postgres.database import Database
     from conjure.interpreters.store.postgres.store import PostgresStore
 
-# To its owner. Each holds for a while, and is repeated for as long as it is true.
-POSTED, WATCHED, STREAMED, WANTED = "posted", "watched", "streamed", "wanted"
-HOLDS_S = 2.0
-# From its owner.
-WROTE, TEXT = "wrote", "text"
+HOLDS_S = 2.0  # what an owner is told
 MOST_CHARS = 1200  # a notification has at most 8,000 bytes, and JSON may take six for a character
 
 

@@ -131,8 +131,7 @@ class Opener:
         manifest, ours = store.manifest(), self.shared.service
         if (theirs := manifest.get("service", ours)) != ours:
             raise ConfigError(f"{store.name} belongs to the service {theirs}, and this one is {ours}.")
-        if manifest.get("dry_run"):
-            raise ConfigError(f"{store.name} is a dry run, and stays one. Give the session another name.")
+        folders.check_dry_run(store.name, was=manifest.get("dry_run", False), wanted=False)
 
     def _take(self, folder: Path, creates: bool) -> tuple[Store, bool] | None:
         """Its store, and whether it has begun."""

@@ -6,14 +6,16 @@ from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, cast
 
 from conjure.effects.admission import admitted_or_rejected
-from conjure.interpreters.service import notices
+from conjure.interpreters.runtime.steering import is_served
 from conjure.interpreters.service.owned import Owned, Receipt
 from conjure.interpreters.service.replica import rung
 from conjure.interpreters.service.session import Session
 from conjure.interpreters.session.blocking_calls import Flow, TurnToken, Until, run_async
-from conjure.interpreters.session.host import SessionHost, promise
+from conjure.interpreters.session.host import SessionHost
 from conjure.interpreters.session.output_types import OutputTypes
 from conjure.interpreters.store.attachments import StoredFiles
+from conjure.interpreters.store.postgres import notice_kinds
+from conjure.interpreters.system.futures import promise
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
 from conjure.kernel.content import has_content
@@ -126,12 +128,12 @@ class Router:
     async def _forward(self, command: cmd.Command) -> Receipt:
         session, replica = self._session, self._replica
         if replica.database is None:
-            await session.tell_owner(notices.POSTED)
+            await session.tell_owner(notice_kinds.POSTED)
         from conjure.interpreters.store.postgres import forwarding
 
         store, clean = cast("PostgresStore", session.store), session.setup.clean
         async with replica.patiently(session.name):
-            if not await replica.read(forwarding.is_served, store):
+            if not await replica.read(is_served, session.folder):
                 raise JournalError(
                     f"The session {session.name} is open in a process that is no service. Stop that first.",
                     code="locked",

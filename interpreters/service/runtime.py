@@ -135,7 +135,7 @@ class ServedRuntime(Runtime):
         verdict: Verdict = "once",
         reason: str = "",
         *,
-        seen: "Preview | None" = None,
+        seen: "Preview | str | None" = None,
     ) -> None:
         await self._do(await self._session.replica.read(self._approving, call, verdict, reason, seen))
 

@@ -17,6 +17,7 @@ from conjure.interpreters.session.setup import Setup
 from conjure.interpreters.session.subscriptions import BACKLOG, Delta
 from conjure.interpreters.store import snapshots
 from conjure.interpreters.store.locations import store_at
+from conjure.interpreters.store.postgres import notice_kinds
 from conjure.interpreters.store.reader import JournalReader
 from conjure.interpreters.system.clock import seconds
 from conjure.kernel.events import CallFailed, CallFinished, CallStarted, Event
@@ -167,7 +168,7 @@ class Session:
                 async with self.replica.patiently(self.name):
                     if here := await self.locate():
                         break
-                    await self.tell_owner(notices.WANTED)
+                    await self.tell_owner(notice_kinds.WANTED)
                 await asyncio.sleep(TICK_S / 4)
             yield here
         finally:
@@ -272,7 +273,7 @@ class Session:
         number = self.id
         try:
             if deltas and self.replica.database and not self.here:
-                await self.tell_owner(notices.STREAMED)
+                await self.tell_owner(notice_kinds.STREAMED)
             reader = await self.replica.read(JournalReader.near, self.store.for_reading(), after)
             while not (self.is_deleted or self.replica.is_closed):
                 if self.id != number:  # it was deleted, and another has been given its name

@@ -14,6 +14,7 @@ from conjure.interpreters.service.owned import RETRY_S
 from conjure.interpreters.service.replica import TICK_S, Bell, Replica, rung
 from conjure.interpreters.service.session import Session
 from conjure.interpreters.store import locations
+from conjure.interpreters.store.postgres import notice_kinds
 from conjure.interpreters.system.clock import seconds
 from conjure.support.errors import ConjureError, JournalError, SessionClosed
 
@@ -171,7 +172,7 @@ class Upkeep:
                     self._refresh_soon(session)
             return
         followed = [session for session in followed if session.id]
-        told = [(notices.STREAMED if one.streams else notices.WATCHED, one.id) for one in followed]
+        told = [(notice_kinds.STREAMED if one.streams else notice_kinds.WATCHED, one.id) for one in followed]
         await replica.read(notices.send, database, told)
         heads = await replica.read(database.heads, [session.id for session in followed])
         for session in followed:
@@ -201,21 +202,21 @@ class Upkeep:
             return
         until = seconds() + notices.HOLDS_S
         if store := session.owned_store:
-            if kind in (notices.POSTED, notices.WATCHED, notices.STREAMED):
+            if kind in (notice_kinds.POSTED, notice_kinds.WATCHED, notice_kinds.STREAMED):
                 store.lease.watched_until = until
-            if kind == notices.POSTED:
+            if kind == notice_kinds.POSTED:
                 self._posted.ring()
-            elif kind == notices.STREAMED:
+            elif kind == notice_kinds.STREAMED:
                 is_new, session.streamed_until = session.streamed_until < seconds(), until
                 for position, delta in session.here.text_so_far() if is_new and session.here else ():
                     notices.send_text(store, position, delta)
-            elif kind == notices.WANTED:
+            elif kind == notice_kinds.WANTED:
                 session.wanted_until = until
                 if session.can_be_put_away:
                     session.put_away()
-        elif kind == notices.WROTE and session.users:
+        elif kind == notice_kinds.WROTE and session.users:
             self._refresh_soon(session)
-        elif kind == notices.TEXT:
+        elif kind == notice_kinds.TEXT:
             session.add_text(*notices.text_in(rest))
 
     async def _carry_out_posted(self, database: "Database") -> None:

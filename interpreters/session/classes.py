@@ -35,13 +35,13 @@ def _find_class(module: str, qualified: str) -> Any:
     with suppress(KeyError, AttributeError):
         if isinstance(found := reduce(getattr, qualified.split("."), sys.modules[module]), type):
             return found
-    seen, waiting = dict[type, None](), list[type]([object])
+    seen, waiting = dict[int, type](), list[type]([object])
     while waiting:
         below: list[type] = type.__subclasses__(waiting.pop())
-        fresh = [kind for kind in below if kind not in seen]
-        seen |= dict.fromkeys(fresh)
+        fresh = [kind for kind in below if id(kind) not in seen]  # a class need not be hashable
+        seen |= {id(kind): kind for kind in fresh}
         waiting += fresh
-    named = [kind for kind in seen if kind.__qualname__ == qualified]
+    named = [kind for kind in seen.values() if kind.__qualname__ == qualified]
     named = [kind for kind in named if kind.__module__ == module] or [
         kind for kind in named if "__main__" in (module, kind.__module__)
     ]

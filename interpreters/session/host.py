@@ -28,6 +28,7 @@ from conjure.interpreters.session.threads import GrowingPool
 from conjure.interpreters.store.attachments import StoredFiles
 from conjure.interpreters.store.recorder import Recorder
 from conjure.interpreters.system.clock import steady_clock
+from conjure.interpreters.system.futures import promise
 from conjure.kernel import commands as cmd
 from conjure.kernel.content import has_content
 from conjure.kernel.events import Event, Outcome, failed
@@ -460,10 +461,3 @@ class SessionHost:
         is_resumed_often = self._view.pruned or self.setup.shared
         if is_resumed_often and self._view.seq - self._view.pruned >= PRUNE_AT_SHUTDOWN:
             self._publish(self._recorder.prune(self.clock()))  # so that a resume has nothing to fold
-
-
-def promise() -> Future[Any]:
-    """A future that its holder cannot cancel."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-    return future

@@ -42,8 +42,8 @@ class Setup:
     app_loop: "AbstractEventLoop | None" = None  # under `conjure.aio`, where async tools run
     dry_run: bool = False
     root_folder: Path | None = None  # the root's sandbox_dir, if it has one
-    has_workspace: bool = False  # a fork has its own, whatever sandbox_dir says
-    forked_from: Path | None = None  # the sandbox_dir of a fork's source
+    has_workspace: bool = False  # a fork or a trial has its own, whatever sandbox_dir says
+    copied_from: Path | None = None  # the user's folder, if its own is a copy of that
     on_ray: bool = False
     shared: "Shared | None" = None  # if it is one of a service's sessions
     owned: Store | None = None  # its store, if whoever opens it has taken that already
@@ -100,7 +100,7 @@ class Setup:
     @property
     def original(self) -> Path:
         """The user's own folder, of which a fork's workspace and every isolated agent's are copies."""
-        return self.forked_from or self.workspace
+        return self.copied_from or self.workspace
 
     def original_of(self, copy: str) -> Path | None:
         """None if that folder is the user's own."""

@@ -45,7 +45,7 @@ def check_name(name: str) -> None:
     if not (isinstance(name, str) and _NAME.fullmatch(name)) or name == "latest":
         raise ConfigError(
             f"{name!r:.120} cannot name a session. "
-            "Use up to 100 letters, digits, dots and dashes, with a letter or digit first, and not 'latest'."
+            "Use up to 100 letters, digits, spaces and ._+- with a letter or digit first, and not 'latest'."
         )
 
 
@@ -62,13 +62,13 @@ def free_folder(store_dir: Where, name: str) -> Path:
     return root / "sessions" / name
 
 
-def prepare(root: Path) -> None:
+def prepare(root: Path, part: str = "sessions") -> None:
     with _writing(root):
         ours = not root.exists() or not any(root.iterdir())
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (root / "sessions").mkdir(mode=0o700, exist_ok=True)
+        (root / part).mkdir(mode=0o700, exist_ok=True)
         # A folder that holds the user's own files is neither closed to others nor hidden from git.
-        private = root if ours else root / "sessions"
+        private = root if ours else root / part
         private.chmod(0o700)
         if not (root / ".gitignore").exists() or not ours:
             (private / ".gitignore").write_text("*\n")
@@ -112,6 +112,14 @@ def new_manifest(name: str) -> dict[str, Any]:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     return store_at(folder).manifest()
+
+
+def check_dry_run(name: str, *, was: bool, wanted: bool) -> None:
+    """Or a stand-in's answers would be reused as a model's."""
+    if was != wanted:
+        raise ConfigError(
+            f"{name} is a {'dry' if was else 'real'} run, and stays one. Use another session name."
+        )
 
 
 def continuable(folder: Path) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from attrs import frozen
 from conjure.support.errors import ConfigError
 from conjure.support.values import digest
 
-# Of a manifest. Only a fork has the last two: its source's folder, and the user's that its own is a copy of.
 DEMO = "demo_folder"  # what a session of `conjure demo` surveys
+# Of a manifest. The last two are a fork's source, and the user's folder that the session's own is a copy of.
 LOCAL_ENTRIES = (
     DEMO,
     "config_dir",
@@ -80,8 +80,13 @@ def known_places(folder: Path, manifest: Mapping[str, Any]) -> Places:
         return Places()
 
 
+def has_own_workspace(manifest: Mapping[str, Any]) -> bool:
+    """Whatever the config's sandbox_dir says: it is a fork, or a benchmark's trial."""
+    return "forked_from" in manifest or "benchmark" in manifest
+
+
 def original_of(folder: Path, manifest: Mapping[str, Any]) -> Path | None:
-    """The user's folder, if the session is a fork of one that worked there and it has not gone."""
+    """The user's folder, if the session works in a copy of it and it has not gone."""
     path = (folder / str(manifest["original"])).resolve() if "original" in manifest else None
     return path if path and path.is_dir() else None
 

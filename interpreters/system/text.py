@@ -18,12 +18,12 @@ def decode(data: bytes, source: str, errors: str = "strict") -> str:
         raise ConfigError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
+def read_text(path: Path, errors: str = "strict", *, most: int = MAX_FILE_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(most + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path}: it is larger than 1 MB, which is the most that conjure reads.")
+    if len(data) > most:
+        raise ConfigError(f"{path}: it is larger than {most >> 20} MB, which is the most that conjure reads.")
     return decode(data, str(path), errors)

@@ -43,6 +43,11 @@ class Preview:
         """If it differs by the time of the answer, the user has not seen what they would allow."""
         return digest(str(self).encode())[:12]
 
+    def check_is(self, seen: "Preview | str") -> None:
+        """`seen` is what the user was shown, or its digest."""
+        if self.digest != (seen if isinstance(seen, str) else seen.digest):
+            raise RefusedError("Not allowed: the file has changed since that was shown.", code="changed")
+
     def __str__(self) -> str:
         return "\n".join(filter(None, (self.summary, self.text)))
 
@@ -52,7 +57,7 @@ class Folders(Protocol):
 
     secrets: Secrets
     own_secrets: dict[str, frozenset[str]]
-    forked_from: Path | None
+    copied_from: Path | None
     dry_run: bool
 
     def top_of(self, copy: str) -> Path: ...
@@ -158,7 +163,7 @@ class Previews:
     def _whose(self, place: Agent) -> str:
         if (copy := place.authority.copy) != USER:
             return f" (in the isolated copy of {copy})"
-        return " (in this fork's copy)" if self._setup.forked_from else ""
+        return " (in this fork's copy)" if self._setup.copied_from else ""
 
     def _masked(self, text: str) -> str:
         return self._setup.secrets.mask(text, even_guessed=True)

@@ -1,5 +1,6 @@
 """`conjure demo`."""
 
+import itertools
 import shlex
 import shutil
 import sys
@@ -10,7 +11,7 @@ from typing import Annotated
 import typer
 
 from conjure import Runtime
-from conjure.cli.commands.demo import survey
+from conjure.cli.commands.demo import recovery, survey
 from conjure.cli.commands.demo.agents import EDITOR, Team
 from conjure.cli.common import options as o
 from conjure.cli.common.output import fail, is_terminal, note, say, say_json
@@ -23,8 +24,8 @@ from conjure.interpreters.config.masking import Secrets
 from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.secrets import load_env, secret_values
 from conjure.interpreters.records.verify import verify
-from conjure.interpreters.store.folders import read_manifest
-from conjure.interpreters.store.locations import store_at
+from conjure.interpreters.store.folders import existing, read_manifest
+from conjure.interpreters.store.locations import database_at, store_at
 from conjure.interpreters.store.places import DEMO
 from conjure.kernel import commands as cmd
 from conjure.kernel import events as ev
@@ -44,8 +45,8 @@ def demo(
     store: o.StoreOption = None,
     as_json: o.JsonFlag = False,
 ) -> None:
-    """Scripted agents survey a folder in parallel, cross-check and write a report, on the real kernel and
-    log. On a terminal they are slowed down, so that you can watch.
+    """A job is killed, resumed and forked. Then scripted agents survey a folder in parallel, cross-check and
+    write a report, slowed down on a terminal so that you can watch. --json runs only the survey.
     """
     if not folder.is_dir():
         raise ConfigError(f"{folder} is not a folder. Name one, or none for this one.")
@@ -58,15 +59,19 @@ def demo(
         note(f"That is a large folder, so the agents get its first {len(files):,} files.")
     team = Team(folder, BEAT_S if is_terminal(sys.stderr) else 0)
     home = store_dir(store)
+    names = (f"demo-{number}" for number in itertools.count(1))
+    name = next(one for one in names if not any(existing(home, one + end) for end in ("", "-job")))
+    more = [] if as_json or database_at(home) else recovery.show(home, name)
+    if more:
+        note("3. A tree of agents, each of which reaches only what it was given", "bold")
 
     def open_session() -> Runtime:
-        name = next(n for i in range(1, sys.maxsize) if not (home / "sessions" / (n := f"demo-{i}")).exists())
         rt = Runtime(engine_factory=team.behaviors.factory(), store_dir=home, session_id=name)
         assert rt.session_dir is not None
         store_at(rt.session_dir).update_manifest(**{DEMO: str(folder)})
         return rt
 
-    _suggest(as_argument(_survey(team, files, open_session, as_json=as_json)))
+    _suggest(as_argument(_survey(team, files, open_session, as_json=as_json)), more)
 
 
 def go_on(session: Path, state: State, *, as_json: bool) -> None:
@@ -154,11 +159,12 @@ def _prove(rt: Runtime, folder: Path) -> None:
     note(f"\nVerified: {events} replay to the same state; {decisions} derive again.", "green")
 
 
-def _suggest(session: str) -> None:
+def _suggest(session: str, more: list[tuple[str, str]]) -> None:
     steps = {
         "Look inside": [
             (f"conjure trail {session}", "who said what to whom"),
             (f"conjure why {session} checker surveyor", "the grant behind a message"),
+            *more,
             (f"conjure web --replay {session}", "scrub through it in a browser"),
         ],
         "Then give the work to a real model": [

@@ -12,6 +12,7 @@ from conjure.cli.common.sessions import as_argument, resolve_session, store_dir
 from conjure.interpreters.config.spelling import suggest
 from conjure.interpreters.records import transfer
 from conjure.interpreters.store import folders, locations
+from conjure.projections.text import some
 from conjure.support.errors import ConfigError
 
 
@@ -30,7 +31,7 @@ def copy(
     left_out = transfer.copy_session(source, target)
     say(f"Copied {source.name} to {locations.shown(target.parents[1])}.")
     if left_out:
-        listed = ", ".join(left_out[:20]) + ", ..." * (len(left_out) > 20)
+        listed = some(left_out, 20)
         note(f"A database holds only the files that are recorded, which leaves out: {listed}", "yellow")
     note(f"See it with: conjure tree {as_argument(target)}")
 

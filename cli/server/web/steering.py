@@ -101,10 +101,7 @@ def carry_out(server: Served, name: str, fields: dict[str, Any]) -> dict[str, An
     if name == "send":
         return {"msg_id": _send(server, runtime, fields)}
     if name == "approve":
-        seen = None if fields["verdict"] == "deny" else fields["seen"]
-        if seen and seen != runtime.preview(fields["call"]).digest:
-            raise RefusedError("The file has changed since this was shown. Look at it again.", code="changed")
-        runtime.approve(fields["call"], fields["verdict"], fields["reason"])
+        runtime.approve(fields["call"], fields["verdict"], fields["reason"], seen=fields["seen"])
     elif name == "pause":
         runtime.pause()
     elif name == "unpause":

@@ -12,7 +12,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from conjure.interpreters.config.presets import is_loopback
 from conjure.interpreters.engines.contract import GatewayPass, OutsideTurn, TurnHost, TurnResult, Upstream
 from conjure.interpreters.engines.gateway.line import Line
 from conjure.interpreters.engines.loopback import Loopback
@@ -20,6 +19,7 @@ from conjure.interpreters.models.clients import CONNECT_TIMEOUT_S
 from conjure.interpreters.system.processes import run_to_end
 from conjure.kernel.models import Fault, Reply
 from conjure.support.errors import ConfigError, ConjureError
+from conjure.support.urls import is_loopback
 
 MAX_REQUEST_BYTES = 64 * 1024 * 1024  # twice what the vendors take
 MOST_WAITING = 16  # requests of one turn

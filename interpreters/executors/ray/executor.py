@@ -24,6 +24,7 @@ from conjure.kernel.models import Fault, ModelInfo, Reply
 from conjure.kernel.spec import AgentSpec
 from conjure.kernel.state import Envelope, ToolCall
 from conjure.support.errors import ConjureError
+from conjure.support.urls import is_loopback
 
 
 class RayExecutor:
@@ -115,7 +116,7 @@ class _Endpoints(Endpoints):
         provider = super()._provider(model)
         # On another machine, a loopback address would name another server.
         if type(provider) is Remote and (
-            self._one_host or not presets.is_loopback(presets.base_url(provider.llm, provider.env))
+            self._one_host or not is_loopback(presets.base_url(provider.llm, provider.env))
         ):
             provider = self._providers[model.llm] = _Delegate(self._pool, provider)
         return provider

@@ -69,6 +69,7 @@ class Context(Generic[Deps]):
         self._talks: dict[str, Conversation] = {}  # by address and by label
         self.deps: Deps = calls.host.setup.deps
         self.session_id = calls.host.setup.name
+        self.workspace = calls.host.setup.workspace
 
     @overload
     async def agent(self, prompt: Prompt, *, schema: type[T], **options: Any) -> T: ...

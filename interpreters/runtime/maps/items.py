@@ -17,7 +17,7 @@ from conjure.interpreters.tools import text as text_files
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.support.errors import ConfigError
-from conjure.support.tables import MAX_ITEM_CHARS, read_items
+from conjure.support.tables import MAX_ITEM_CHARS, read_items, results_delimiter
 from conjure.support.values import repair
 
 ITEM, FILE = "item", "file"  # the column of an item that is no object, and that of a file's path
@@ -54,6 +54,7 @@ class Source:
         self._results, self._result_names = results, set(results.values())
         self.written, self._path, self._out = written, Path(os.path.expanduser(written)), out
         self.is_table = os.path.exists(self._path) and not os.path.isdir(self._path)
+        self.delimiter = ","  # for the results, once the rows have been read
         self.skipped: dict[str, Skipped] = {}  # by the reason
         protection = Protection.of(config, store)
         self._near, self._far = protection.rules(Path.cwd()), protection.rules(Path("/"))
@@ -72,6 +73,9 @@ class Source:
             with self._path.open("rb") as stream:
                 for value in read_items(stream, self.written):
                     yield Item(value if isinstance(value, dict) else {ITEM: value})
+                if stream.seekable():
+                    stream.seek(0)
+                    self.delimiter = results_delimiter(stream, self.written)
         except OSError as error:
             raise ConfigError(f"Cannot read {self.written}: {error.strerror}.") from None
 

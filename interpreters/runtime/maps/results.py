@@ -61,7 +61,7 @@ class ResultFile:
             with staging(self.path.parent, session) as scratch:
                 with (partial := scratch / "results").open("w", encoding="utf-8", newline="") as file:
                     columns = [*rows.columns, *names.values(), error]
-                    file.writelines(result_lines(records(), self.name, columns))
+                    file.writelines(result_lines(records(), self.name, columns, rows.delimiter))
                     file.flush()
                     sync_file(file.fileno())
                 if (sha256 := hash_of(partial)) not in ours:

@@ -73,6 +73,7 @@ class Rows:
     def __init__(self, db: sqlite3.Connection, source: Source, prompt: str, job: Job) -> None:
         self._db, self._job, self._stem = db, job, job.stem
         self.columns = self._copy(source)
+        self.delimiter = source.delimiter
         self._prompt = Prompt(prompt, self.columns)
         for number, cells, path in db.execute("SELECT * FROM items"):
             asked = self._asked(json.loads(cells), path and Path(os.fsdecode(path)))

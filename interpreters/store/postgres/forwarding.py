@@ -19,6 +19,7 @@ from conjure.interpreters.store.command_codec import decode_command, encode_comm
 from conjure.interpreters.store.postgres.connections import PATIENCE_S, RETRY_S
 from conjure.interpreters.store.postgres.database import Database
 from conjure.interpreters.store.postgres.leases import Lease
+from conjure.interpreters.store.postgres.notice_kinds import POSTED, WANTED
 from conjure.interpreters.store.postgres.store import PostgresStore
 from conjure.interpreters.system.clock import seconds
 from conjure.kernel.commands import Command
@@ -37,10 +38,6 @@ class Posted(NamedTuple):
         return decode_command(orjson.loads(self.command))
 
 
-def is_served(store: PostgresStore) -> bool:
-    return "service" in store.manifest()
-
-
 def post(store: PostgresStore, command: Command, patience_s: float) -> int:
     """Returns its id. Once its sender has given up, no owner takes it."""
     number = secrets.randbits(63)
@@ -48,10 +45,11 @@ def post(store: PostgresStore, command: Command, patience_s: float) -> int:
         "WITH posted AS (INSERT INTO conjure_commands (session, id, expires, command) "
         "SELECT id, %(number)s, now() + make_interval(secs => %(patience_s)s), %(command)b "
         "FROM conjure_sessions WHERE id = %(id)s ON CONFLICT DO NOTHING) "
-        "SELECT pg_notify(%(channel)s, 'posted ' || %(id)s)::text",
+        "SELECT pg_notify(%(channel)s, %(notice)s)::text",
         {
             "id": store.id,
             "number": number,
+            "notice": f"{POSTED} {store.id}",
             "patience_s": patience_s,
             "command": orjson.dumps(encode_command(command)),
             "channel": store.database.writer.channel,
@@ -90,7 +88,7 @@ def ask_for(store: PostgresStore) -> bool:
     while store.is_being_written():
         if seconds() > give_up:
             return False
-        notify(store.database, [f"wanted {store.id}"])
+        notify(store.database, [f"{WANTED} {store.id}"])
         time.sleep(RETRY_S)
     return True
 

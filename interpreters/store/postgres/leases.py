@@ -16,7 +16,9 @@ import psycopg
 from attrs import Factory, define
 
 from conjure.interpreters.store.postgres.connections import PASSING, RETRY_S, Connection, Connections
+from conjure.interpreters.store.postgres.notice_kinds import WROTE
 from conjure.interpreters.system.clock import seconds
+from conjure.interpreters.system.futures import promise
 from conjure.support.errors import JournalError
 
 LEASE_S = 5.0
@@ -66,12 +68,6 @@ _COLUMNS = "id epoch first last size manifest service line_of seq line part_of k
 _COLUMNS += " receipt_of command receipt notice_of notice"
 
 
-def _promise() -> Future[None]:
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()  # many wait for one, so none of them may cancel it
-    return future
-
-
 @define
 class Write:
     """What one session commits at once."""
@@ -85,7 +81,7 @@ class Write:
     service: str | None = None
     size: int = 0  # of the log, after it
     bulk: int = 0  # of this write
-    done: Future[None] = Factory(_promise)
+    done: Future[None] = Factory(promise)
 
 
 @define(eq=False)
@@ -141,7 +137,7 @@ class Writer:
                 return self.next_write(lease).done
             if lease.under_way:
                 return lease.under_way.done
-        (done := _promise()).set_result(None)
+        (done := promise()).set_result(None)
         return done
 
     def drop(self, lease: Lease, why: str, code: str) -> None:
@@ -267,7 +263,10 @@ class Writer:
             last, is_news = write.first + len(write.lines), bool(write.lines or write.receipts)
             add(id=lease.id, epoch=lease.epoch, first=write.first, last=last, size=write.size)
             add(manifest=write.manifest, service=write.service)
-            for notice in (*write.notices, *[f"wrote {lease.id}"] * (is_news and lease.watched_until > now)):
+            for notice in (
+                *write.notices,
+                *[f"{WROTE} {lease.id}"] * (is_news and lease.watched_until > now),
+            ):
                 add(notice_of=lease.id, notice=notice)
             columns["line_of"] += [lease.id] * len(write.lines)
             columns["seq"] += range(write.first, last)

@@ -25,6 +25,7 @@ from conjure.interpreters.system.http_bodies import cut_body
 from conjure.interpreters.system.text import MAX_FILE_BYTES, read_text
 from conjure.interpreters.tools.mcp_client.servers import Server
 from conjure.support.errors import ConfigError
+from conjure.support.urls import LOOPBACK
 
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 _REASONS = {
@@ -201,7 +202,7 @@ class Login:
 async def _exchange(provider: Mapping[str, str], asked: sdk.GrantContext) -> str:
     """Trades the user's ID token for a grant to this one server (RFC 8693)."""
     url = httpx2.URL(provider["token_url"])
-    if url.scheme != "https" and url.host not in ("localhost", "127.0.0.1", "::1"):
+    if url.scheme != "https" and url.host not in LOOPBACK:
         raise sdk.OAuthError(reason="insecure_server_url")
     form = {
         "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",

@@ -11,6 +11,7 @@ from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools import addresses
 from conjure.interpreters.tools.base import ToolError
 from conjure.kernel.events import Outcome
+from conjure.support.urls import LOOPBACK
 
 Connect = Callable[[str, int], Outcome]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -19,7 +20,6 @@ MAX_HEAD_BYTES = 64 * 1024
 AT_ONCE, MAX_CONNECTIONS = 64, 5000  # each is an event in the log
 HEAD_S, LOOK_UP_S, CONNECT_S, MAX_ADDRESSES = 30, 30, 10, 4
 MAX_NOTICES = 5
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = r"(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63}){,20}\.?|\[[0-9a-f:.]{2,45}\])"
 _TUNNEL = re.compile(rf"CONNECT {_HOST}:(?P<port>\d{{1,5}}) HTTP/1\.[01]", re.I | re.A)
 _REQUEST = re.compile(

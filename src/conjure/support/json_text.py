@@ -47,12 +47,14 @@ def _whole(text: str) -> str:
     return text
 
 
-def exact_json(text: str) -> Any:
-    """Raises ValueError if it is not JSON, and Inexact if a part would be rounded, dropped or replaced."""
+def exact_json(text: str, *, strict: bool = True) -> Any:
+    """Raises ValueError if it is not JSON, and Inexact if a part would be rounded, dropped or replaced.
+
+    Unless it is `strict`, a string may hold a bare line break. Models write them, and the meaning is plain.
+    """
     try:
-        return admit(
-            json.loads(text, parse_float=exact_float, object_pairs_hook=_members), UsualBounds(), _whole, "it"
-        )
+        value = json.loads(text, parse_float=exact_float, object_pairs_hook=_members, strict=strict)
+        return admit(value, UsualBounds(), _whole, "it")
     except RefusedError as refusal:
         raise Inexact(str(refusal).rstrip(".")) from None
     except RecursionError:
@@ -93,7 +95,7 @@ def final_value(text: str, kind: Any = None) -> Any:
         if not (spans := [span for span in spans if text.startswith(opener, span[0])] or spans):
             raise error
     start, end = spans[-1]
-    value, has_rival = exact_json(text[start:end]), len({text[a:b] for a, b in spans}) > 1
+    value, has_rival = exact_json(text[start:end], strict=False), len({text[a:b] for a, b in spans}) > 1
     if not _is_meant(text[:start], text[start:end], text[end:], has_rival=has_rival):
         raise ValueError("the text around it leaves unclear which value is meant")
     return value

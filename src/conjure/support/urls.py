@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 PORTS = {"http": 80, "https": 443}
 HOST = re.compile(r"[a-z0-9._:-]{1,253}")
 MAX_URL = 8192
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def host_and_port(url: object) -> tuple[str, int]:
@@ -48,3 +49,7 @@ def shows_its_address(host: str) -> bool:
     except ValueError:
         return host == "localhost"
     return True
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in LOOPBACK

@@ -4,11 +4,12 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from posixpath import splitext
 from typing import Any, BinaryIO, TextIO, cast
 
 from conjure.support.errors import ConfigError
-from conjure.support.tables.csv_text import csv_line, csv_rows
+from conjure.support.tables.csv_text import csv_line, csv_rows, sampled
 from conjure.support.tables.json_items import array_items, line_items
 
 MAX_ITEM_CHARS = 1_000_000
@@ -35,18 +36,32 @@ def format_of(name: str) -> str:
 def read_items(stream: BinaryIO, name: str) -> Iterator[Any]:
     """A CSV or TSV row is a dict of text. Damage is found when it is reached, so read to the end first."""
     kind = format_of(name)
-    buffered = io.BufferedReader(cast(io.RawIOBase, stream))
-    start = buffered.peek(4)[:4]
-    file = io.TextIOWrapper(buffered, json.detect_encoding(start), "surrogateescape")
-    try:
-        if start in _WORKBOOK_STARTS:
-            raise ConfigError(f"{name} is a workbook or an archive, despite its name. Save it as CSV UTF-8.")
+    with _decoded(stream, name) as file:
         if kind == "json":
             yield from array_items(_pieces(file, name), name, MAX_ITEM_CHARS)
         elif kind == "jsonl":
             yield from line_items(_lines(file, name), name)
         else:
             yield from csv_rows(_lines(file, name), name, "\t" if kind == "tsv" else ",", MAX_ITEM_CHARS)
+
+
+def results_delimiter(stream: BinaryIO, name: str) -> str:
+    """For a CSV made from this table. A spreadsheet that saves with semicolons opens no other kind."""
+    if format_of(name) != "csv":
+        return ","
+    with _decoded(stream, name) as file:
+        return ";" if sampled(_lines(file, name), name, ",")[0] == ";" else ","
+
+
+@contextmanager
+def _decoded(stream: BinaryIO, name: str) -> Iterator[TextIO]:
+    buffered = io.BufferedReader(cast(io.RawIOBase, stream))
+    start = buffered.peek(4)[:4]
+    file = io.TextIOWrapper(buffered, json.detect_encoding(start), "surrogateescape")
+    try:
+        if start in _WORKBOOK_STARTS:
+            raise ConfigError(f"{name} is a workbook or an archive, despite its name. Save it as CSV UTF-8.")
+        yield file
     finally:
         if not stream.closed:
             file.detach().detach()  # or the wrappers would close the caller's stream
@@ -79,11 +94,13 @@ def _lines(file: TextIO, name: str) -> Iterator[str]:
         yield line
 
 
-def result_lines(rows: Iterable[Mapping[str, Any]], name: str, columns: Sequence[str]) -> Iterator[str]:
+def result_lines(
+    rows: Iterable[Mapping[str, Any]], name: str, columns: Sequence[str], delimiter: str = ","
+) -> Iterator[str]:
     """The file's text, with its line ends, to be written as UTF-8. What a row lacks is empty, or null."""
     kind = format_of(name)
     if kind in ("csv", "tsv"):
-        delimiter = "\t" if kind == "tsv" else ","
+        delimiter = "\t" if kind == "tsv" else delimiter
         yield "\ufeff" + csv_line(columns, delimiter)  # without the mark, Excel garbles all but ASCII
         yield from (csv_line([row.get(column) for column in columns], delimiter) for row in rows)
         return

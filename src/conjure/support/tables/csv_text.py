@@ -22,13 +22,17 @@ _NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9](?:[eE][+-]?[0-9]+)?%?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
-def csv_rows(lines: Iterator[str], name: str, usual: str, most: int) -> Iterator[dict[str, str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), most))
+def sampled(lines: Iterator[str], name: str, usual: str) -> tuple[str, list[str]]:
+    """The delimiter, and the lines that were taken to find it."""
     sample = list(islice(lines, SAMPLE_LINES))
     if sample and (declared := _DECLARED.fullmatch(sample[0])):
-        delimiter, sample[0] = declared[1], "\n"
-    else:
-        delimiter = _delimiter(sample, name, usual)
+        return declared[1], ["\n", *sample[1:]]
+    return _delimiter(sample, name, usual), sample
+
+
+def csv_rows(lines: Iterator[str], name: str, usual: str, most: int) -> Iterator[dict[str, str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), most))
+    delimiter, sample = sampled(lines, name, usual)
     first = next((line for line in sample if line.strip()), "")
     spaced = first.count(delimiter) == first.count(delimiter + " ") > 0
     records = _records(chain(sample, lines), name, delimiter, spaced, most)
