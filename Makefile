@@ -5,7 +5,10 @@ JOBS ?= auto
 SEEDS ?= 10000
 FIRST ?= 0
 
-.PHONY: demo docs test lint test-real wheel soak kills takeovers bench bench-service probe
+# Or each test process would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo docs test lint test-slow test-real wheel soak kills takeovers bench bench-service evidence probe
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@echo "Installing into $(VENV), which takes a minute or two the first time." >&2
@@ -26,6 +29,9 @@ demo: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal -m 'slow and not real'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -71,3 +77,11 @@ bench: .venv-bench/.bench
 
 bench-service: .venv-bench/.bench
 	@.venv-bench/bin/python -m benchmarks.service $(ARGS)
+
+.venv-evidence/.evidence: pyproject.toml
+	test -x .venv-evidence/bin/python || $(PYTHON) -m venv .venv-evidence
+	.venv-evidence/bin/pip install -q -c constraints.txt -e '.[evidence]'
+	touch $@
+
+evidence: .venv-evidence/.evidence
+	@.venv-evidence/bin/python -m benchmarks.evidence $(ARGS)

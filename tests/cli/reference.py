@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from conjure.cli.commands.main import COMMANDS, load_command
+from conjure.cli.commands.main import COMMANDS, GROUPS, load_command
 from conjure.interpreters.config.schema import published
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -61,10 +61,17 @@ def section(name, command):
     return f"\n## {name}\n\n`{' '.join(['conjure', name, *arguments])}`\n\n{command.help or ''}\n{table}"
 
 
+def first_heading(name):
+    return "-".join([name, *list(getattr(load_command(name), "commands", ()))[:1]])
+
+
 def pages():
-    index = "".join(f"| `{name}` | {cell(summary)} |\n" for name, (_, summary) in COMMANDS.items())
+    index = "".join(
+        f"| {job} | {', '.join(f'[`{name}`](#{first_heading(name)})' for name in group)} |\n"
+        for job, group in GROUPS.items()
+    )
     commands = "".join(section(name, load_command(name)) for name in COMMANDS)
     return {
-        "cli.md": f"{INTRO}| Command | Does |\n|---|---|\n{index}{commands}",
+        "cli.md": f"{INTRO}| To | Commands |\n|---|---|\n{index}{commands}",
         "conjure.schema.json": json.dumps(published(), indent=1) + "\n",
     }

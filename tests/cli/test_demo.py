@@ -1,11 +1,15 @@
+import os
 import re
 import shlex
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.cli.shell import conjure, report
 
 
+@pytest.mark.slow
 def test_the_demo_reports_what_is_really_in_the_folder(monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "dummy-secret-value")
     files = {
@@ -36,6 +40,7 @@ def test_the_demo_reports_what_is_really_in_the_folder(monkeypatch):
         assert moment in result.stderr
 
 
+@pytest.mark.slow
 def test_in_an_empty_folder_it_still_runs_and_the_commands_it_suggests_work():
     result = conjure("demo")
     assert "conjure's own kernel" in result.stderr
@@ -50,6 +55,7 @@ def test_in_an_empty_folder_it_still_runs_and_the_commands_it_suggests_work():
     assert "not a folder" in conjure("demo", "only.txt", code=2).stderr
 
 
+@pytest.mark.slow
 def test_its_trail_is_short_enough_to_read_and_whole_on_request():
     for n in range(30):
         Path(f"{n:02}.txt").write_text(str(n))
@@ -60,6 +66,7 @@ def test_its_trail_is_short_enough_to_read_and_whole_on_request():
     assert len(short.splitlines()) < 300 < len(whole.splitlines())
 
 
+@pytest.mark.slow
 def test_it_says_how_to_activate_an_environment_that_is_not_on_the_path(monkeypatch):
     scripts = Path("env/bin").resolve()
     scripts.mkdir(parents=True)
@@ -69,3 +76,25 @@ def test_it_says_how_to_activate_an_environment_that_is_not_on_the_path(monkeypa
     assert ". ./env/bin/activate" in conjure("demo").stderr
     (scripts / "conjure").touch(0o755)
     assert "puts conjure on your PATH" not in conjure("demo").stderr
+
+
+@pytest.mark.slow
+def test_it_kills_resumes_and_forks_a_job_and_each_next_step_works(monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)  # for git
+    Path("mine.txt").touch()
+    shown = conjure("demo").stderr
+    assert (
+        "resume:  4 model calls in all, and the files are auroras.md comets.md geysers.md tides.md" in shown
+    )
+    assert "after the first file:  tides.md\n" in shown and "instead: glaciers.md tides.md\n" in shown
+    assert report("replay", "latest")["session"] == "demo-1"
+    assert '"resumed"' in conjure("log", "demo-1-job", "--json").stdout
+    steps = re.findall(r"(?m)^  conjure (.*?) +#", shown.partition("Then give")[0])
+    said = {step.split()[0]: conjure(*shlex.split(step)).output for step in steps if "web" not in step}
+    assert (
+        "+++ b/auroras.md" in said["changes"]
+        and "glaciers" in said["diff"]
+        and "glaciers.md" in said["apply"]
+    )
+    assert sorted(os.listdir()) == [".conjure", "mine.txt"]
+    conjure("replay", "demo-1-job", "--verify")

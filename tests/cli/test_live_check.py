@@ -17,6 +17,7 @@ def able(request):
     return "ready" if "ready" in request.last_user else "one, two, " * 200
 
 
+@pytest.mark.slow
 def test_each_model_is_tried_for_no_more_than_was_shown():
     with ModelServer(able) as server:
         write_config(llms={name: server.llm(name) for name in WIRES}, root=ROOT)

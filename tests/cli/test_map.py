@@ -80,6 +80,7 @@ def test_results_come_in_order_beside_the_input_and_the_session_is_an_ordinary_o
     assert "3 model requests" in conjure("replay", "latest", "--verify").stderr
 
 
+@pytest.mark.slow
 def test_a_second_run_does_only_what_has_changed(server):
     table("a", "b", "c", "a")
     conjure(*MAP)
@@ -106,6 +107,7 @@ def test_a_second_run_does_only_what_has_changed(server):
     conjure("replay", "latest", "--verify")
 
 
+@pytest.mark.slow
 def test_a_row_that_fails_has_its_error_and_is_tried_again(server):
     table("a", "bad", "c")
     server.respond = lambda r: http_error(400, "No thanks") if "bad" in asked(r) else shout(r)
@@ -163,6 +165,7 @@ def test_a_folder_gives_its_files_but_no_protected_one(server):
     assert taken(server) == ["Read docs/sub/b.md\n\ntwö"]
 
 
+@pytest.mark.slow
 def test_images_and_pdfs_are_shown_and_one_that_is_unseen_or_damaged_is_no_result(server):
     Path("scans").mkdir()
     Image.new("RGB", (30, 20)).save("scans/a.png")
@@ -242,6 +245,7 @@ def test_another_commands_session_is_left_alone(server):
     assert "made by another command" in conjure(*MAP, "--session", "chat", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_budget_covers_a_pass_over_all_its_stops_and_the_next_pass_has_its_own(server):
     expected = words(12)
     server.respond = lambda request: say(shout(request)).with_usage(input=100, output=1000)
@@ -259,6 +263,7 @@ def test_a_budget_covers_a_pass_over_all_its_stops_and_the_next_pass_has_its_own
     conjure("replay", "latest", "--verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "code", "most"),
     [(http_error(401, "Bad key"), 1, 16), (spend_cap(), 3, 16), (http_error(400, "Never"), 1, 48)],
@@ -273,6 +278,7 @@ def test_a_fault_of_every_row_stops_it_early(server, fault, code, most):
     assert results() == expected
 
 
+@pytest.mark.slow
 def test_rows_that_always_fail_do_not_keep_the_others_from_their_turn(server):
     words(60)
     server.respond = lambda r: shout(r) if asked(r) == "Shout w59" else http_error(400, "Never")
@@ -342,6 +348,7 @@ def stuck_after_six(server, **streams):
     server.respond = shout
 
 
+@pytest.mark.slow
 def test_after_a_kill_no_finished_row_is_paid_for_again(server):
     expected = words(10)
     with stuck_after_six(server):
@@ -354,6 +361,7 @@ def test_after_a_kill_no_finished_row_is_paid_for_again(server):
     conjure("replay", "latest", "--verify")
 
 
+@pytest.mark.slow
 def test_a_reply_that_is_in_the_log_is_not_paid_for_again_wherever_the_log_ends(server):
     table("a")
     conjure(*MAP, "--session", "s")
@@ -368,6 +376,7 @@ def test_a_reply_that_is_in_the_log_is_not_paid_for_again_wherever_the_log_ends(
         assert (results(), len(server.requests)) == (["A"], end <= replied), lines[end - 1]
 
 
+@pytest.mark.slow
 def test_a_pause_ends_it_with_exit_3_and_the_same_command_goes_on(server):
     expected, gate = words(3), threading.Event()
     server.respond = lambda request: say(shout(request)).after(gate)
@@ -382,6 +391,7 @@ def test_a_pause_ends_it_with_exit_3_and_the_same_command_goes_on(server):
     assert (results(), len(server.requests)) == (expected, 3)
 
 
+@pytest.mark.slow
 def test_a_terminal_asks_for_an_approval(server):
     configure(server, workflow={"tools": ["Write"]})
     table("a")
@@ -402,6 +412,7 @@ def test_a_terminal_asks_for_an_approval(server):
     assert (results(), Path("a.txt").read_text()) == (["saved"], "x")
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_bar_and_ctrl_c_leaves_a_whole_file(server, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     expected = words(10)
@@ -444,3 +455,10 @@ def test_resuming_a_finished_map_says_to_run_the_map_again(server):
     table("a")
     conjure(*MAP)
     assert "To go on: run the same conjure map command again" in conjure("resume", "latest").stderr
+
+
+@pytest.mark.parametrize(("given", "written"), [(";", ";"), (",", ","), ("|", ",")])
+def test_the_results_keep_a_spreadsheets_semicolons(server, given, written):
+    Path("in.csv").write_text(f"id{given}text\r\n1{given}ja\r\n", "utf-8-sig")
+    conjure(*MAP)
+    assert Path("out.csv").read_text("utf-8-sig") == "id,text,result,error\n1,ja,JA,\n".replace(",", written)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from conjure.interpreters.config import schema
 from conjure.interpreters.config.load import load_config
-from tests.cli.reference import DOCS, pages
+from tests.cli.reference import DOCS
 
 MANUAL = (DOCS / "configuration.md").read_text("utf-8")
 
@@ -14,11 +14,6 @@ def keys(section):
         yield from keys(child)
     for inner in (section.get("additionalProperties"), section.get("items")):
         yield from keys(inner) if isinstance(inner, dict) else ()
-
-
-def test_the_generated_pages_are_current():
-    for name, text in pages().items():
-        assert (DOCS / name).read_text("utf-8") == text, "run `make docs`"
 
 
 def test_the_manual_names_every_key():

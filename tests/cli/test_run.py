@@ -205,6 +205,7 @@ def test_a_denial_reaches_the_model_with_its_reason(writer):
     assert not Path("work/a.txt").exists()
 
 
+@pytest.mark.slow
 def test_any_call_covers_the_tool_s_later_calls(writer):
     conjure("run", "--task", "a.txt,b.txt", code=4)
     assert report("approve", "latest", "--any-call", "--all")["waiting"] == 0
@@ -248,6 +249,7 @@ def test_a_fork_can_take_another_model_and_budget_at_once(server):
     assert report(*fork, "--budget", "2")["result"] == "second did it, for ann"
 
 
+@pytest.mark.slow
 def test_a_fork_can_take_another_task_and_prompt(server):
     conjure("run", "--task", "ann", "--session", "one")
     configure(server, "new.yaml", role_prompt="a sterner boss")

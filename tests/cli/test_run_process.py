@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from conjure.testing.server import ModelServer, call, hang
 from tests.cli.shell import conjure, report, write_config
 
@@ -37,6 +39,7 @@ def read_until(terminal, wanted):
     return seen
 
 
+@pytest.mark.slow
 def test_sigterm_stops_cleanly_and_a_resume_repeats_nothing_that_finished():
     answers = [call("Call", body="go", spec={"role_prompt": "worker"}), hang(), "did it", "all done"]
     with ModelServer(answers) as server:
@@ -58,6 +61,7 @@ def test_sigterm_stops_cleanly_and_a_resume_repeats_nothing_that_finished():
     conjure("replay", "one", "--verify")
 
 
+@pytest.mark.slow
 def test_a_terminal_asks_and_takes_an_answer_from_there_or_from_elsewhere(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     answers = [call("Write", path=f"{n}.txt", content=f"text {n}\x1b[2J\n") for n in range(4)]

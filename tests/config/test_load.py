@@ -205,6 +205,7 @@ def test_the_cause_is_named_and_not_what_follows_from_it(agents, words):
     assert words in error_of(f"org: {{agents: {agents}}}")
 
 
+@pytest.mark.slow
 def test_files_that_would_exhaust_memory_are_refused():
     levels = "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(12))
     assert "aliases" in error_of(f"a0: &a0 x\n{levels}")
@@ -222,6 +223,7 @@ def test_files_that_cannot_be_read_are_refused():
     assert "keys and values" in error_of("just some words")
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, len(ORG)), st.integers(0, 12), st.text(" \t\n:,-[]{}&*!|>'\"%#?a1", max_size=4))
 def test_any_slip_gives_a_config_or_an_error_that_names_the_file(start, length, typed):
@@ -309,6 +311,7 @@ def test_the_schema_has_every_field():
     assert set(llm["properties"]) == set(fields_dict(model.LlmConfig)) - {"settings"} | set(MODEL_SETTINGS)
 
 
+@pytest.mark.slow
 def test_a_new_model_setting_needs_no_change_here():
     script = """
 from conjure.support.model_settings import MODEL_SETTINGS

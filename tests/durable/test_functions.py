@@ -473,6 +473,7 @@ def test_a_timeout_of_the_functions_own_resolves_as_it_first_did():
     assert rig.run(job, behavior=slow) == rig.run(job, behavior=slow) == (False, "at last")
 
 
+@pytest.mark.slow
 def test_a_timeout_holds_when_it_led_to_no_call_and_after_an_edit():
     late, inserted = threading.Event(), []
 
@@ -539,6 +540,7 @@ def config_of(server, **sections):
     return {"llms": {"default": server.llm(max_tokens=10)}, **sections}
 
 
+@pytest.mark.slow
 def test_a_map_and_a_critic_pay_only_for_what_a_kill_left_unfinished(server):
     server.respond = lambda request: '{"ok": true}' if "form" in request.last_user else "text"
 

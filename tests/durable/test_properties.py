@@ -141,6 +141,7 @@ def check(seed):
         lines = edited(rng, lines, names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 4 * SEEDS, SEEDS))
 def test_a_killed_and_edited_program_gives_a_fresh_runs_result_and_repeats_nothing(first):
     for seed in range(first, first + SEEDS):

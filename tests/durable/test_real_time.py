@@ -163,6 +163,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.slow
 def test_the_command_line_runs_one_through_a_kill_and_a_question():
     Path("app.py").write_text(dedent(PROGRAM))
     Path("kill").touch()

@@ -67,6 +67,7 @@ def test_a_call_passes_unchanged_and_shows_in_every_view(running, server):
     assert report("audit", rt.session_dir)["ok"] and conjure("replay", rt.session_dir, "--verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", ["More.", "word " * 5000], ids=["short replies", "long replies"])
 def test_the_servers_tally_stays_within_the_budget_and_a_top_up_goes_on(running, server, reply):
     server.respond = lambda request: reply
@@ -127,6 +128,7 @@ def test_calls_at_once_share_one_ceiling(running, server):
     assert 3 < len(server.requests) < 12 and server.cost <= 0.03
 
 
+@pytest.mark.slow
 def test_agents_wait_for_each_others_holds_and_all_finish(running, server):
     gate = threading.Event()
     server.respond = lambda request: say("Hi.").after(gate)
@@ -139,6 +141,7 @@ def test_agents_wait_for_each_others_holds_and_all_finish(running, server):
     assert [answer.status_code for answer in answers] == [200] * 4
 
 
+@pytest.mark.slow
 def test_it_takes_the_engines_proxy_and_names_a_certificate_that_is_missing(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Player) as proxy:
         proxy.record, answers = {"status": 418, "stream": False, "body": "by proxy"}, []
@@ -232,6 +235,7 @@ def test_what_no_hold_could_cover_is_not_sent(running, server, body, path, why):
     assert why in answers[0].json()["error"]["message"] and not (server.requests or server.rejected)
 
 
+@pytest.mark.slow
 def test_a_second_model_is_priced_as_itself_or_refused(running, server):
     async def script(client, turn, host):
         sent = [
@@ -246,6 +250,7 @@ def test_a_second_model_is_priced_as_itself_or_refused(running, server):
         assert [end.charge for end in inner(rt)] == [1_100_000, 11_000_000]
 
 
+@pytest.mark.slow
 def test_a_token_dies_with_its_turn(running, server):
     passes = []
 
@@ -269,6 +274,7 @@ def test_an_answer_that_went_around_the_gateway_is_not_taken(running):
         rt.ask("root", "Go.")
 
 
+@pytest.mark.slow
 def test_on_a_login_an_engine_that_reports_nothing_is_bounded_by_time(monkeypatch):
     async def chatty(client, turn, host):
         while "cut your last turn short" not in turn.prompt:

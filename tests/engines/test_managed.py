@@ -39,6 +39,7 @@ def once(condition, value=True):
     return lambda event: value if condition(event) and next(hits) == 0 else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fails", [False, True])
 async def test_files_come_with_mail_and_with_a_result(tmp_path, fails):
     async with managed(tmp_path, [use("Add", a=1, b=2)], results) as (fake, rig):
@@ -47,6 +48,7 @@ async def test_files_come_with_mail_and_with_a_result(tmp_path, fails):
     assert [file.data for file in fake.sessions[0].files] == [RED.data, SCAN.data, BLUE.data]
 
 
+@pytest.mark.slow
 async def test_the_fake_passes_the_sdks_strict_validation(tmp_path):
     import anthropic
 
@@ -69,6 +71,7 @@ async def test_the_fake_passes_the_sdks_strict_validation(tmp_path):
             assert beta.sessions.archive(id).archived_at
 
 
+@pytest.mark.slow
 async def test_a_session_lasts_from_turn_to_turn_and_is_charged_by_difference(tmp_path):
     async with managed(tmp_path, [use("Add", a=2, b=3)], results, "second") as (fake, rig):
         host = Host()
@@ -84,6 +87,7 @@ async def test_a_session_lasts_from_turn_to_turn_and_is_charged_by_difference(tm
         assert session.archived
 
 
+@pytest.mark.slow
 async def test_one_stored_agent_serves_every_run_and_the_network_follows_the_permission(tmp_path):
     async with managed(tmp_path, "a", "b", "c") as (fake, rig):
         await asyncio.gather(rig.turn(agent="a"), rig.turn(agent="b"))
@@ -113,6 +117,7 @@ async def test_its_own_tools_ask_the_kernel_and_the_rest_are_off(tmp_path):
     assert result.outcome.text == "The user said no. denied by the server denied by the server ran read"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lost",
     [
@@ -135,6 +140,7 @@ async def test_a_dropped_stream_loses_and_repeats_nothing(tmp_path, lost):
         assert fake.sessions[0].prompts == ["One.", "Two."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("kind", ["user.message", "user.custom_tool_result"])
 async def test_a_failed_send_is_repeated_only_if_it_never_arrived(tmp_path, kind, when):
@@ -144,6 +150,7 @@ async def test_a_failed_send_is_repeated_only_if_it_never_arrived(tmp_path, kind
         assert [event["type"] for event in fake.sessions[0].events].count(kind) == 1
 
 
+@pytest.mark.slow
 async def test_a_call_that_the_server_closes_is_stopped_and_not_answered(tmp_path):
     async with managed(tmp_path, [use("Wait")], results) as (fake, rig):
         host = Host()
@@ -158,6 +165,7 @@ async def test_a_call_that_the_server_closes_is_stopped_and_not_answered(tmp_pat
         assert (await turn).outcome.text == "closed"
 
 
+@pytest.mark.slow
 async def test_an_interrupt_reaches_the_server_and_the_session_goes_on(tmp_path):
     async with managed(tmp_path, [use("Wait")], "back") as (fake, rig):
         host = Host()
@@ -167,6 +175,7 @@ async def test_an_interrupt_reaches_the_server_and_the_session_goes_on(tmp_path)
         assert len(fake.sessions) == 1
 
 
+@pytest.mark.slow
 async def test_a_turn_left_running_by_a_crash_is_ended_and_its_call_is_not_run(tmp_path):
     async with managed(tmp_path, "first", [use("Add", a=1, b=1)], "back") as (fake, rig):
         first, host = await rig.turn(), Host()
@@ -176,6 +185,7 @@ async def test_a_turn_left_running_by_a_crash_is_ended_and_its_call_is_not_run(t
         assert not host.called
 
 
+@pytest.mark.slow
 async def test_the_slice_is_the_sessions_budget_and_moves_with_each_turn(tmp_path):
     step = [use("Add", a=1, b=1)]
     async with managed(tmp_path, step, step, "done", "free") as (fake, rig):
@@ -196,6 +206,7 @@ async def test_the_slice_is_the_sessions_budget_and_moves_with_each_turn(tmp_pat
         assert session.budget is None
 
 
+@pytest.mark.slow
 async def test_a_session_that_cannot_take_a_budget_is_stopped_from_here(tmp_path):
     async with managed(tmp_path, "uncapped", [use("Add", a=1, b=1)]) as (_, rig):
         first, host = await rig.turn(), Host()
@@ -218,6 +229,7 @@ async def test_a_session_error_is_a_fault(tmp_path, status, kept):
     assert ("session" in result.memo) == kept
 
 
+@pytest.mark.slow
 async def test_other_failures_are_named(tmp_path):
     async with managed(tmp_path, key="wrong") as (_, rig):
         fault = (await rig.turn()).outcome
@@ -231,6 +243,7 @@ async def test_other_failures_are_named(tmp_path):
         assert gone.lost and gone.memo == {}
 
 
+@pytest.mark.slow
 async def test_silence_ends_the_turn(tmp_path):
     async with managed(tmp_path, HANG, timeout_s=0.3) as (_, rig):
         assert "engines.managed.timeout_s" in (await rig.turn()).outcome.message

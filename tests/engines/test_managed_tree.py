@@ -38,6 +38,7 @@ def of(rt, kind):
     return [event for event in rt.events() if isinstance(event, kind)]
 
 
+@pytest.mark.slow
 def test_it_calls_across_engines_and_each_session_is_archived_when_its_agent_ends(fake, tmp_path):
     def respond(session):
         if "boss" not in session.agent["system"]:
@@ -57,6 +58,7 @@ def test_it_calls_across_engines_and_each_session_is_archived_when_its_agent_end
     assert verify(rt.session_dir).ok
 
 
+@pytest.mark.slow
 def test_slices_are_renewed_until_the_budget_is_spent_and_a_top_up_goes_on(fake, tmp_path):
     fake.respond = lambda session: "done" if session.steps >= 20 else [use("ListInbox")]
     with start(fake, tmp_path, {"budget": 0.2}) as rt:
@@ -69,6 +71,7 @@ def test_slices_are_renewed_until_the_budget_is_spent_and_a_top_up_goes_on(fake,
     assert verify(rt.session_dir).ok
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_the_session_and_a_fork_gets_its_own_with_a_recap(fake, tmp_path):
     with start(fake, tmp_path) as rt:
         rt.ask("root", "Remember the heron.", timeout_s=60)
@@ -84,6 +87,7 @@ def test_a_resume_keeps_the_session_and_a_fork_gets_its_own_with_a_recap(fake, t
     assert "IN: Remember the heron.\nYOU: answer 0" in prompt and prompt.endswith("Only in the fork.")
 
 
+@pytest.mark.slow
 def test_a_lost_conversation_is_begun_anew_with_a_warning(fake):
     with start(fake, None) as rt:
         rt.ask("root", "Remember the heron.", timeout_s=60)
@@ -94,6 +98,7 @@ def test_a_lost_conversation_is_begun_anew_with_a_warning(fake):
     assert "heron" in session.prompts[0] and session.archived  # a log in memory cannot resume
 
 
+@pytest.mark.slow
 def test_a_failed_turn_of_the_root_is_taken_up_on_resume(fake, tmp_path):
     def give_up(session):
         session.rest("retries_exhausted")
@@ -111,6 +116,7 @@ def test_a_failed_turn_of_the_root_is_taken_up_on_resume(fake, tmp_path):
     assert [file.data for file in fake.sessions[0].files] == [RED.data] * 2  # it may never have arrived
 
 
+@pytest.mark.slow
 def test_its_own_tool_waits_for_the_user_and_is_logged(fake, tmp_path):
     fake.respond = lambda session: session.results[0][0] if session.results else [use("bash", command="ls")]
     with start(fake, tmp_path, {"tools": ["Bash"]}) as rt:
@@ -138,6 +144,7 @@ def test_each_example_names_a_priced_model(engine):
     assert model.engine == engine and model.rates
 
 
+@pytest.mark.slow
 def test_a_stop_at_an_approval_leaves_the_session_waiting_and_a_resume_goes_on(fake, tmp_path):
     def respond(session):
         return "done" if ("ran bash", False) in session.results else [use("bash", command="ls")]
@@ -154,6 +161,7 @@ def test_a_stop_at_an_approval_leaves_the_session_waiting_and_a_resume_goes_on(f
     assert verify(rt.session_dir).ok
 
 
+@pytest.mark.slow
 def test_a_stop_at_a_childs_budget_leaves_the_session_paused_and_a_top_up_goes_on(fake, tmp_path):
     def respond(session):
         if "from api" in f"{session.results} {session.prompts[-1]}":

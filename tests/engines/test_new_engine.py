@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import conjure
 from conjure.interpreters.config.engines import OUTSIDE_ENGINES
 
@@ -31,6 +33,7 @@ def python(folder, *args, **env):
     )
 
 
+@pytest.mark.slow
 def test_a_new_engine_is_one_module_and_one_line(tmp_path):
     """The guide's example, in a copy of the package, so that nothing else is changed."""
     package = shutil.copytree(Path(conjure.__file__).parent, tmp_path / "copy" / "conjure")
@@ -48,6 +51,7 @@ def test_a_new_engine_is_one_module_and_one_line(tmp_path):
     assert "needs a key in ECHO_KEY" in python(tmp_path, "-m", "conjure.cli", "check", **env).stderr
 
 
+@pytest.mark.slow
 def test_checking_and_listing_import_no_sdk(tmp_path):
     engines = {name: {"api_key_env": "MY_KEY"} for name in OUTSIDE_ENGINES}  # so no CLI is asked for a login
     config = {"engines": engines, "root": {"role_prompt": "x", "engine": "managed"}}

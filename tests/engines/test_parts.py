@@ -96,6 +96,7 @@ async def test_a_missing_program_is_a_fault_not_an_exception(tmp_path):
     assert (result.outcome.kind, result.memo) == ("setup", {"thread": "kept"})
 
 
+@pytest.mark.slow
 async def test_codex_that_starts_another_thread_has_lost_the_conversation(tmp_path):
     script = printing({"type": "thread.started", "thread_id": "other"}, {"type": "turn.completed"})
     async with rigged(
@@ -105,6 +106,7 @@ async def test_codex_that_starts_another_thread_has_lost_the_conversation(tmp_pa
     assert result.lost
 
 
+@pytest.mark.slow
 async def test_codex_takes_any_role_prompt_and_its_warnings_are_not_failures(tmp_path):
     script = "printf '%s\\0' \"$@\" > args; cat > prompt; echo chatter\n" + printing(
         {"type": "thread.started", "thread_id": "t"},
@@ -124,6 +126,7 @@ async def test_codex_takes_any_role_prompt_and_its_warnings_are_not_failures(tmp
         assert long in (rig.workspace / "prompt").read_text()
 
 
+@pytest.mark.slow
 async def test_a_token_reaches_only_its_agents_tools_and_dies_with_the_turn():
     import httpx2
 

@@ -63,6 +63,7 @@ def test_a_patch_applies_in_a_subfolder_of_a_repository(team, project, place):
     assert (project.work / "a").read_text() == "1"
 
 
+@pytest.mark.slow
 def test_undo_restores_every_byte_and_can_be_undone(team, project):
     put(project.work, FILES)
     for name, mode in {"private": 0o600, "old/credentials": 0o700}.items():
@@ -103,6 +104,7 @@ def test_undo_keeps_the_user_s_edits(team, project):
     }
 
 
+@pytest.mark.slow
 def test_undo_takes_nothing_that_was_out_of_sight_for_made_or_deleted(team, project, monkeypatch):
     monkeypatch.setattr(scanning, "MAX_FILE_BYTES", 100)
     put(project.work, {".gitignore": "local*\n", "local": "1", "locals/a": "1", "big": "x" * 200})
@@ -119,6 +121,7 @@ def test_undo_takes_nothing_that_was_out_of_sight_for_made_or_deleted(team, proj
     }
 
 
+@pytest.mark.slow
 def test_blame_names_the_agent_the_user_and_the_original(team, project):
     put(project.work, {"a": LINES, "binary": "\0", ".env": ""})
     rt = team()
@@ -155,6 +158,7 @@ def forked(at, *steps, source="s", name="f", agent="root"):
     return Runtime.replay(f".conjure/store/sessions/{name}").workspace, answer.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox_dir", ["work", None])
 def test_a_fork_from_before_a_bad_command_has_the_old_files(team, project, sandbox_dir):
     rt = team({"sandbox_dir": sandbox_dir})
@@ -185,6 +189,7 @@ def test_git_in_a_fork_of_a_worktree_does_not_reach_the_user_s(team, project, pl
     assert [len(git(one, "log", "--oneline").splitlines()) for one in (folder, project.work)] == [2, 1]
 
 
+@pytest.mark.slow
 def test_apply_brings_a_fork_s_changes_and_can_be_undone(team, project):
     put(project.work, {"a": LINES, "link": project.work / "a"})
     original, rt = held(project.work), team()
@@ -210,6 +215,7 @@ def test_apply_brings_a_fork_s_changes_and_can_be_undone(team, project):
     assert "no fork" in conjure("apply", "s", code=2).stderr
 
 
+@pytest.mark.slow
 def test_apply_brings_the_work_of_an_isolated_root_or_an_unmerged_agent(team, project):
     put(project.work, {"a": LINES})
     rt = team({"workspace": "isolated"})
@@ -225,6 +231,7 @@ def test_apply_brings_the_work_of_an_isolated_root_or_an_unmerged_agent(team, pr
     assert only_files(project.work) == {"a": changed(1, 20).encode(), "one": b"x"}
 
 
+@pytest.mark.slow
 def test_apply_does_not_take_a_version_that_the_fork_passed_through_for_applied(team, project):
     put(project.work, {"a": "old\n"})
     rt = team()
@@ -236,6 +243,7 @@ def test_apply_does_not_take_a_version_that_the_fork_passed_through_for_applied(
     assert (project.work / "a").read_text() == "my later fix\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("commands", "kept"),
     [
@@ -258,6 +266,7 @@ def test_undo_keeps_what_may_be_left_of_a_file_that_it_cannot_bring_back(
     assert set(only_files(project.work)) == {*files, *kept} - set(kept.values())
 
 
+@pytest.mark.slow
 def test_a_change_that_the_record_leaves_out_is_named_and_put_down_to_nobody(team, project, monkeypatch):
     monkeypatch.setattr(scanning, "MAX_FILE_BYTES", 100)
     put(project.work, {".gitignore": "local*\n", "local": "1", "local-same": "1", "big": "x" * 200})

@@ -64,6 +64,7 @@ def worked(team, project):
     rt.shutdown()
 
 
+@pytest.mark.slow
 def test_changes_and_blame_say_of_an_archive_what_they_say_of_its_session(worked):
     about = report("export", "s", "-o", "a.tar.gz")
     assert omitted(about) == {} and verify(open_archive("a.tar.gz")).ok
@@ -83,6 +84,7 @@ def test_changes_and_blame_say_of_an_archive_what_they_say_of_its_session(worked
     assert "has lost" in omitted(report("export", "s", "-o", "lost"))["*"]
 
 
+@pytest.mark.slow
 def test_no_canary_is_in_any_version_of_any_file(team, project, monkeypatch):
     monkeypatch.setenv("LAB_KEY", KEY)
     leak = f"{KEY} {SHAPED} {Path.home()}/x {project.work}/y Quentina {OLD_KEY}\n"
@@ -129,6 +131,7 @@ def test_no_canary_is_in_any_version_of_any_file(team, project, monkeypatch):
     assert KEY.encode() in raw and [n for n in range(1, 10) if b"withheld-%d" % n in raw] == [7, 8]
 
 
+@pytest.mark.slow
 def test_of_a_whole_project_only_what_the_agents_changed_has_a_history(team):
     put(".", {"a": LINES, "diary/private": "not theirs", "by-shell": "old\n"})
     rt = team({"sandbox_dir": "."})
@@ -180,6 +183,7 @@ def test_names_that_scrubbing_makes_alike_are_not_mixed_up(team, project):
     assert "-first\n" in report("changes", "out")["patch"]
 
 
+@pytest.mark.slow
 def test_an_archive_gives_git_no_repository_and_leads_nowhere(worked, place, tmp_path):
     conjure("export", "s", "-o", "out")
     before = [report("changes", "out"), report("blame", "out", "a")]

@@ -76,6 +76,7 @@ def test_commands_that_run_together_each_get_their_own(team, project):
     assert [makers[name] for name in ("one", "two", "both")] == [(first,), (second,), (first, second)]
 
 
+@pytest.mark.slow
 def test_after_a_kill_what_the_user_saved_during_the_command_is_still_the_user_s(team, project):
     put(project.work, {"mine": "1", "gone": "1"})
     team().shutdown()
@@ -195,6 +196,7 @@ def test_one_command_may_move_what_another_is_writing(team, project):
     assert {cause for cause, _, _ in recorded(rt)[1:]} == {"changed"} and (project.work / "e/f").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(8), 57, 875, 1004])
 def test_nothing_that_random_commands_do_is_taken_for_the_user_s(team, project, seed):
     rng, names = random.Random(seed), ["a", "b", "d", "e", "d/a", "d/b", "d/e", "e/a", "d/e/a", "/tmp/t"]

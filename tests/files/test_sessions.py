@@ -57,6 +57,7 @@ def last_value(rt):
     return [event.outcome["value"] for event in logged(rt, "tool_finished") if "value" in event.outcome][-1]
 
 
+@pytest.mark.slow
 def test_each_change_is_put_down_to_its_call_or_to_the_user(team, project):
     put(project.work, {"a": "1", "b": "1", ".env": "A=1"})
     rt = team()
@@ -80,6 +81,7 @@ def test_each_change_is_put_down_to_its_call_or_to_the_user(team, project):
         assert [reading.read_file(trees, e.tree, "a") for e in events] == [b"1", b"2", b"3", b"4", b"4", None]
 
 
+@pytest.mark.slow
 def test_commands_run_side_by_side_and_an_overwritten_edit_stays_in_the_record(team, project, watchable):
     rt = team()
     do(rt, *[("Spawn", {"role_prompt": "helper"})] * 2)
@@ -94,6 +96,7 @@ def test_commands_run_side_by_side_and_an_overwritten_edit_stays_in_the_record(t
         assert b"two" in [reading.read_file(trees, e.tree, "a") for e in logged(rt, "files_recorded")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["timeout", "interrupt", "shutdown"])
 def test_a_command_that_is_cut_short_still_gets_its_changes(team, project, ending):
     rt = team()
@@ -104,6 +107,7 @@ def test_a_command_that_is_cut_short_still_gets_its_changes(team, project, endin
     assert recorded(rt)[1] == ("changed", ("root@1.1.0",), ("a",))
 
 
+@pytest.mark.slow
 def test_after_a_kill_the_command_s_changes_are_told_from_the_user_s(team, project):
     put(project.work, {"sub/old": "1", "mine": "1", "here/a": "a"})
     team().shutdown()
@@ -183,6 +187,7 @@ def test_a_dry_run_touches_no_files(team, project):
     assert not (folder / "trees").exists() and not held(folder / "workspaces") and not held(project.work)
 
 
+@pytest.mark.slow
 def test_a_copy_has_the_parent_s_files_of_that_moment_and_what_its_tests_need(team, project):
     work = project.work
     put(work, {".gitignore": "_version.py\n*.egg-info\nenv\n", "a": "1", ".env.test": "KEY=hunter2"})
@@ -224,6 +229,7 @@ def test_git_in_a_copy_never_finds_the_user_s_repository(team, project, place, k
         assert git(copy, "status", "--short", "--branch") == "## side\n?? b\n"
 
 
+@pytest.mark.slow
 def test_three_helpers_merge_and_one_goes_through_a_conflict(team, project):
     put(project.work, {"a": LINES, "old": "x"})
     rt = team()
@@ -255,6 +261,7 @@ def test_three_helpers_merge_and_one_goes_through_a_conflict(team, project):
     ]
 
 
+@pytest.mark.slow
 def test_a_merge_spares_what_is_left_out_or_protected(team, project, monkeypatch):
     monkeypatch.setattr(scanning, "MAX_FILE_BYTES", 100)
     put(project.work, {"grows": "1", "hides": "1", "bare/": ""})
@@ -284,6 +291,7 @@ def test_a_merge_stays_in_the_caller_s_folder(team, project):
     assert [(project.work / name).read_text() for name in ("sub/a", "b")] == ["2", "1"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_or_an_edit_in_mid_merge_loses_nothing(team, project, monkeypatch):
     put(project.work, {"a": LINES, "b": "1"})
     rt = team()
@@ -326,6 +334,7 @@ app()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["os.rename 1.new", "os.rmdir ready"])
 def test_a_merge_that_is_killed_is_finished_by_the_resume(team, project, step):
     put(project.work, dict.fromkeys("abc", LINES))
@@ -376,6 +385,7 @@ def racers(team, project):
         project.opened[0].shutdown()
 
 
+@pytest.mark.slow
 def test_only_the_changes_of_the_racer_that_passes_arrive(racers, project):
     specs = [{"role_prompt": f"Be {word}."} for word in ("bad", "slow", "good")]
     [result] = do(racers, ("AgentRace", {"specs": specs, "body": "Go.", "check": "grep good answer"}))
@@ -409,6 +419,7 @@ def test_a_command_can_run_in_the_copy_of_an_agent_that_has_ended(team, project)
     until(lambda: no_copies(rt))
 
 
+@pytest.mark.slow
 def test_a_race_and_an_ensemble_from_python_bring_one_worker_s_changes(racers, project):
     bad, good = AgentSpec("Be bad."), AgentSpec("Be good.")
     assert agent_ensemble(racers, "root", [bad, good], "Go.", AgentSpec("Combine.")) == "good"
@@ -418,6 +429,7 @@ def test_a_race_and_an_ensemble_from_python_bring_one_worker_s_changes(racers, p
     assert sorted(held(project.work)) == ["answer", "bad"]
 
 
+@pytest.mark.slow
 def test_first_valid_runs_its_validator_in_each_role_s_copy(team, project):
     def respond(request):
         word = "good" if "Be good." in request.system else "bad"

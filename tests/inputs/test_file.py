@@ -81,6 +81,7 @@ def fit(data, px=1000, size=1 << 20):
     return image
 
 
+@pytest.mark.slow
 def test_an_image_is_changed_only_if_it_must_be():
     data = picture()
     assert images.fitted(data, 64, len(data)) == ("image/png", data)

@@ -28,9 +28,9 @@ def run(rt, tool="AgentMap", **args):
     return json.loads(do(rt, (tool, {"spec": WORKER} | args))[0])
 
 
-def rows(path):
+def rows(path, delimiter=","):
     with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
+        return list(csv.reader(file, delimiter=delimiter))
 
 
 def test_a_table_is_mapped_to_a_file_and_its_caller_sees_neither(sessions):
@@ -40,7 +40,7 @@ def test_a_table_is_mapped_to_a_file_and_its_caller_sees_neither(sessions):
     for _ in range(2):  # the second replaces the first
         outcome = run(rt, items_from="in.csv", save_to="out.csv")
         assert not outcome["ok"] and outcome["error"].startswith("1 of 3 items failed")
-        head, *good, bad = rows("out.csv")
+        head, *good, bad = rows("out.csv", ";")
         assert head == ["name", "result", "result_2", "error"] and bad[:3] == ["bad", "3", ""] and bad[3]
         assert good == [["Zoë", "1", "'=1+1", ""], ["Two\nlines", "2", "'=1+1", ""]]
     assert "Zoë" not in json.dumps(sessions.server.requests[-1].body, ensure_ascii=False)

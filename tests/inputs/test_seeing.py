@@ -73,6 +73,7 @@ def test_a_model_that_cannot_see_gets_the_text_and_is_told_of_the_rest(sessions)
     assert re.search(r"c.pdf.*It seems to be a scan", text)
 
 
+@pytest.mark.slow
 def test_a_large_image_is_scaled_and_the_hold_covers_it(sessions):
     rt = sessions.open({"budget": 1}, llm=CLAUDE | {"max_tokens": 1})
     sessions.server.respond = lambda request: "."
@@ -82,6 +83,7 @@ def test_a_large_image_is_scaled_and_the_hold_covers_it(sessions):
     assert finished.reply.usage.prompt > 2 * 1500 and finished.charge <= started.hold
 
 
+@pytest.mark.slow
 def test_images_that_the_budget_cannot_cover_are_not_sent(sessions):
     rt = sessions.open({"budget": 0.03, "tools": []}, llm=CLAUDE)
     assert ask(rt)
@@ -100,6 +102,7 @@ def follow_handles(request):
     return call("ReadOutput", handle=found[0]) if (found := handles(last)) else "Seen all."
 
 
+@pytest.mark.slow
 def test_a_long_pdf_is_paged_and_every_page_can_be_reached(sessions):
     rt = sessions.open({"tools": []}, llm=CLAUDE | {"context_window": 1_000_000})
     sessions.server.respond = follow_handles
@@ -109,6 +112,7 @@ def test_a_long_pdf_is_paged_and_every_page_can_be_reached(sessions):
     assert "is no longer shown" in seen(sessions).messages[0].text
 
 
+@pytest.mark.slow
 def test_a_model_that_takes_no_pdf_is_shown_pictures_of_a_scan(sessions):
     rt = sessions.open({"tools": []}, llm=CHAT)
     sessions.server.respond = follow_handles
@@ -117,6 +121,7 @@ def test_a_model_that_takes_no_pdf_is_shown_pictures_of_a_scan(sessions):
     assert [round(opened(file).getpixel((99, 99))[0] / 20) for file in shown] == list(range(10))
 
 
+@pytest.mark.slow
 def test_read_takes_pages_of_a_pdf_and_refuses_a_damaged_one(sessions):
     Path("a.pdf").write_bytes(report(5))
     Path("cut.pdf").write_bytes(report(5)[:900])
@@ -232,6 +237,7 @@ def server():
         yield made
 
 
+@pytest.mark.slow
 def test_files_from_the_command_line_outlast_their_originals(server):
     Path("notes.md").write_text("The launch is in March.")
     first = shell.report("run", "-t", "Look.", "--file", "a.png", "--file", "notes.md", "--session", "s")
@@ -276,6 +282,7 @@ def test_a_stored_file_that_was_changed_is_neither_verified_nor_sent(server):
     assert shell.report("resume", "s")["result"] == "1 files"
 
 
+@pytest.mark.slow
 def test_an_export_leaves_out_a_pdf_that_it_cannot_scrub(server):
     Path("b.pdf").write_bytes(document("It is in /home/somebody/private, with the other reports."))
     shell.conjure("run", "-t", "Look.", "--file", "a.png", "--file", "b.pdf", "--session", "s")

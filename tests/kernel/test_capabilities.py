@@ -99,6 +99,7 @@ class Capabilities(SessionMachine):
             assert self.in_turns[address] == [key for key in delivered if key in self.in_turns[address]]
 
 
+@pytest.mark.slow
 def test_the_kernel_agrees_with_the_model():
     run_state_machine_as_test(Capabilities, settings=QUICK)
 
@@ -129,6 +130,7 @@ class CarelessRelease(Release):
         return SessionMachine.actors(self)
 
 
+@pytest.mark.slow
 def test_a_users_rule_holds_until_an_untrusted_root_can_break_it():
     run_state_machine_as_test(Release, settings=settings(QUICK, max_examples=5))
     with pytest.raises(AssertionError):

@@ -146,6 +146,7 @@ def test_a_verdict_that_stays_unclear_is_an_error(table):
                 "No, it is wrong",
                 'Yes.\nThe total is wrong.\n{"ok": false}',
                 {"ok": "false"},
+                '{"ok": false, "notes": "Step by step:\n\n1. 311 + 817 = 1128"}',
                 '```json\n{"ok": false}\n```',
             )
         ),

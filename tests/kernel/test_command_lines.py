@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
+from conjure.interpreters.store.reader import JournalReader
 from conjure.kernel.rules.patterns import level_for_command
+from conjure.projections.why import why
 from conjure.support.shell_commands import MAX_CHARS, MAX_WORK, read_command, read_pattern
 from tests.real import program
 
@@ -246,6 +248,7 @@ def test_a_pattern_may_be_quoted_in_any_way(written, command):
     assert read_pattern(pattern) == pattern
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit", ["$(", "(", "env ", "a\\\n", "\\\n", "<<E (a)", "-a b ", "-exec ", "`", "${a", "'"]
 )
@@ -331,6 +334,7 @@ def some_line(rng):
     return line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seeds", [range(500), pytest.param(range(500, 4000), marks=pytest.mark.real)], ids=str
 )
@@ -362,3 +366,24 @@ def test_whatever_bash_runs_or_writes_was_found(tmp_path, seeds):
         assert writes or not any(work.iterdir()), (seed, text)
         shutil.rmtree(work)
     assert checked > len(seeds) / 2
+
+
+@pytest.mark.parametrize("pattern", ["git push *", "git push:*", "git:*", "git push", "git * main", "*push*"])
+def test_why_agrees_with_the_kernel_about_what_a_pattern_could_meet(table, pattern):
+    t = table(tools=["Bash"], permissions={"Bash": "allow", f"Bash({pattern})": "deny"})
+    said = {}
+    for line in (
+        *(
+            "git $verb",
+            "git pu*",
+            "git $(echo push) x",
+            "git -C $PWD push",
+            "verb=push; git $verb",
+            "git push",
+        ),
+        *("echo push | xargs git", "git log $rev", "gitk $x", "git push $x", "ls $x", "ls", "g$x push"),
+    ):
+        found = why(JournalReader(t.store).events(), "root", f"Bash({line})")
+        said[line] = "ask" if "approval" in found["reason"] else "allow" if found["allowed"] else "deny"
+    assert said == {line: level_for_command({pattern: "deny"}, "allow", line) for line in said}
+    assert said["git $verb"] != "allow"

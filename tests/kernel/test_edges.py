@@ -102,6 +102,7 @@ def test_a_ring_of_two_calls_and_an_owed_reply_comes_undone(last):
     t.check()
 
 
+@pytest.mark.slow
 def test_a_chain_of_waits_may_be_longer_than_the_stack():
     count, kernel = sys.getrecursionlimit() + 10, Machine(Planner())
     kernel.submit(cmd.Configure(Settings(Limits(max_agents=count + 2))), 0)

@@ -207,6 +207,7 @@ def freedom(t, address, held):
     return ranks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 150), marks=pytest.mark.real)], ids=str)
 def test_for_no_command_or_domain_is_a_child_freer_than_its_parent(table, seeds):
     def some_spec():

@@ -39,6 +39,7 @@ def test_a_span_is_the_slice(size, bounds):
     assert span(vector, *bounds) == list(range(size))[slice(*bounds)]
 
 
+@pytest.mark.slow
 def test_a_long_conversation_shows_the_collector_few_items():
     table = Table(role_prompt="Talk.", tools=())
     for number in range(turns := LONG_VECTOR // 2 + 2):

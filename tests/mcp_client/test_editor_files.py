@@ -57,6 +57,7 @@ def imported(content, name="mcp.json"):
     return config.mcp_servers
 
 
+@pytest.mark.slow
 def test_a_file_of_vs_code_s_runs_and_its_secrets_stay_secret(tmp_path, monkeypatch):
     imported(VS_CODE.replace("PYTHON", sys.executable), "app/.vscode/mcp.json")
     shutil.copy(fake_mcp.__file__, "app")
@@ -204,6 +205,7 @@ class OldServer:
         return Response(status_code=self.status)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sse", None])
 def test_an_sse_server_works_with_or_without_its_type(bench, kind):
     with serving((old := OldServer()).app) as address:
@@ -219,6 +221,7 @@ def test_an_sse_server_works_with_or_without_its_type(bench, kind):
         assert "HTTP 404" in wrong.listing("kit").error
 
 
+@pytest.mark.slow
 def test_check_starts_the_servers_together_and_fails_only_for_those_that_are_needed(monkeypatch):
     def after_the_other(own, other):
         script = f'touch {own}; until [ -e {other} ]; do sleep 0.01; done; exec "$0" -S "$1"'

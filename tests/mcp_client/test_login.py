@@ -48,6 +48,7 @@ def all_that_is_stored():
     )
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_a_login_and_no_token_is_ever_shown(wiki, pages):
     with ModelServer(obey) as model:
         write_project(model, {"wiki": {"url": wiki.url}})
@@ -76,6 +77,7 @@ def test_a_run_waits_for_a_login_and_no_token_is_ever_shown(wiki, pages):
     assert b"Key [" in exported and not any(token.encode() in exported for token in wiki.issued)
 
 
+@pytest.mark.slow
 def test_a_role_waits_for_more_scopes_and_its_call_then_runs_once(wiki):
     conjure("login", "wiki")
     with ModelServer([call("wiki__write"), submit("Done.")]) as model:
@@ -91,6 +93,7 @@ def test_a_role_waits_for_more_scopes_and_its_call_then_runs_once(wiki):
     conjure("replay", "latest", "--verify")
 
 
+@pytest.mark.slow
 def test_a_role_waits_for_the_variable_of_a_refused_header(wiki, monkeypatch):
     wiki.valid["right-token-1"] = {"read"}
     server = {"url": wiki.url, "headers": {"Authorization": "Bearer ${WIKI_TOKEN}"}}
@@ -117,6 +120,7 @@ def test_a_header_that_is_refused_at_a_call_is_mended_without_a_restart(wiki, be
     assert box.ok("wiki__whoami") == "Your token is new-token-1."
 
 
+@pytest.mark.slow
 def test_a_scope_that_the_user_withheld_is_an_error_and_no_endless_wait(wiki, box, bench):
     narrow = bench(mcp_servers={"wiki": McpServerConfig(url=wiki.url, oauth=OAuthConfig(scopes=("read",)))})
     refused = start(narrow, "wiki__write", {}).result(100)
@@ -128,6 +132,7 @@ def test_a_scope_that_the_user_withheld_is_an_error_and_no_endless_wait(wiki, bo
     assert refused.is_error and not refused.needs_login and "did not get" in refused.text
 
 
+@pytest.mark.slow
 def test_an_outage_keeps_the_login_and_a_revoked_one_asks_for_another(wiki, box):
     box.ok("wiki__whoami")
     wiki.valid.clear()
@@ -142,6 +147,7 @@ def test_an_outage_keeps_the_login_and_a_revoked_one_asks_for_another(wiki, box)
     assert wiki.issued[-1] in logins.all_secrets()
 
 
+@pytest.mark.slow
 def test_of_several_processes_only_one_refreshes(wiki, box):
     write_config(llms={"a": {"provider": "offline"}}, mcp_servers={"wiki": {"url": wiki.url}})
     wiki.valid.clear()
@@ -158,6 +164,7 @@ def test_of_several_processes_only_one_refreshes(wiki, box):
     assert wiki.grants == ["authorization_code", "refresh_token"]
 
 
+@pytest.mark.slow
 def test_another_url_never_gets_the_token_and_logout_revokes_it(wiki, box, bench):
     wiki.sent.clear()
     for url in (f"{wiki.url}/other", f"{wiki.url}?team=2"):
@@ -171,6 +178,7 @@ def test_another_url_never_gets_the_token_and_logout_revokes_it(wiki, box, bench
     assert "no login" in conjure("logout", wiki.url).stdout
 
 
+@pytest.mark.slow
 def test_agents_cannot_reach_the_logins_even_in_their_own_folder(wiki, box, tmp_path):
     path = str(logins.logins_file())
     assert "out of reach" in box.error("Read", workspace=tmp_path, path=path)
@@ -181,6 +189,7 @@ def test_agents_cannot_reach_the_logins_even_in_their_own_folder(wiki, box, tmp_
         assert wiki.url in found and "access_token" not in found
 
 
+@pytest.mark.slow
 def test_without_a_browser_the_address_is_pasted(wiki):
     def paste(page):
         return f"a stray line\n{user.approve(page, follow=False).headers['location']}\n"
@@ -190,6 +199,7 @@ def test_without_a_browser_the_address_is_pasted(wiki):
     assert done.stderr.count("That is not the address") == 1
 
 
+@pytest.mark.slow
 def test_a_client_that_was_registered_by_hand(wiki, monkeypatch, pages):
     wiki.secret = "client-secret-7Hq0"
     assert "oauth.client_id" in conjure("login", "wiki", code=1).stderr
@@ -206,6 +216,7 @@ def test_a_client_that_was_registered_by_hand(wiki, monkeypatch, pages):
     assert wiki.secret not in logins.logins_file().read_text()
 
 
+@pytest.mark.slow
 def test_a_client_that_logs_in_as_itself_needs_no_user(wiki, bench, pages):
     wiki.secret = "client-secret-7Hq0"
     oauth = OAuthConfig("mine", "${S}", client_credentials=True)
@@ -216,6 +227,7 @@ def test_a_client_that_logs_in_as_itself_needs_no_user(wiki, bench, pages):
     assert refused.needs_login and "invalid_client" in refused.error
 
 
+@pytest.mark.slow
 def test_a_misnamed_issuer_passes_only_on_the_server_s_own_origin(wiki, pages):
     with hosted_server() as other:
         wiki.metadata = {"issuer": f"{wiki.address}/oauth", "token_endpoint": f"{other.address}/token"}
@@ -224,6 +236,7 @@ def test_a_misnamed_issuer_passes_only_on_the_server_s_own_origin(wiki, pages):
     conjure("login", "wiki")
 
 
+@pytest.mark.slow
 def test_mistakes_at_a_login(wiki):
     wiki.denies = True
     assert "access_denied" in conjure("login", "wiki", code=1).stderr
@@ -245,6 +258,7 @@ def test_tokens_that_are_added_for_weeks_stay_within_a_bound(monkeypatch):
     assert secrets.mask("first-key token-8") == "[secret:KEY] [secret:LOGIN_9]"
 
 
+@pytest.mark.slow
 def test_a_script_waits_for_a_login_and_its_call_then_runs_once(wiki):
     Path("s.py").write_text("return await tool('wiki__whoami')")
     with ModelServer() as model:
@@ -257,6 +271,7 @@ def test_a_script_waits_for_a_login_and_its_call_then_runs_once(wiki):
     conjure("replay", "latest", "--verify")
 
 
+@pytest.mark.slow
 def test_a_map_waits_for_a_login(wiki):
     Path("in.csv").write_text("text\na\nb\n")
     command = ("map", "in.csv", "--prompt", "{text}", "--out", "out.jsonl")

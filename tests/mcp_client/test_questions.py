@@ -137,6 +137,7 @@ def test_a_page_is_shown_with_its_host_and_only_if_it_is_on_the_web(bench):
     assert refused.result.startswith("Visit first") and "on xn--" in refused.question()
 
 
+@pytest.mark.slow
 def test_the_deadline_stands_still_while_the_user_thinks_and_other_calls_go_on(bench):
     box = asking(bench, timeout_s=1)
     user = User(box).call("ask", form())
@@ -168,6 +169,7 @@ def test_a_question_that_either_of_two_calls_may_have_asked_goes_to_neither_wron
         assert json.loads(user.answer(str(n)).result)["content"] == {"seats": n}
 
 
+@pytest.mark.slow
 def test_a_run_waits_while_several_agents_are_asked():
     def each_asks(request):
         if "Worker" in request.system:
@@ -237,6 +239,7 @@ def test_under_the_new_protocol_each_of_many_calls_gets_its_own_question(bench):
         assert all(user.answer(str(n)).result == f"{n} in R{n}" for n, user in reversed(users.items()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_new", [False, True])
 def test_a_run_waits_for_the_answer_and_goes_on_with_it(is_new):
     with ModelServer(obey) as model, booking_server() as address:

@@ -67,6 +67,7 @@ def test_a_standing_veto_or_silence_ends_in_no_consensus(answer, cast, dissent):
     assert artifacts() == {}
 
 
+@pytest.mark.slow
 def test_a_kill_in_mid_vote_resumes_and_no_vote_is_cast_twice():
     killed = threading.Event()
 
@@ -91,6 +92,7 @@ def test_a_kill_in_mid_vote_resumes_and_no_vote_is_cast_twice():
     assert ballots(looked_at("s")) == [{"Tester": True, "Writer": True}]
 
 
+@pytest.mark.slow
 def test_a_run_cut_after_any_batch_ends_the_same(tmp_path):
     org = {"agents": TEAM[:2], "deliberation": "consensus"}
     write_config(llms={"default": {"provider": "offline"}}, runtime={"durability": "os"}, org=org)
@@ -125,7 +127,7 @@ def test_an_invalid_first_answer_loses_and_the_rest_are_cancelled(validator, mon
 
     def respond(req):
         if role_of(req) is None:
-            return say({"ok": '"total"' in req.last_user, "notes": "no total"})
+            return say({"work": "", "ok": '"total"' in req.last_user, "notes": "no total"})
         if heard(req) == "rejection":
             rejected.set()
         elif role_of(req) == "Lead":

@@ -22,6 +22,7 @@ GIT = shutil.which("git")
 LLMS = "llms: {default: {provider: openai_compatible, model: m, base_url: 'http://unused.invalid/v1'}}\n"
 
 
+@pytest.mark.slow
 def test_a_note_is_recalled_in_the_next_run_of_that_org_and_role_until_it_is_forgotten():
     def respond(req):
         if "prefers tea" in req.system:

@@ -28,6 +28,7 @@ def asks_first(request):
     return submit(request.results[-1].text, name="plan.md") if request.steps else ASK
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", ["root", "lead"])
 def test_an_orgs_question_is_answered_and_sets_no_new_goal(server, address):
     server.respond = asks_first
@@ -45,12 +46,14 @@ def test_an_orgs_question_is_answered_and_sets_no_new_goal(server, address):
         assert rt.wait_settled(timeout_s=60) == "done" and "Red." in rt.state.agents["root"].answer
 
 
+@pytest.mark.slow
 def test_the_repl_takes_the_answer_and_says_where_the_result_is(server):
     server.respond = asks_first
     shown = conjure("repl", input="Plan.\nBlue.\n").stderr
     assert "Blue." in Path(re.findall(r"Result: (.*)", shown)[0]).read_text()
 
 
+@pytest.mark.slow
 def test_out_keeps_a_file_that_is_different(server):
     done = conjure("run", "--session", "one", "--task", "Plan.", "--out", "out")
     assert "Result:\n  out/docs/plan.md  (Lead)" in done.stderr

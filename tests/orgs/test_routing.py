@@ -7,7 +7,6 @@ import pytest
 from conjure import Runtime
 from conjure.effects.programs.org.certification import lower_bound
 from conjure.interpreters.orgs import certificates
-from conjure.interpreters.orgs.benchmark import Task, read_tasks
 from conjure.interpreters.records.verify import verify
 from conjure.projections.routing import RoutingLedger
 from conjure.testing.server import ModelServer, call, calls, say
@@ -167,12 +166,13 @@ class Desk:
         )
         if purpose(req) != "step":
             answer = re.split("ANSWER TO GRADE|CALL: Submit", req.last_user)[-1]
-            return say({"ok": f"It is {2 * number}." in answer, "notes": "That is not double."})
+            return say({"work": "", "ok": f"It is {2 * number}." in answer, "notes": "That is not double."})
         knows = req.model != "cheap" or (self.able and "Multiply by two." in req.system)
         text = f"It is {2 * number if knows else 0}.{LONG}"
         return calls(submit(text)) if req.tools else text
 
 
+@pytest.mark.slow
 def test_from_observed_runs_to_a_certificate_to_a_cheaper_run_to_revocation(monkeypatch):
     desk, lenient = Desk(), ("--min-samples", "4", "--threshold", "0.45")
     with ModelServer(desk) as server:
@@ -226,6 +226,7 @@ def test_the_bound_is_the_exact_one():
     assert lower_bound(0, 20) == 0 and lower_bound(14, 15) < 0.8 < lower_bound(15, 15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", ["org", "root"])
 def test_a_benchmark_reports_cost_and_quality_of_each_arm(section):
     Path("tasks.yaml").write_text("- {task: Double 2, expect: 4}\n- {task: Double 3, judge: It is double.}\n")
@@ -248,15 +249,3 @@ def test_a_benchmark_on_the_stand_in_claims_no_saving():
     write_config(llms=llms, org={"agents": TEAM[:1], "routing": ROUTING})
     shown = conjure("benchmark", "tasks.jsonl").stdout
     assert "say nothing about any model" in shown and "than strong" not in shown
-
-
-def test_task_files_and_expectations():
-    Path("a.yaml").write_text("tasks:\n  - Just text\n  - {task: Add, expect: 3.10}\n")
-    assert read_tasks(Path("a.yaml")) == [Task("Just text"), Task("Add", "3.10")]
-    Path("b.jsonl").write_text('{"task": "Add"}\n\n{"task": "Add", "expects": 1}\n')
-    assert re.search("line 3.*'expect'", conjure("benchmark", "b.jsonl", code=2).stderr)
-    met = Task("?", "42").is_met_by
-    assert met("It is 42.") and not any(map(met, ("142", "42.5", "-42", "1,42")))
-    assert Task("?", "東京").is_met_by("首都は東京です") and Task("?", "cafe\u0301").is_met_by("A Café.")
-    Path("pasted.yaml").write_text("- task:\xa0Add\n  expect:\xa05\n", "utf-8")
-    assert read_tasks(Path("pasted.yaml")) == [Task("Add", "5")]

@@ -14,6 +14,7 @@ from conjure.effects.tools.catalog import ASK_BY_DEFAULT, BUILT_IN, TOOL_GROUPS
 from conjure.kernel.events import EVENTS
 from tests.cli import reference as command_line
 from tests.cli.reference import DOCS, cell
+from tests.project import python_reference
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
 PUBLIC = (
@@ -72,14 +73,16 @@ def reference():
 
 
 def pages():
-    return command_line.pages() | {"reference.md": reference()}
+    return command_line.pages() | {"reference.md": reference(), "python.md": python_reference.page(is_shown)}
 
 
 @cache
 def shown_code():
     """All the code in the user docs. Only what it shows is public."""
     root = DOCS.parent
-    pages = (path.read_text() for path in (root / "README.md", *DOCS.glob("*.md")))
+    pages = (
+        path.read_text() for path in (root / "README.md", *DOCS.rglob("*.md")) if path.name != "python.md"
+    )
     spans = (span for page in pages for span in re.findall(r"(?s)```.*?```|`[^`\n]+`", page))
     return "\n".join([*spans, *(path.read_text() for path in root.glob("examples/*.py"))])
 

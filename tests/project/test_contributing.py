@@ -37,7 +37,7 @@ def effects(tmp_path):
 def result_of(effects, use):
     def respond(request):
         if not request.system.endswith("boss"):
-            return f"again({json.loads(request.last_user.partition(chr(10))[2])['item']})"
+            return f"again({request.last_user.partition(chr(10))[2]})"
         return request.results[0].text if request.results else use
 
     with ModelServer(respond) as server:
@@ -47,12 +47,14 @@ def result_of(effects, use):
         )
 
 
+@pytest.mark.slow
 def test_a_new_tool_is_one_declaration(effects):
     with open(effects / "tools/primitives.py", "a") as module:
         module.write("from conjure.kernel.events import Outcome\n" + example("Adding a built-in tool"))
     assert result_of(effects, call("CountChildren")) == {"ok": True, "count": 0}
 
 
+@pytest.mark.slow
 def test_a_new_combinator_is_one_module_and_one_line(effects):
     (effects / "programs/combinators/twice.py").write_text(example("Adding a combinator"))
     catalog = effects / "tools/catalog.py"

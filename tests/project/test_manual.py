@@ -8,10 +8,10 @@ import pytest
 from conjure.cli.commands.main import COMMANDS
 from tests.cli.shell import write_config
 from tests.config.place import place  # noqa: F401
-from tests.project.generated import DOCS, SNAPSHOT, public_api, reference
+from tests.project.generated import DOCS, SNAPSHOT, pages, public_api
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
 # The other pages' examples need servers, and are run beside those features' tests.
 RUNNABLE = (
     "README.md",
@@ -29,10 +29,13 @@ EXAMPLES = {
 }
 
 
-def test_the_reference_is_current():
-    assert (DOCS / "reference.md").read_text() == reference(), "run `make docs`"
+def test_the_references_are_current():
+    assert [name for name, text in pages().items() if (DOCS / name).read_text() != text] == [], (
+        "run `make docs`"
+    )
 
 
+@pytest.mark.slow
 def test_nothing_public_was_removed_and_all_that_is_public_is_listed():
     released, now = set(SNAPSHOT.read_text().splitlines()), public_api()
     assert sorted(released - now) == [], "programs may rely on these"
@@ -47,7 +50,7 @@ def test_example(name, place, monkeypatch, capsys):  # noqa: F811
     assert "assert" in EXAMPLES[name] or capsys.readouterr().out.strip()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_commands_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(
@@ -63,4 +66,4 @@ def test_links_and_commands_exist(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in DOCS.glob("*.md") if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in DOCS.rglob("*.md") if str(page.relative_to(ROOT)) not in readme] == []

@@ -358,6 +358,7 @@ def chat(summaries):
     return respond
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", ["", say("They cha").stopping("length")])
 def test_a_bad_summary_is_asked_for_again_and_the_users_words_outlast_any(bad):
     with (

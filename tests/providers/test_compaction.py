@@ -39,6 +39,7 @@ def remember(request):
 
 
 # The full thousand take too long for the default suite.
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [120, pytest.param(1000, marks=pytest.mark.real)])
 def test_many_turns_in_8k_across_a_crash(count):
     def turns(rt, numbers):
@@ -66,6 +67,7 @@ def test_many_turns_in_8k_across_a_crash(count):
     assert_verifies(rt)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("provider", "believed"), [("anthropic", None), ("openai", 100_000), ("ollama", None)]
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from conjure import AgentSpec, agent_map
+from conjure import AgentSpec, agent_critic, agent_map
 from conjure.cli.commands.init import TEMPLATES
 from conjure.kernel import commands as cmd
 from conjure.kernel.events import FolderListed, Spawned
@@ -92,6 +92,19 @@ def test_a_worker_gets_its_parents_file_tools_and_no_others(server):
     with start(server.llm()) as rt:
         agent_map(rt, "root", lambda item: AgentSpec("Work."), [1])
     assert int(server.requests[-1].headers["content-length"]) <= 552
+
+
+def test_a_job_that_is_text_reaches_a_model_as_text(server):
+    verdicts = iter(['2 + 2 = 4, not 5.\n{"ok": false, "notes": "It is {4}."}', 'So it is.\n{"ok": true}'])
+    server.respond = lambda r: next(verdicts) if r.system.endswith("Check.") else "4" if r.steps else "5"
+    with start(server.llm()) as rt:
+        found = agent_critic(rt, "root", AgentSpec("Add."), AgentSpec("Check."), "What is\n2 + 2?")
+        agent_map(rt, "root", lambda item: AgentSpec("Add."), [{"a": 2}])
+    task, review, revision, _, data = (request.last_user.partition("\n")[2] for request in server.requests)
+    assert found == ("4", True, 2) and task == "What is\n2 + 2?" and json.loads(data)["item"] == {"a": 2}
+    assert review.index(task) < review.index("\n5\n") < review.index("step by step") < review.index('"ok"')
+    assert revision.startswith(task) and revision.endswith("\nIt is {4}.")
+    assert ["as JSON" in request.system for request in server.requests] == [False] * 4 + [True]
 
 
 def test_a_call_may_name_the_helper_that_it_starts(server):

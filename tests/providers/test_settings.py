@@ -95,6 +95,7 @@ for llm in json.loads(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_a_new_setting_is_one_entry_in_the_table(server, tmp_path):
     """In a copy of the package, so that nothing but the entry is changed."""
     package = shutil.copytree(Path(model_settings.__file__).parents[1], tmp_path / "copy" / "conjure")

@@ -57,6 +57,7 @@ def test_one_tree_mixes_three_wire_formats_chosen_from_the_catalog(server):
     assert_verifies(rt)
 
 
+@pytest.mark.slow
 def test_fifty_agents_ride_out_429_and_529(server):
     tries = Counter()
 
@@ -76,6 +77,7 @@ def test_fifty_agents_ride_out_429_and_529(server):
     assert [event.charge for event in logged(rt, CallFailed)] == [0] * 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", WIRES)
 def test_only_the_model_call_is_retried_and_half_a_call_never_runs(provider):
     ran = []
@@ -170,6 +172,7 @@ def test_a_first_request_is_small_and_has_only_the_tools_held(server, provider):
     assert child.tools == ["Send", "ReadOutput"]
 
 
+@pytest.mark.slow
 def test_800_calls_in_one_reply_run_a_bounded_number_at_once(server):
     lock, running, peak = threading.Lock(), set(), [0]
 
@@ -235,8 +238,9 @@ def test_offline_workers_do_not_delegate_though_they_could():
     assert len(logged(rt, CallStarted)) == 2
 
 
-def test_the_manuals_examples_work():
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+@pytest.mark.parametrize("name", ["models.md", "inputs.md"])
+def test_the_manuals_examples_work(name):
+    page = (Path(__file__).parents[2] / "docs" / name).read_text()
     for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
         Path("conjure.yaml").write_text(text)
         assert api_models(load_config("conjure.yaml").llms, {})

@@ -105,6 +105,7 @@ def test_a_long_cached_conversation_is_not_estimated_at_the_full_price(server, p
     assert server.cost - billed <= rt.total_cost() - charged <= 2.1 * (server.cost - billed)
 
 
+@pytest.mark.slow
 def test_hidden_thinking_is_charged_by_its_time(server):
     block = {"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}}
     server.respond = lambda request: raw_frames(block, {"type": "ping"}).stall()
@@ -208,6 +209,7 @@ def test_a_gateways_zero_is_not_the_price(server):
     assert rt.total_cost() == 0.018
 
 
+@pytest.mark.slow
 def test_a_budget_is_nearly_all_used_and_never_passed(server):
     server.respond = mapping(list(range(200)), lambda: PROSE * 20)
     with start(server.llm("anthropic"), {"budget": 0.5}) as rt:

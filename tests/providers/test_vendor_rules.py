@@ -103,6 +103,7 @@ def test_a_grant_that_comes_in_mid_call_goes_after_the_reply(server):
     assert thoughts(server.requests[-1]) == [1] and "can now write" in server.requests[-1].last_user
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("believed", [6000, None])
 def test_compaction_and_overflow_send_no_stale_thinking(believed):
     def respond(request):
@@ -154,6 +155,7 @@ def test_a_default_cap_that_is_too_large_comes_down_and_the_users_own_is_named(s
     assert [request.max_tokens for request in server.requests] == caps
 
 
+@pytest.mark.slow
 def test_pings_keep_a_call_alive_past_the_silence_and_until_its_deadline(server):
     release = threading.Event()
     server.respond = lambda request: say("ok").after(release, pings=True)
@@ -212,6 +214,7 @@ def test_a_spend_cap_pauses_even_a_worker_and_a_resume_finishes(server):
     )
 
 
+@pytest.mark.slow
 def test_a_wait_that_is_stated_in_the_body_is_obeyed(server):
     arrivals = []
     server.respond = lambda request: (
@@ -349,6 +352,7 @@ def test_cached_tokens_and_missing_finish_reasons_are_read(vendor):
     assert server.usage.cache_read and rt.total_cost() == server.cost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning_details", "arguments", "thinking"])
 def test_six_megabytes_of_deltas_are_read_whole(server, field):
     piece, times = "x" * 120, 50_000

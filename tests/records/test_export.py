@@ -92,6 +92,7 @@ def leaky(monkeypatch):
     return rt
 
 
+@pytest.mark.slow
 def test_no_canary_is_in_any_export_and_it_still_verifies(leaky):
     canaries = [KEY, FILE_KEY, str(Path.home()), str(Path.cwd()), NAME, "behind a link"]
     assert all(
@@ -130,6 +131,7 @@ def test_no_canary_is_in_any_export_and_it_still_verifies(leaky):
     assert report("cost", "run.tar.gz") == report("cost", "run")
 
 
+@pytest.mark.slow
 def test_the_flags_and_a_second_export(leaky):
     conjure("export", "run", "-o", "a.tar.gz")
     os.utime("work/notes.txt", (1, 1))

@@ -48,6 +48,7 @@ def reader(request):
     return call("py__lines").thinking("I should read it.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "openai_compatible"])
 def test_each_request_is_the_one_that_the_server_received(provider, monkeypatch):
     monkeypatch.setattr(machine, "PRUNE_AFTER", 10)
@@ -84,6 +85,7 @@ def test_each_request_is_the_one_that_the_server_received(provider, monkeypatch)
     assert sum(one["cost_usd"] for one in reports) == pytest.approx(server.cost)
 
 
+@pytest.mark.slow
 def test_a_routers_calls_a_search_and_a_failed_attempt():
     failures = [http_error(500, "Busy.")]
 
@@ -111,6 +113,7 @@ def test_a_routers_calls_a_search_and_a_failed_attempt():
     assert (again["attempt"], again["changes"]["lines"]) == (2, ["Nothing: it is the same request again."])
 
 
+@pytest.mark.slow
 def test_an_outside_engines_turn_is_what_it_was_handed(monkeypatch):
     monkeypatch.setenv("DUMMY_KEY", FakeManaged.KEY)
     with FakeManaged(lambda session: "An answer.") as fake:
@@ -173,6 +176,7 @@ def test_the_chat_of_an_older_format_opens_after_a_compaction():
     assert "compacted" in {entry["seen"]["kind"] for entry in entries if entry["seen"]}
 
 
+@pytest.mark.slow
 def test_a_session_with_no_call_says_so():
     conjure("demo")
     assert "no model call" in conjure("request", "latest", 3, code=2).stderr

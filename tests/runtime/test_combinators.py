@@ -59,6 +59,7 @@ def shuffled(draw, least=0):
     return items, draw(st.permutations(range(len(items))))
 
 
+@pytest.mark.slow
 @few
 @given(shuffled())
 def test_map_filter_and_supervisor_agree_with_python_in_any_order(case):
@@ -85,6 +86,7 @@ def test_fold_agrees_with_reduce(items):
         assert live(rt) == ["root"]
 
 
+@pytest.mark.slow
 @few
 @given(shuffled(least=1))
 def test_the_first_to_finish_wins_a_race_and_an_ensemble_keeps_input_order(case):

@@ -40,6 +40,7 @@ def run_python(tmp_path, code):
     )
 
 
+@pytest.mark.slow
 def test_acknowledged_sends_survive_sigkill_and_the_cut_turn_is_reported(tmp_path):
     done = run_python(tmp_path, "[rt.send('root', str(n)) for n in range(100)]\nos.kill(os.getpid(), 9)")
     assert done.returncode == -signal.SIGKILL
@@ -51,6 +52,7 @@ def test_acknowledged_sends_survive_sigkill_and_the_cut_turn_is_reported(tmp_pat
     assert [m.body for m in rest] == [str(n) for n in range(1, 100)]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_session_and_loses_nothing_acknowledged(tmp_path):
     done = run_python(
         tmp_path,

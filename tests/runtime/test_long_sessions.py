@@ -56,6 +56,7 @@ def resumed(rt):
     return Runtime.resume(rt.session_dir, engine_factory=behaviors.factory(), durability="os")
 
 
+@pytest.mark.slow
 def test_what_is_finished_leaves_the_live_state_and_can_still_be_read(long):
     assert len(long.live_state.agents) < WORKERS / 2 and len(long.live_state.messages) < WORKERS / 2
     assert len(long.state.agents) == WORKERS + 1 and long.state == Runtime.replay(long.session_dir).state
@@ -93,6 +94,7 @@ def _each(change):
     return lambda folder: [path.write_bytes(change(path.read_bytes())) for path in folder.iterdir()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "harm",
     [
@@ -119,6 +121,7 @@ def test_a_snapshot_from_other_code_is_passed_over(long, monkeypatch):
     assert not snapshots.latest(FileStore(long.session_dir))[0].seq
 
 
+@pytest.mark.slow
 def test_a_model_is_sent_the_same_with_and_without_pruning(tmp_path, monkeypatch):
     def conversation(prune_after):
         monkeypatch.setattr(machine, "PRUNE_AFTER", prune_after)
@@ -144,6 +147,7 @@ def test_changing_a_body_in_the_state_does_not_change_the_run(tmp_path):
             assert d.agents["root"].answer == {"kept": 1}
 
 
+@pytest.mark.slow
 def test_the_past_is_read_afresh_after_ctrl_c_in_the_middle_of_it(long, monkeypatch):
     add = machine.Fold.add
 
@@ -159,6 +163,7 @@ def test_the_past_is_read_afresh_after_ctrl_c_in_the_middle_of_it(long, monkeypa
     assert long.state == Runtime.replay(long.session_dir).state
 
 
+@pytest.mark.slow
 def test_a_program_exits_without_shutdown_while_its_agents_are_busy():
     program = """
 from conjure import AgentSpec, Runtime, ScriptedEngine

@@ -132,6 +132,7 @@ def test_terminating_and_losing_a_race_close_the_request(tmp_path):
         assert rt.total_cost() >= server.cost and rt.state.accounts["root"].estimated > 0
 
 
+@pytest.mark.slow
 def test_fifty_calls_in_flight_never_pass_the_budget_across_resumes(tmp_path):
     gate, budget = threading.Event(), 1.0
 

@@ -198,6 +198,7 @@ print(json.dumps([name for name in missed if "." not in name and name not in sys
 """
 
 
+@pytest.mark.slow
 def test_the_list_of_optional_imports_is_complete():
     done = subprocess.run([sys.executable, "-c", MISSED_IMPORTS], capture_output=True, check=True)
     assert set(json.loads(done.stdout)) - set(OPTIONAL_IMPORTS) == set()

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from conjure.interpreters.benchmarks.tasks import Task, read_tasks
 from conjure.interpreters.config.personas import library
-from conjure.interpreters.orgs.benchmark import Task, read_tasks
 from conjure.interpreters.tools.text import decode
 from conjure.kernel import commands as cmd
 from conjure.kernel.spec import Limits
@@ -34,6 +34,7 @@ def test_a_body_of_nuls_is_counted_as_the_log_would_hold_it(table):  # noqa: F81
     assert t.do(cmd.Send("root", child, "a" * 998))["ok"]
 
 
+@pytest.mark.slow
 @given(st.lists(BODIES))
 def test_the_limit_on_a_body_is_exactly_its_encoded_size(body):
     size = len(orjson.dumps(body))

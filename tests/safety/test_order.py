@@ -19,6 +19,7 @@ def most_at_once(rt):
     return most
 
 
+@pytest.mark.slow
 def test_the_changes_of_one_reply_happen_in_its_order(project):
     rt = project.start({"permissions": ALLOW | {"Bash": "allow"}}, runtime={"unconfined_shell": True})
     steps = [step for n in range(20) for step in (write("a", str(n)), read("a"))]

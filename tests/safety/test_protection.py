@@ -45,6 +45,7 @@ def test_an_agent_that_may_only_write_cannot_replace_a_tools_module(sessions):
     assert module.read_text() == text
 
 
+@pytest.mark.slow
 def test_credentials_are_neither_read_nor_listed_nor_changed(project):
     project.plant_credentials()
     box = project.tools()
@@ -79,6 +80,7 @@ def test_what_is_obeyed_cannot_be_made(project):
     assert not os.listdir(project.root)
 
 
+@pytest.mark.slow
 def test_a_token_in_gits_config_is_not_read_and_git_is_not_written_to(project):
     project.commit()
     project.git(f"remote add origin https://me:{CANARY}@example.org/r.git")

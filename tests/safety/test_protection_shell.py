@@ -138,6 +138,7 @@ def test_a_protected_link_is_put_back(project, shell):
         assert project.read("conjure.yaml") == "original"
 
 
+@pytest.mark.slow
 def test_the_sweep_follows_a_timeout_and_a_cancellation(project, shell):
     said = shell(runtime=RuntimeConfig(shell_timeout_s=3)).error(
         "Bash", command="echo > .mcp.json; sleep 200"
@@ -164,6 +165,7 @@ async def test_a_command_that_is_cancelled_again_and_again_ends_only_after_its_s
     assert project.exists("conjure.yaml.blocked") and not project.exists("conjure.yaml")
 
 
+@pytest.mark.slow
 def test_the_sweep_follows_the_death_of_conjure(project):
     with project.in_another_process("echo > conjure.yaml; sleep 200") as conjure:
         until(lambda: project.exists("conjure.yaml"))
@@ -260,6 +262,7 @@ def test_git_takes_tracked_credentials_for_unchanged(project, state):
     assert (CANARY in project.git("diff")) == (state == "edited by the user")
 
 
+@pytest.mark.slow
 def test_new_repositories_can_be_made_changed_and_removed(project, shell):
     box = shell()
     box.ok("Bash", command=f"git init -q a && cd a && {GIT} commit -q --allow-empty -m start")

@@ -98,6 +98,7 @@ def workflow(project):
     return run_again
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "change", "now"),
     [
@@ -124,6 +125,7 @@ def test_a_call_runs_again_if_what_it_saw_has_changed_and_only_then(project, wor
     assert workflow(*orders) == (second, 0)
 
 
+@pytest.mark.slow
 def test_the_workflow_s_own_changes_make_no_call_run_twice(project, workflow):
     orders = order(read("a"), ("Grep", {"pattern": "old"})), order(read("a"), edit("a", "old", "new"))
     orders += (order(read("b"), ("Bash", {"command": "echo more >> b"})),)
@@ -165,6 +167,7 @@ app()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", [["fork", "s", "--at", "3", "--task", order()], ["export", "s", "-o", "out.tar.gz"]]
 )
@@ -210,6 +213,7 @@ def test_every_version_of_an_artifact_and_every_goal_is_kept():
     ]
 
 
+@pytest.mark.slow
 def test_an_artifact_is_listed_though_its_role_ended_during_the_write(monkeypatch):
     is_writing, write = threading.Event(), Workspace.write
 
@@ -274,6 +278,7 @@ def test_the_model_and_the_report_are_told_of_a_toolkit_that_did_not_start(proje
     assert "failed to start: db" in project.server.requests[0].system
 
 
+@pytest.mark.slow
 def test_a_step_that_builds_on_one_that_ran_again_runs_again_too(project, workflow):
     orders = order(("Bash", {"command": "read text < a; echo $text > b"})), order(read("b"))
     assert workflow(*orders)[0][1] == ["old a\n"]

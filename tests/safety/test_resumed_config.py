@@ -135,6 +135,7 @@ def test_new_toolkits_and_permissions_arrive_and_are_not_asked_about_twice(proje
     assert do(project.resume(rt), ("shop__price", {})) == ["7"]
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_what_widens_and_asks(project):
     project.start().shutdown()
     project.write({"permissions": ALLOW})

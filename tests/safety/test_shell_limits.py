@@ -48,6 +48,7 @@ def test_the_memory_of_the_whole_command_is_limited(limited, script):
     assert "Killed: it used over 120 MB of memory (sandbox.memory_mb)" in said
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how much is shared")
 def test_pages_that_processes_share_count_once(limited):
     box, python = limited(memory_mb=150)
@@ -55,6 +56,7 @@ def test_pages_that_processes_share_count_once(limited):
     box.ok("Bash", command=f'{python} -c "{script}"')
 
 
+@pytest.mark.slow
 def test_forking_is_stopped_and_leaves_nothing(limited, project):
     box, _ = limited(max_processes=20)
     box.ok("Bash", command="for n in {1..10}; do sleep 0.5 & done; wait")

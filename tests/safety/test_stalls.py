@@ -104,6 +104,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_check_ends_with_a_named_failure(name):
     schema, value, expected = REFUSED[name]
@@ -111,6 +112,7 @@ def test_a_check_ends_with_a_named_failure(name):
     assert expected in problem and len(problem) <= 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["long word", "anyOf", "cycle"])
 def test_the_kernel_refuses_such_a_reply_and_verify_agrees(table, name):  # noqa: F811
     schema, value, expected = REFUSED[name]
@@ -120,6 +122,7 @@ def test_the_kernel_refuses_such_a_reply_and_verify_agrees(table, name):  # noqa
     assert not outcome["ok"] and expected in str(outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pattern", "anyOf"])
 def test_a_model_that_wrote_such_a_schema_is_told_why_its_helper_failed(tmp_path, name):
     schema, value, expected = REFUSED[name]
@@ -138,6 +141,7 @@ def test_a_model_that_wrote_such_a_schema_is_told_why_its_helper_failed(tmp_path
     assert_replays(rt.session_dir)
 
 
+@pytest.mark.slow
 def test_arguments_that_could_not_be_checked_are_refused():
     schema = {"$defs": UNIONS["$defs"], "properties": {"a": {"$ref": "#/$defs/d0"}}}
     with pytest.raises(RefusedError, match=COSTLY):
@@ -161,6 +165,7 @@ def test_a_schema_is_itself_checked_within_a_bound():
     assert "not a 'regex'" in schema_problem({"patternProperties": {"(?<=a+)b": {}}})
 
 
+@pytest.mark.slow
 def test_large_honest_values_pass():
     person = {
         "properties": {"email": {"pattern": EMAIL}, "city": {"enum": [f"city {n}" for n in range(3000)]}},
@@ -212,6 +217,7 @@ def _schemas(inner):
     return st.lists(st.one_of(st.tuples(*pair) for pair in keywords), max_size=3).map(dict)
 
 
+@pytest.mark.slow
 @settings(max_examples=300, deadline=None)
 @given(_schemas(st.recursive(st.booleans(), _schemas, max_leaves=5)), VALUES)
 def test_the_check_agrees_with_jsonschema(schema, value):
@@ -228,6 +234,7 @@ PATTERNS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=500, deadline=None)
 @given(PATTERNS, st.text("abA ", max_size=6))
 def test_the_matcher_agrees_with_python(pattern, text):
@@ -238,6 +245,7 @@ def test_the_matcher_agrees_with_python(pattern, text):
     assert Patterns(Steps(10**6)).search(pattern, text) == expected
 
 
+@pytest.mark.slow
 def test_a_servers_schema_is_flattened_within_a_bound():
     own = {"type": "object", "properties": {"a": {"type": "integer"}}}
     assert adapt(flooding_mcp.BOMB) == own | {"description": TOO_COMPLEX}
@@ -262,6 +270,7 @@ def test_the_offline_stand_in_builds_no_vast_value(schema):
     assert instance(schema, "text") == "text"
 
 
+@pytest.mark.slow
 def test_json_is_looked_for_in_linear_time():
     assert "not valid JSON" in conform('``` "a' * 200_000, {"type": "object"})[1]
     assert conform('```\n"draft"\n```\n```\n"say "hi""\n```', {"enum": ["draft"]})[1]
@@ -281,11 +290,13 @@ def test_an_errors_code_is_read_in_linear_time():
     assert Failure.read(400, {"code": "a" * 1_000_000}).as_reply() is None
 
 
+@pytest.mark.slow
 def test_a_name_is_found_among_many_that_are_slow_to_compare():
     names = [f"{'ab' * 45}{n}" for n in range(40_000)]
     assert nearest("aabb" * 25, [*names, "aabb" * 24]) == "aabb" * 24
 
 
+@pytest.mark.slow
 def test_the_scrubber_takes_linear_time():
     scrubber, token = Scrubber([], {}), f"eyJ{'a' * 12}.eyJ{'b' * 12}.c"
     for noise in ("eyJ-" * 300_000, "-----BEGIN " + "PRIVATE KEY" * 100_000):
@@ -293,12 +304,14 @@ def test_the_scrubber_takes_linear_time():
     assert len(scrubber.value({f"sk-{n:020}": n for n in range(30_000)})) == 30_000
 
 
+@pytest.mark.slow
 def test_an_edit_takes_linear_time():
     assert not texts.occurrences("\n" * 3_000_000, "\n" * 100_000 + "x")
     line = ("a" + "." * 49) * 300_000
     assert texts.replace(line, texts.occurrences(line, "a"), "b") == line.replace("a", "b")
 
 
+@pytest.mark.slow
 def test_a_stream_is_read_in_linear_time():
     def chat(pieces):
         reader = ChatReader(lambda _: None)
@@ -325,6 +338,7 @@ def test_a_stream_is_read_in_linear_time():
     assert len(event["a"]) == 3_800_001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("language", "text"), [("js", '"\\' * 24_000), ("md", "\n" * 49_000)], ids=["js", "md"]
 )
@@ -333,6 +347,7 @@ def test_code_that_is_slow_to_colour_is_shown_plain(language, text):
     assert '<span class="t-k">def</span>' in markup.code(f"def {language}(): ...", "python")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "timeout_s", "expected"),
     [
@@ -347,6 +362,7 @@ def test_an_mcp_server_that_never_stops_writing_is_stopped(bench, tool, timeout_
     assert expected in bench(mcp_servers={"kit": server}).error(f"kit__{tool}")
 
 
+@pytest.mark.slow
 def test_an_mcp_server_that_reads_the_answers_may_ask_without_limit(bench):  # noqa: F811
     server = McpServerConfig(sys.executable, ("-S", flooding_mcp.__file__, "--polite"))
     assert bench(mcp_servers={"kit": server}).error("kit__pings") == "Not here"
@@ -386,12 +402,14 @@ def endless_server(status, kind="application/json", piece=b"x" * 2**20):
     assert not finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [200, 500])
 def test_an_mcp_result_over_http_is_bounded(bench, status):  # noqa: F811
     with endless_server(status) as url:
         assert "more than" in bench(mcp_servers={"kit": McpServerConfig(url=url)}).error("kit__line")
 
 
+@pytest.mark.slow
 def test_an_mcp_servers_requests_over_http_are_bounded(bench):  # noqa: F811
     pings = "".join(f"data: {line}\n\n" for line in flooding_mcp.FLOODS["pings"].splitlines())
     with endless_server(200, "text/event-stream", pings.encode()) as url:
@@ -399,6 +417,7 @@ def test_an_mcp_servers_requests_over_http_are_bounded(bench):  # noqa: F811
         assert "read no answer" in bench(mcp_servers={"kit": server}).error("kit__pings")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ["anthropic", "openai_compatible"])
 def test_a_providers_error_body_is_bounded(provider):
     with endless_server(500) as url:

@@ -139,6 +139,7 @@ def test_a_run_its_fork_and_an_undo_work_in_it(store, model):
     assert first["status"] == "done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idle_s", [0, 600])
 @in_a_loop
 async def test_a_message_and_an_approval_from_the_command_line_reach_a_service(
@@ -253,6 +254,7 @@ def test_a_config_cannot_hold_the_url_since_sessions_record_their_config(model):
         locations.root_of("redis://127.0.0.1:1")
 
 
+@pytest.mark.slow
 def test_without_the_extra_a_folder_serves_and_a_url_says_what_to_install():
     program = """
 import asyncio, sys

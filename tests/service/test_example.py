@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from conjure.testing.server import call
 from tests.cli.shell import write_config
@@ -40,6 +41,7 @@ def replica(**env):
             server.terminate()
 
 
+@pytest.mark.slow
 def test_an_answer_streams_and_a_refund_waits_for_its_approval(store, model):
     model.respond = lambda request: (
         request.results[0].text if request.results else call("shop__refund", order=7)
@@ -63,6 +65,7 @@ def test_an_answer_streams_and_a_refund_waits_for_its_approval(store, model):
         assert clients[-1].post(f"/ann/approvals/{asked}", json={"allow": True}).status_code == 400
 
 
+@pytest.mark.slow
 def test_it_runs_as_it_is_with_no_key_and_no_server(place):
     with replica() as client:
         assert "reply" in json.loads(

@@ -19,6 +19,7 @@ from tests.service.test_sessions import ask
 on_both_loops = pytest.mark.parametrize("loop", [asyncio, uvloop], ids=lambda loop: loop.__name__)
 
 
+@pytest.mark.slow
 @on_both_loops
 def test_the_shell_a_search_and_a_script(service, model, loop):
     config = desk.config_for(model.llm(), tools=["filesystem", "workflow"])
@@ -37,6 +38,7 @@ def test_the_shell_a_search_and_a_script(service, model, loop):
     loop.run(main())
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_a_script_is_put_away_while_its_call_waits_for_an_approval(service, store, model, ledger):
     script = "await tool('desk__charge', job='1')\nreturn await tool('desk__refund', job='1')"
@@ -52,6 +54,7 @@ async def test_a_script_is_put_away_while_its_call_waits_for_an_approval(service
     assert_replays(folder_of(store, "a"))
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_an_orgs_notes_and_artifacts_stay_with_their_session(service, store, model):
     def respond(request):

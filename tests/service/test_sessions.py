@@ -52,6 +52,7 @@ async def test_each_name_has_its_own_conversation_which_outlasts_the_service(ser
     assert_replays(folder_of(store, "a"))
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_an_idle_session_is_put_away_and_a_look_at_it_logs_nothing(service, store):
     async with service(idle_s=0) as sessions:
@@ -66,6 +67,7 @@ async def test_an_idle_session_is_put_away_and_a_look_at_it_logs_nothing(service
     assert events_of(store, "a") == before
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_more_sessions_than_may_be_open_share_threads_descriptors_and_the_endpoints_limit(
     service, model
@@ -83,6 +85,7 @@ async def test_more_sessions_than_may_be_open_share_threads_descriptors_and_the_
     assert model.peak_in_flight == 3
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_with_no_room_an_open_fails_and_says_why(service):
     async with service(max_open=1, patience_s=3) as sessions, sessions.open("a") as rt:
@@ -104,6 +107,7 @@ async def test_work_that_a_restart_cut_off_goes_on_unasked(service, store, model
     assert_replays(folder_of(store, "a"))
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_closing_lets_work_in_flight_finish(service, store, ledger):
     async with service(drain_s=60) as sessions, sessions.open("a") as rt:
@@ -111,6 +115,7 @@ async def test_closing_lets_work_in_flight_finish(service, store, ledger):
     assert events_of(store, "a", ev.Sent)[-1].body == "desk__charge: charged 1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True])
 @in_a_loop
 async def test_a_session_is_put_away_until_its_timer_is_due(service, store, restarts):
@@ -127,6 +132,7 @@ async def test_a_session_is_put_away_until_its_timer_is_due(service, store, rest
     assert ended.ts >= timer.deadline and not events_of(store, "a", ev.Resumed)
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_a_durable_function_sleeps_across_a_restart_and_ends_by_itself(service, store, ledger):
     async with service(idle_s=0) as sessions:
@@ -159,6 +165,7 @@ async def test_a_functions_finished_calls_stand_when_the_process_gains_its_first
     assert noted(ledger) == ["promise a x", "reminder a x"]
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_a_functions_question_waits_while_it_is_put_away(service, store, model):
     async with service({"llms": {"default": model.llm()}}, idle_s=0) as sessions:
@@ -173,6 +180,7 @@ async def test_a_functions_question_waits_while_it_is_put_away(service, store, m
     assert len(model.requests) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", [asyncio, uvloop], ids=lambda loop: loop.__name__)
 def test_a_functions_own_timeout_keeps_its_session_open_until_it_fires(service, store, loop):
     async def main():
@@ -206,6 +214,7 @@ async def test_a_copy_waits_for_files_that_are_being_written(service, tmp_path):
     assert (tmp_path / "other/sessions/a/workspaces/root/a.txt").read_text() == "whole"
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_what_is_written_for_a_deleted_session_does_not_reach_the_next_of_its_name(service):
     async with service() as sessions, sessions.open("a") as rt:
@@ -231,6 +240,7 @@ async def test_a_function_that_could_not_be_found_again_runs_but_is_not_left_to_
             await rt.start(local)
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_an_ask_outlasts_its_session_being_put_away_for_an_approval(service, store, ledger):
     async with service(max_open=1) as sessions:
@@ -276,6 +286,7 @@ async def test_a_narrower_config_reaches_a_session_when_it_wakes(service, model,
     assert noted(ledger) == [] and "desk__charge" not in model.requests[-1].tools
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_no_session_sees_anothers_files_or_modules(service, place, model):
     (place / "kit.py").write_text(
@@ -310,6 +321,7 @@ async def test_a_password_that_one_sessions_model_guessed_is_still_masked_in_ano
         assert "[secret:DB_PASSWORD]" in model.requests[-1].last_user
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_one_mcp_server_serves_all_and_ends_with_the_service(service, store, place, model):
     (place / "pid.py").write_text(
@@ -413,6 +425,18 @@ async def test_a_copy_goes_on_in_another_store_with_its_files(service, store, tm
     assert_replays(folder_of(store, "b"))
 
 
+@in_a_loop
+async def test_a_link_in_a_copy_does_not_lead_into_its_source(service, tmp_path):
+    async with service() as sessions:
+        async with sessions.open("a") as rt, rt.files() as folder:
+            (folder / "notes.txt").write_text("kept")
+            (folder / "link").symlink_to(folder / "notes.txt")
+        await sessions.copy("a", tmp_path / "other")
+    copy = tmp_path / "other/sessions/a/workspaces/root"
+    assert (copy / "link").resolve() == (copy / "notes.txt").resolve()
+
+
+@pytest.mark.slow
 @in_a_loop
 async def test_two_services_in_one_store_leave_each_others_sessions_alone(service, store, ledger):
     async with service(service="shop") as sessions, sessions.open("a") as rt:

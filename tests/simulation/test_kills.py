@@ -6,11 +6,13 @@ from conjure.testing.server import ModelServer, call
 from tests.simulation.kills import appender, kill_and_resume
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_killed_fan_out_resumes_and_repeats_nothing_finished(seed):
     assert kill_and_resume(seed)[0] > 5
 
 
+@pytest.mark.slow
 def test_a_stop_after_each_write_in_turn_never_appends_twice_and_reports_doubt(tmp_path):
     def respond(req):
         return req.results[0].text if req.results else call("file__append", line="once")

@@ -10,7 +10,7 @@ from conjure.support.records import replace
 from tests.simulation.simulator import Simulation
 
 
-@pytest.mark.parametrize("first", range(0, 200, 25))
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(25, 200, 25))])
 def test_the_promises_hold_and_the_run_settles(first):
     seen = sum((Simulation(seed).run() for seed in range(first, first + 25)), Counter())
     # Or the seeds would pass by doing nothing.
@@ -26,6 +26,7 @@ def test_a_seed_always_gives_the_same_log():
     assert one.disk.lines == two.disk.lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "name", "broken", "complaint"),
     [

@@ -152,6 +152,7 @@ def test_inside_the_users_tmux_and_after_a_crash(model, sockets, terminal):
     assert live_sessions(STORE) == []
 
 
+@pytest.mark.slow
 def test_without_tmux_it_says_what_to_install_and_offers_the_repl(model, terminal):
     screen = terminal(*CONJURE, "run")
     screen.shows("apt install tmux", "Use the REPL")

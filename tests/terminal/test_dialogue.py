@@ -53,6 +53,7 @@ def chatting():
         yield Chat(rt, dialogue)
 
 
+@pytest.mark.slow
 def test_an_answer_reaches_only_the_request_that_was_on_screen_when_it_was_begun(model):
     with chatting() as chat:
         chat.dialogue.typing("y")
@@ -81,6 +82,7 @@ def test_an_interrupt_stops_the_helpers_too_and_is_no_failure(model):
         assert not chat.rt.state.work and "sleeper was interrupted" in chat.text and "fail" not in chat.text
 
 
+@pytest.mark.slow
 def test_a_line_is_queued_then_read_and_a_shared_answer_is_shown_once(model):
     gate = threading.Event()
     answers = [call("ListInbox").after(gate), "Both done.", "The next job is done."]
@@ -99,6 +101,7 @@ def test_a_line_is_queued_then_read_and_a_shared_answer_is_shown_once(model):
     assert conjure("inbox", "one", "user").stdout.count("Both done.") == 1
 
 
+@pytest.mark.slow
 def test_a_message_that_its_agent_never_read_is_undelivered(model):
     with chatting() as chat:
         chat.enter("sleep")
@@ -113,6 +116,7 @@ def test_a_message_that_its_agent_never_read_is_undelivered(model):
     assert [row["delivery"] for row in report("inbox", "one", "sleeper")] == [None, *["undelivered"] * 3]
 
 
+@pytest.mark.slow
 def test_a_line_begun_before_a_question_does_not_answer_it(model):
     with chatting() as chat:
         chat.dialogue.typing("yes")
@@ -125,6 +129,7 @@ def test_a_line_begun_before_a_question_does_not_answer_it(model):
     assert said_by_user("one") == ["wonder", "blue"] and "queued" not in chat.text
 
 
+@pytest.mark.slow
 def test_a_file_that_changes_before_the_answer_is_shown_again(model):
     with chatting() as chat:
         chat.enter("delegate")
@@ -139,6 +144,7 @@ def test_a_file_that_changes_before_the_answer_is_shown_again(model):
     assert notes() == ["こんにちは\n"]
 
 
+@pytest.mark.slow
 def test_a_pause_holds_until_continue(model):
     with chatting() as chat:
         chat.enter(":pause")
@@ -168,6 +174,7 @@ def test_streamed_text_is_printed_once_and_a_code_block_whole(model):
     ]
 
 
+@pytest.mark.slow
 def test_many_workers_take_a_few_lines(model):
     def respond(request):
         if "Lead." in request.system and not request.turn_steps:
@@ -200,6 +207,7 @@ def test_history_is_private_and_holds_no_secret(model, monkeypatch):
     assert stat.S_IMODE((STORE / "sessions" / ".history").stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 def test_completion_knows_commands_and_agents(model):
     with chatting() as chat:
         chat.enter("delegate")
@@ -233,6 +241,7 @@ def test_markdown_hides_nothing():
     assert all(part in shown for part in ("List<int>", "[bold]x[/]", "aside", "http://a.test", "http://b"))
 
 
+@pytest.mark.slow
 def test_a_long_request_is_shown_whole_behind_its_margin(model):
     model.respond = lambda request: call("Write", path="note.txt", content="界" * 100 + "end")
     with chatting() as chat:

@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from conjure.cli.server.serving import serve
 from conjure.interpreters.records.verify import verify
 from conjure.interpreters.store.locations import is_being_written
@@ -13,6 +15,7 @@ from tests.terminal.team import LABEL, STORE, notes, said_by_user, verdicts
 from tests.web.sessions import scripted
 
 
+@pytest.mark.slow
 def test_a_conversation_on_a_terminal(model, terminal):
     repl = terminal(*CONJURE, "repl", "--session", "one")
     repl.shows("budget $10.00", "ready")
@@ -51,6 +54,7 @@ def test_a_conversation_on_a_terminal(model, terminal):
     assert verify(STORE / "sessions" / "one").ok
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_loses_nothing(model, terminal):
     repl = terminal(*CONJURE, "repl", "--session", "one")
     repl.shows("ready")
@@ -71,6 +75,7 @@ def test_closing_the_terminal_loses_nothing(model, terminal):
     assert repl.exit_code() == 0
 
 
+@pytest.mark.slow
 def test_a_pipe_waits_for_each_answer(model):
     result = conjure("repl", "--session", "one", input="hello\n\nover\\\ntwo lines\n::colon\n")
     assert result.stdout == "Answer 1.\nAnswer 2.\nAnswer 3.\n"
@@ -78,16 +83,19 @@ def test_a_pipe_waits_for_each_answer(model):
     assert conjure("repl", "--session", "one", input="again").stdout == "Answer 4.\n"
 
 
+@pytest.mark.slow
 def test_in_a_pipe_the_next_line_answers_a_question(model):
     result = conjure("repl", "--session", "one", input="wonder\n", code=4)
     assert "│ Which colour?" in result.stderr and not result.stdout
     assert conjure("repl", "--session", "one", input="blue\nhi\n").stdout == "All **finished**.\nAnswer 3.\n"
 
 
+@pytest.mark.slow
 def test_lines_piped_during_a_pause_keep_a_turn_each(model):
     assert conjure("repl", input=":pause\na\nb\n:continue\n").stdout == "Answer 1.\nAnswer 2.\n"
 
 
+@pytest.mark.slow
 def test_every_command_through_a_pipe(model):
     lines = [
         *("delegate", ":status", "a", ":tree", ":cost", f':inbox "{LABEL}"', ":budget 2.5"),
@@ -133,6 +141,7 @@ def test_a_line_that_is_no_answer_approves_nothing(model):
     assert (verdicts("one"), notes(), said_by_user("one")) == ([], [], ["delegate"])
 
 
+@pytest.mark.slow
 def test_a_spent_budget_pauses_until_it_is_raised(model):
     conjure("repl", "--session", "one", "--budget", "0.0001", input="hello\n", code=3)
     out = conjure("repl", "--session", "one", input=":continue\n", code=3).stdout
@@ -148,6 +157,7 @@ def test_it_joins_a_running_session_and_leaves_it_running():
         assert rt.ask("root", "alive", timeout_s=60) == "alive"
 
 
+@pytest.mark.slow
 def test_quit_from_elsewhere_ends_one_that_waits_on_its_pipe():
     with subprocess.Popen(
         [*CONJURE, "repl", "--dry-run"], stdin=subprocess.PIPE, stdout=subprocess.PIPE

@@ -46,6 +46,7 @@ def test_with_nobody_there_a_question_waits(model):
     assert any("blue" in result.text for request in model.requests for result in request.results)
 
 
+@pytest.mark.slow
 def test_a_run_at_a_terminal_takes_answers_in_place(model, terminal):
     steps = [ASK, call("Write", path="note.txt", content="new\n"), ASK]
     model.respond = lambda request: steps[request.steps]
@@ -95,6 +96,7 @@ def test_python_warns_of_a_question_and_checks_a_preview(model, caplog):
         rt.approve(approval, seen=rt.preview(approval))
 
 
+@pytest.mark.slow
 def test_pausing_a_headless_run_ends_it_after_the_call_in_flight(model):
     gate = threading.Event()
     model.respond = lambda request: "Finished." if request.steps else call("ListInbox").after(gate)
@@ -158,6 +160,7 @@ def test_a_live_resume_that_cannot_help_says_what_would(model):
         assert rt.wait_settled(timeout_s=PATIENCE) == "done"
 
 
+@pytest.mark.slow
 def test_a_coding_agent_answers_a_question_and_resumes(model):
     run("wonder", code=4)
     tools = Tools(Path("conjure.yaml"), None)

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from conjure import AgentSpec, BehaviorRegistry, Delta, Runtime
 from conjure.cli.server.serving import serve
 from conjure.cli.terminal import drawing, follow
@@ -23,6 +25,7 @@ def drawn(session):
     return session.report(), session.rows(), session.costs(), session.approvals(), session.latest(50)
 
 
+@pytest.mark.slow
 def test_a_subscription_a_stream_and_a_log_give_the_same_view(model):
     subscribed = ViewModel("one")
     with Runtime.from_config("conjure.yaml", session_id="one") as rt, serve(rt) as server:
@@ -59,6 +62,7 @@ def test_streamed_text_lasts_as_long_as_its_call(model):
     assert seen == ["Answer", ""]
 
 
+@pytest.mark.slow
 def test_the_report_is_whole_even_if_progress_falls_behind(monkeypatch):
     class Slow(View):
         def line(self, session, event, *, live):
@@ -69,6 +73,7 @@ def test_the_report_is_whole_even_if_progress_falls_behind(monkeypatch):
     assert (result["status"], result["result"], session.seq) == ("done", "hello", rt.state.seq)
 
 
+@pytest.mark.slow
 def test_run_and_the_repl_name_an_asker_alike(model):
     asks = f"root/1 ({LABEL}) asks to use Write"
     assert asks in conjure("run", "--task", "delegate", "--session", "one", code=4).stderr
@@ -76,6 +81,7 @@ def test_run_and_the_repl_name_an_asker_alike(model):
     assert asks in repl.stderr and asks in repl.stdout
 
 
+@pytest.mark.slow
 def test_the_repl_gives_the_caveat_that_run_and_watch_give(model):
     write_config(
         llms={"default": model.llm()},
@@ -87,6 +93,7 @@ def test_the_repl_gives_the_caveat_that_run_and_watch_give(model):
     assert caveat in conjure("repl", "--session", "one", input=":status\n").stdout
 
 
+@pytest.mark.slow
 def test_run_tells_workers_apart_as_the_repl_does(model):
     def respond(request):
         if "Lead." in request.system and not request.turn_steps:

@@ -32,6 +32,7 @@ def workflow(model):
     return lambda: conjure("workflow", "run", "scan.py", "--session", "one", "--budget", "2")
 
 
+@pytest.mark.slow
 def test_it_follows_another_process_to_the_end_and_plays_it_back(model, workflow, terminal):
     reached, release = threading.Event(), threading.Event()
 

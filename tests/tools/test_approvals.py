@@ -95,6 +95,7 @@ def test_a_permission_that_would_match_nothing_is_refused(sessions, key, advice)
         rt.spawn("root", AgentSpec("child", permissions={key: "deny"}))
 
 
+@pytest.mark.slow
 def test_an_unconfined_shell_says_so_and_asks_unless_the_config_opts_out(sessions, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", path_without_bubblewrap(tmp_path))
     root = {"permissions": {"Bash": "allow"}}

@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from attrs import evolve
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -258,7 +259,7 @@ class Authority(RuleBasedStateMachine):
             assert model.toolkit_tools(for_use=False) <= self.agents["root"].toolkit_tools(for_use=False)
 
 
-TestAuthority = Authority.TestCase
+TestAuthority = pytest.mark.slow(Authority.TestCase)
 TestAuthority.settings = settings(
     max_examples=100,
     phases=[Phase.generate],

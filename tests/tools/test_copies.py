@@ -37,6 +37,7 @@ def isolated(project, confined=True, folder="."):
     return Isolated(box, project.copy(), folder)
 
 
+@pytest.mark.slow
 @both
 def test_the_project_s_programs_run_the_copy_s_code(project, confined):
     child = isolated(project, confined)
@@ -131,6 +132,7 @@ def test_a_child_in_a_subfolder_of_a_copy_sees_only_that_and_the_venv(project):
     assert "outside your workspace" in child.error("Read", path=f"{project.root}/web/lib/index.js")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["tools.py", "helper.py", "checks/pre-commit", "cfg/real.yaml", "personas/a.md"]
 )
@@ -150,6 +152,7 @@ def test_the_shell_keeps_to_the_original_s_protection(project):
     assert "personas.blocked" in said and run("git", "diff", cwd=child.copy) == ""
 
 
+@pytest.mark.slow
 def test_the_file_tools_take_the_paths_that_the_shell_shows(project):
     child = isolated(project, confined=False)
     child.ok("Write", path=f"{project.root}/src/new.py", content="new")

@@ -264,6 +264,7 @@ def test_a_glob_that_runs_out_of_time_says_so(box, work, monkeypatch):
     assert "[Stopped after 0 files." in box.ok("Glob", pattern="*")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "run"), [("(a+)+$", 80), (r"\w+\d", 16_000_000)])
 def test_a_runaway_expression_is_stopped(box, work, monkeypatch, pattern, run):
     monkeypatch.setattr(search, "GREP_TIMEOUT_S", 0.3)
@@ -271,6 +272,7 @@ def test_a_runaway_expression_is_stopped(box, work, monkeypatch, pattern, run):
     assert "Simplify the pattern" in box.error("Grep", pattern=pattern)
 
 
+@pytest.mark.slow
 def test_an_expression_that_is_costly_to_compile_is_stopped(box, monkeypatch):
     monkeypatch.setattr(search, "GREP_TIMEOUT_S", 0.3)
     assert "Simplify the pattern" in box.error("Grep", pattern=r"[\x00-\uffff]" * 5000, ignore_case=True)

@@ -138,6 +138,7 @@ def test_a_server_is_shared_and_stops_with_its_last_holder(sessions):
     until(lambda: not alive(again))
 
 
+@pytest.mark.slow
 def test_schemas_are_logged_once_and_versions_go_in_the_manifest(sessions):
     (sessions.folder / "servers.json").write_text(json.dumps({"mcpServers": FAKE}))
     rt = sessions.open({"toolkits": ["kit"]}, mcp_config="servers.json")

@@ -72,6 +72,7 @@ def test_two_megabytes_into_a_small_window_become_an_excerpt_and_a_handle(sessio
     assert (rt.session_dir / "journal.jsonl").stat().st_size < 200_000
 
 
+@pytest.mark.slow
 def test_a_key_that_a_tool_echoes_is_in_no_log_or_request(sessions, tmp_path, monkeypatch):
     key, filed = "sk-test-0123456789abcdefghij", "sk-file-0123456789abcdefghij"
     monkeypatch.setenv("SERVICE_API_KEY", key)

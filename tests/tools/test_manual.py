@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from conjure.interpreters.config.load import load_config
 from tests.cli.shell import conjure
 from tests.tools.sessions import order, results
@@ -18,6 +20,7 @@ def write_config(sessions, text):
     (sessions.folder / "conjure.yaml").write_text(f"llms: {llms}\n{text}")
 
 
+@pytest.mark.slow
 def test_the_first_example_runs_waits_for_approval_and_verifies(sessions, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     write_config(sessions, YAML[0])

@@ -65,6 +65,7 @@ def test_a_death_is_an_error_and_the_server_restarts(bench):
     assert box.ok("kit__pid") not in (first, second)
 
 
+@pytest.mark.slow
 def test_a_hang_is_an_error_and_the_server_restarts(bench, tmp_path, monkeypatch):
     monkeypatch.setattr(transports, "EXIT_GRACE_S", 0)
     box = bench(mcp_servers=fake(timeout_s=0.2))

@@ -36,6 +36,7 @@ def test_a_missing_program_is_named():
         asyncio.run(start_process(["no-such-program"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gently", [False, True])
 def test_nothing_remains_after_cancellation(witness, gently):
     async def hold():
@@ -60,6 +61,7 @@ def test_nothing_remains_when_the_guard_is_killed(witness):
     until(witness.all_gone)
 
 
+@pytest.mark.slow
 def test_nothing_remains_when_the_owner_is_killed(witness):
     owner = (
         "import subprocess, sys; from conjure.interpreters.system.processes import guarded;"
@@ -71,6 +73,7 @@ def test_nothing_remains_when_the_owner_is_killed(witness):
         until(witness.all_gone)
 
 
+@pytest.mark.slow
 def test_a_stop_at_any_moment_of_the_start_leaves_nothing():
     async def scenario():
         for delay_ms in range(0, 60, 6):

@@ -240,6 +240,7 @@ def test_tools_refuse_a_workspace_among_the_skills_however_it_was_chosen(bench, 
     assert not (work / "SKILL.md").exists()
 
 
+@pytest.mark.slow
 @confined
 def test_the_shell_of_a_holder_runs_a_skills_scripts_and_changes_nothing(sessions):
     folder = tax_skill("skills/tax")
@@ -254,6 +255,7 @@ def test_the_shell_of_a_holder_runs_a_skills_scripts_and_changes_nothing(session
     assert "No such file" in do(rt, run, to=without)[0]
 
 
+@pytest.mark.slow
 @confined
 @pytest.mark.parametrize("is_linked", [False, True])
 def test_an_agent_can_neither_alter_nor_plant_a_skill_in_its_workspace(sessions, is_linked):

@@ -96,6 +96,7 @@ def test_an_oversized_item_is_refused():
         read("[" * 100_000, "t.json")
 
 
+@pytest.mark.slow
 def test_an_array_on_one_line_is_streamed_and_the_stream_stays_open():
     stream = io.BytesIO(json.dumps([[n, "x" * 9_999] for n in range(3000)]).encode())
     tracemalloc.start()

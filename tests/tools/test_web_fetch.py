@@ -155,6 +155,7 @@ def test_what_is_left_out_of_a_page_is_said():
     assert main_text(f"<p>Start.</p>{'<b>' * 3000}<p>End.</p>", "").startswith("[Cut: ")
 
 
+@pytest.mark.slow
 def test_html_is_extracted_in_its_own_process_and_an_empty_page_is_an_error(site, tmp_path, monkeypatch):
     (tmp_path / "trafilatura.py").write_text("raise SystemExit(1)")
     monkeypatch.chdir(tmp_path)

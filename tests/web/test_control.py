@@ -143,6 +143,7 @@ def test_a_latecomer_gets_the_text_so_far_and_can_interrupt():
         assert client.get("draft") is None
 
 
+@pytest.mark.slow
 def test_a_paused_session_is_topped_up_and_its_request_approved():
     answers = [call("Write", path="note.txt", content="kept\n"), say("Written.")]
     with model_backed(answers, tools=["filesystem"], budget=0.000001) as (rt, server):

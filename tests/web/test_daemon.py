@@ -25,6 +25,7 @@ def store(place):
             os.kill(client.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_daemon_is_started_found_killed_continued_and_stopped(store):
     started = conjure("web", "--detach", "--no-browser", "--session", "one", "--task", "-", input="First.")
     (client,) = live_sessions(store)
@@ -48,6 +49,7 @@ def test_a_daemon_is_started_found_killed_continued_and_stopped(store):
     Runtime.resume(client.session_dir).shutdown()
 
 
+@pytest.mark.slow
 def test_an_archive_is_replayed_in_the_background_until_a_signal(store):
     scripted().shutdown()
     conjure("export", "one", "--archive", "-o", "one.tar.gz")
@@ -59,6 +61,7 @@ def test_an_archive_is_replayed_in_the_background_until_a_signal(store):
     until(lambda: not (store / "viewers").exists())
 
 
+@pytest.mark.slow
 def test_a_daemon_that_cannot_start_says_why(store):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

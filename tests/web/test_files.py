@@ -29,6 +29,7 @@ def credits(steps):
     return [(one["cause"], [(by["agent"], by["tool"]) for by in one["authors"]]) for one in steps]
 
 
+@pytest.mark.slow
 def test_the_files_follow_the_scrubber_in_a_session_and_in_its_archive(team, project, tmp_path):
     odd = os.fsdecode(b"caf\xe9")
     put(
@@ -95,6 +96,7 @@ def test_an_archive_of_format_1_has_only_the_files_as_they_were_exported(tmp_pat
             client.get("versions")
 
 
+@pytest.mark.slow
 def test_long_lists_are_paged_and_long_diffs_say_that_they_are_cut(team, project, monkeypatch):
     monkeypatch.setattr(versions, "PAGE", 50)
     monkeypatch.setattr(previews, "MAX_DIFF_FILES", 10)
@@ -111,6 +113,7 @@ def test_long_lists_are_paged_and_long_diffs_say_that_they_are_cut(team, project
         assert diff["html"].count('class="file"') == 10 and "120 files" in diff["cut"]
 
 
+@pytest.mark.slow
 def test_no_version_or_diff_shows_a_key_or_a_part_of_one(team, project, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", KEY)
     put(
@@ -123,6 +126,7 @@ def test_no_version_or_diff_shows_a_key_or_a_part_of_one(team, project, monkeypa
             assert "[secret:SOME_API_KEY]" in shown["html"] and "canary" not in shown["html"]
 
 
+@pytest.mark.slow
 def test_nor_does_the_diff_that_a_model_gets(team, project, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", KEY)
     put(project.work, {"a": f"{'x' * 55} {KEY}\n" + " \n" * 9 + "old\n"})
@@ -136,6 +140,7 @@ def test_nor_does_the_diff_that_a_model_gets(team, project, monkeypatch):
     assert "canary" not in project.everything_kept_or_sent("a", "b")
 
 
+@pytest.mark.slow
 def test_an_approval_shows_what_a_merge_would_write_and_the_chat_what_it_did(team, project):
     put(project.work, {"a": LINES})
     with serve(rt := team({"permissions": {"Edit": "allow", "Write": "ask"}})) as server:

@@ -102,6 +102,7 @@ def replayed(folder: Path, home: Path) -> list[Any]:
         return quick_answers(server.client())
 
 
+@pytest.mark.slow
 def test_quick_views_read_little_and_equal_those_of_the_whole_log(
     folder: Path, place: Path, lines_read: list[bytes]
 ) -> None:
@@ -117,6 +118,7 @@ def test_quick_views_read_little_and_equal_those_of_the_whole_log(
     assert len(lines_read) == quick[0]["last"] + 1  # once, and not for an outline and a history each
 
 
+@pytest.mark.slow
 def test_a_live_session_is_followed_and_steered_from_its_snapshot(
     folder: Path, place: Path, config: dict[str, Any], lines_read: list[bytes]
 ) -> None:
@@ -143,6 +145,7 @@ def test_a_live_session_is_followed_and_steered_from_its_snapshot(
         assert replayed(folder, home) == quick
 
 
+@pytest.mark.slow
 def test_an_earlier_event_comes_from_the_history(folder: Path, place: Path) -> None:
     with serve_replay(folder, place) as server:
         overview = server.client().get("overview", at=100, seen=-1)
@@ -151,6 +154,7 @@ def test_an_earlier_event_comes_from_the_history(folder: Path, place: Path) -> N
         assert server.client().get("overview", at=100, seen=100)["tree"] is None
 
 
+@pytest.mark.slow
 def test_reading_the_history_holds_up_nothing_else(folder: Path, config: dict[str, Any]) -> None:
     waiting = 45  # more than the server has threads
     with (

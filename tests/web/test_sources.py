@@ -37,6 +37,7 @@ def assert_figures_agree(name):
     return run
 
 
+@pytest.mark.slow
 def test_a_workflows_findings_and_costs_lead_to_their_agents():
     run = assert_figures_agree(pasts.hunt())
     assert run["counts"]["cost"].startswith("~$") and run["counts"]["cost"].endswith("+ unpriced")
@@ -67,6 +68,7 @@ def test_a_workflows_findings_and_costs_lead_to_their_agents():
     assert labels[again["findings"]["shown"][0]["source"]["agents"][0]] == "a.py"
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_session_share_out_its_cost():
     with ModelServer() as server:
         write_config(llms={"default": server.llm()})
@@ -90,6 +92,7 @@ def test_a_finding_is_never_given_a_surer_source_than_its_words_show():
     assert source_of({"title": "Early."}, -1, answers) is None
 
 
+@pytest.mark.slow
 def test_an_artifact_has_its_versions_and_an_export_names_what_it_lacks():
     with served(pasts.vetoed()) as web:
         (row,) = get(web, "artifacts")["shown"]
@@ -119,6 +122,7 @@ def marks(web, at=10**9):
     return [(entry["kind"], entry["seen"] and entry["seen"]["kind"]) for entry in entries]
 
 
+@pytest.mark.slow
 def test_the_chat_marks_what_the_model_lacked_at_each_event():
     first, second, *_ = events(pasts.reading(), "call_started")
     with served("reading") as web:
@@ -133,6 +137,7 @@ def test_the_chat_marks_what_the_model_lacked_at_each_event():
         assert linked == [start.seq for start in events("reading", "call_started")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("llm", "files", "words"),
     [
@@ -165,6 +170,7 @@ def test_the_chat_marks_a_file_that_was_taken_out(sessions):
     assert "old was taken out" in old["text"] and new is None
 
 
+@pytest.mark.slow
 def test_the_demo_forks_at_any_point():
     Path("a.txt").write_text("TODO one\n")
     result = report("demo")["result"]

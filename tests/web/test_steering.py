@@ -63,6 +63,7 @@ def test_only_files_that_the_log_names_are_served_and_never_as_a_page():
         assert others and {fetch(server, f"/api/stored?key={key}")[0] for key in (*others, "../x")} == {400}
 
 
+@pytest.mark.slow
 def test_a_download_is_exact_and_holds_no_secret(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", secret := "sk-canary-0123456789abcdef")
     files = {

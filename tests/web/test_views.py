@@ -186,6 +186,7 @@ def test_a_damaged_log_shows_what_precedes_the_damage(recorded, place):
         assert not server.client().get("audit")["ok"]
 
 
+@pytest.mark.slow
 def test_files_show_neither_the_store_nor_a_key(place, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "canary-0123456789")
     (place / "notes.txt").write_text("The key is canary-0123456789.")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from conjure.effects.programs.workflow_requests import Script
+from conjure.interpreters.config.claude_code import saved_for
 from conjure.testing.server import ModelServer
 from tests.cli.shell import conjure, report, write_config
 from tests.files.support import put
@@ -73,6 +75,7 @@ def once(warnings, *words):
     return [sum(word in line for line in warnings) for word in words] == [1] * len(words)
 
 
+@pytest.mark.slow
 def test_the_api_behaves_as_it_does_there_and_nothing_is_lost_silently(server):
     put(".", SAVED)
     done, warnings = run(WAYS)
@@ -84,11 +87,13 @@ def test_the_api_behaves_as_it_does_there_and_nothing_is_lost_silently(server):
     conjure("workflow", "check", ".claude/workflows/w.js")
 
 
+@pytest.mark.slow
 def test_a_run_in_which_every_task_threw_has_failed(server):
     done, _ = run(META + "return await parallel([() => agnet('a')])", code=1)
     assert "line 3: ReferenceError: agnet" in done["reason"]
 
 
+@pytest.mark.slow
 def test_an_error_in_a_saved_workflow_names_both_places(server):
     put(".", {".claude/workflows/kid.js": META.replace("'w'", "'kid'") + "await agent('a')\nnull.x"})
     reason = run(META + "await workflow('kid')", code=1)[0]["reason"]
@@ -102,6 +107,7 @@ CALLS = META + (
 )
 
 
+@pytest.mark.slow
 def test_an_alias_takes_the_newest_of_its_family(server):
     names = {
         "default": "claude-opus-5-5",
@@ -118,6 +124,7 @@ def test_an_alias_takes_the_newest_of_its_family(server):
     assert done["result"] == server.usage.output
 
 
+@pytest.mark.slow
 def test_with_another_vendor_it_runs_on_the_default_and_says_so(server):
     write_config(llms={"default": server.llm("openai", model="gpt-4.1")})
     _, warnings = run(CALLS)
@@ -136,6 +143,7 @@ You find fault.
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved", [CRITIC, "\ufeff" + CRITIC.replace("\n", "\r\n")])
 def test_an_agent_type_gives_its_prompt_and_only_narrows_the_tools(server, saved):
     write_config(llms={"default": server.llm()}, workflow={"tools": ["Read", "Grep", "Write", "Edit"]})
@@ -159,6 +167,25 @@ def test_an_agent_type_gives_its_prompt_and_only_narrows_the_tools(server, saved
     assert len(server.requests) == 5 and "You are kind." in server.requests[4].system
 
 
+@pytest.mark.parametrize(
+    ("header", "tools"),
+    [
+        ("tools: Read, Grep  # not Write", ["Grep", "Read"]),
+        ("tools:\n  - Read\n# - Write\n- 'Grep'", ["Grep", "Read"]),
+        ('"tools" : ["Read"]', ["Read"]),
+        ("  name: a\n  tools: Read", ["Read"]),
+        ("tools: []", []),
+        ("tools: ['*']", None),
+        ("tools:", None),
+    ],
+)
+def test_an_agents_tools_are_read_however_they_are_written(header, tools):
+    put(".", {".claude/agents/a.md": f"---\n{header}\n---\nWork.", ".claude/agents/notes.md": "---\nNotes."})
+    saved = saved_for(Script("agent('x', {agentType: 'a'})", "s.js", path="s.js"))
+    assert saved["agents"].keys() == {"a"} and saved["agents"]["a"].get("tools") == tools
+
+
+@pytest.mark.slow
 def test_a_worktree_is_an_isolated_copy(server, monkeypatch):
     monkeypatch.setenv("PATH", os.defpath)
     write_config(
@@ -171,6 +198,7 @@ def test_a_worktree_is_an_isolated_copy(server, monkeypatch):
     assert "+made apart" in conjure("changes", "s", "apart").stdout
 
 
+@pytest.mark.slow
 def test_other_scripts_keep_their_errors(server):
     assert "no option 'odd'" in run("await agent('a', {odd: 1})", code=1)[0]["reason"]
     assert "a bug" in run("await parallel([() => { throw new Error('a bug') }])", code=1)[0]["reason"]

@@ -33,6 +33,7 @@ def write(source, name="w.py", encoding="utf-8"):
     Path(name).write_text(source, encoding)
 
 
+@pytest.mark.slow
 def test_run_prints_the_result_alone_and_resumes_by_name(rig):
     write("phase('One')\nlog('\\x1b[2Jhi')\nfinding('leak')\nreturn [await agent(word) for word in args]")
     ran = conjure(*RUN, "--args", '["a", "broken"]', "--model", "other")
@@ -62,6 +63,7 @@ def test_a_spent_budget_exits_3_and_resume_finishes(rig):
     assert rig.prompts() == ["a", "b", "old"]
 
 
+@pytest.mark.slow
 def test_an_approval_exits_4_and_the_agent_continues_once_it_is_given(rig):
     rig.configure(workflow={"tools": ["Write"]})
     rig.respond = lambda request: "ok" if request.results else call("Write", path="out.txt", content="x")
@@ -87,6 +89,7 @@ def test_a_script_means_the_same_whatever_its_line_ends(ending):
     assert report("workflow", "run", "w.py")["result"] == "two\nlines"
 
 
+@pytest.mark.slow
 def test_a_memory_hog_fails_the_run():
     write("hog = []\nwhile True:\n    hog.append('x' * 10_000_000)")
     assert "memory limit (256 MB)" in report(*RUN, code=1)["reason"]
@@ -114,6 +117,7 @@ def test_bad_input_exits_2_and_starts_nothing(rig):
     assert "made by another command" in conjure(*RUN, code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_skills_commands_run_its_first_script_in_the_background(rig):
     write(snippets(skill_text())[0][1], "review.py")
     rig.respond = lambda r: say(example({"type": "object", "properties": {"risk": {}}})).after(rig.release)
@@ -148,6 +152,7 @@ return await pipeline(
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("items", [20, pytest.param(250, marks=pytest.mark.real)])
 def test_a_killed_pipeline_pays_only_for_unfinished_and_edited_calls(rig, items):
@@ -210,6 +215,7 @@ def test_an_endless_loop_fails_the_run():
     assert "CPU time limit (5 s" in report(*RUN, code=1)["reason"]
 
 
+@pytest.mark.slow
 def test_an_mcp_host_starts_follows_and_stops_a_workflow(rig):
     rig.held = {"slow"}
 
@@ -291,6 +297,7 @@ def over_mcp(main, in_process=None):
             client.quit()
 
 
+@pytest.mark.slow
 def test_a_workflow_that_is_killed_three_times_is_charged_about_its_bill(rig):
     stuck = (5, 11, 17)
     rig.respond = lambda request: hang() if len(rig.requests) in stuck else "done"

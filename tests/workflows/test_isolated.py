@@ -94,6 +94,7 @@ def assert_merged_once(work, result):
     assert not list(SESSION.glob("workspaces/copies/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_two_isolated_agents_are_merged_and_one_goes_through_a_conflict(project, work, name):
     assert_merged_once(work, report(*command(name))["result"])
@@ -102,6 +103,7 @@ def test_two_isolated_agents_are_merged_and_one_goes_through_a_conflict(project,
     assert len(project.server.requests) == asked
 
 
+@pytest.mark.slow
 def test_a_conflict_that_the_user_has_settled_is_merged_by_the_next_run(work):
     put(".", {"w.py": PROGRAMS["w.py"].replace(', await merge("two", mine=["a"])', "")})
     assert not report(*command("w.py"))["result"][2]["merged"]
@@ -110,6 +112,7 @@ def test_a_conflict_that_the_user_has_settled_is_merged_by_the_next_run(work):
     assert (work / "a").read_text() == changed(20).replace("line 1\n", "other 1\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("look", [("Read", {"path": "a"}), bash("cat a")])
 @pytest.mark.parametrize("change", [Path.unlink, lambda file: file.write_text("reviewed")])
 def test_what_a_later_step_does_to_a_file_does_not_have_its_reader_run_again(project, work, look, change):
@@ -182,6 +185,7 @@ def run_twice(project, function):
     return first
 
 
+@pytest.mark.slow
 def test_a_function_s_race_is_won_by_the_one_that_passes(project, work):
     @durable
     async def function(ctx):
@@ -192,6 +196,7 @@ def test_a_function_s_race_is_won_by_the_one_that_passes(project, work):
     assert contents(work) == {"a": LINES, "answer": "good", "good": "x"}
 
 
+@pytest.mark.slow
 def test_a_check_that_failed_the_run_is_tried_again(project, work):
     @durable
     async def function(ctx):
@@ -205,6 +210,7 @@ def test_a_check_that_failed_the_run_is_tried_again(project, work):
         assert (rt.run(function), len(project.server.requests)) == (0, asked)
 
 
+@pytest.mark.slow
 def test_a_function_s_ensemble_brings_the_changes_that_its_aggregator_chose(project, work):
     def respond(request):
         if "Combine." not in request.system:

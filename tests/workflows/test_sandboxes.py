@@ -65,6 +65,7 @@ def test_a_pipeline_has_no_barrier_between_stages():
     assert [asked[answer.id] for answer, _ in host.steps[1:]] == ["b", "B2", "a", "A2"]
 
 
+@pytest.mark.slow
 def test_javascript_is_not_given_a_number_that_it_would_round():
     assert run("return args;", name=JS, args=2**53) == 2**53
     with pytest.raises(ScriptError, match="would round the number 9007199254740993"):

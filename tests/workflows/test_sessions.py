@@ -86,6 +86,7 @@ def test_only_edited_and_failed_calls_run_again(rig, name):
     assert rig.view()["counts"]["reused"] == 2 and verify(rig.folder).scripts == 2
 
 
+@pytest.mark.slow
 def test_the_key_is_prompt_resolved_model_schema_and_tools(rig):
     rig.run("await agent('1')")
     for same in ("label='x', phase='y'", "model='test-model'", "tools=['Read', 'Grep', 'Glob']"):
@@ -146,6 +147,7 @@ NESTED = """
 """
 
 
+@pytest.mark.slow
 def test_a_nested_budget_is_a_ceiling_across_executions(rig):
     done = rig.run(NESTED, args={"words": ["a", "b", "c"], "budget": 0.25})
     assert done["result"] == [[["A", "B", None], 0.25, 0.2], "OUTER"] and "budget of root/1" in done["reason"]
@@ -291,6 +293,7 @@ def test_a_crash_after_any_write_resumes_to_the_same_result(rig):
         rig.check(rt)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "source"),
     [

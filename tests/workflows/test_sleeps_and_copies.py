@@ -260,6 +260,7 @@ def test_check_finds_these_mistakes(source, problem):
     assert line == 2 and problem in text
 
 
+@pytest.mark.slow
 def test_check_names_the_timer_that_javascript_lacks():
     assert problems("setInterval(() => {}, 5)", JS) == [(1, "the sandbox has no 'setInterval'")]
     assert run("return typeof setInterval", name=JS) == "undefined"

@@ -81,6 +81,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "change"),
     [
@@ -105,6 +106,7 @@ def test_the_user_s_change_makes_a_call_run_again_once(flow, call, change):
     ]
 
 
+@pytest.mark.slow
 def test_the_user_s_change_during_a_command_counts(flow, watchable):
     call = agent(bash(f"cat code/*; if grep -q 'old a' code/a; then {WAITING}; fi"))
     with saving_meanwhile(".", {"code/a": "new a"}):
@@ -113,6 +115,7 @@ def test_the_user_s_change_during_a_command_counts(flow, watchable):
     assert flow.run(call) == 0
 
 
+@pytest.mark.slow
 def test_no_change_by_a_call_or_a_later_one_counts(flow):
     calls = [
         agent(read("code/a"), read("local"), read("build/out"), GREP, ("Glob", {"pattern": "**"})),
@@ -129,6 +132,7 @@ def test_no_change_by_a_call_or_a_later_one_counts(flow):
     assert flow.run(*calls) == 0 and flow.result == first
 
 
+@pytest.mark.slow
 def test_the_user_s_change_counts_though_a_later_call_changed_that_file_too(flow):
     calls = (
         agent(read("code/a"), read("local")),
@@ -141,6 +145,7 @@ def test_the_user_s_change_counts_though_a_later_call_changed_that_file_too(flow
         assert results(flow.result[0])[name == "local"] == "the user's"
 
 
+@pytest.mark.slow
 def test_a_change_that_a_call_had_seen_before_it_was_recorded_does_not_count(flow):
     flow.run(agent(write("other", "x")))
     put(".", {"code/a": "the user's"})
@@ -148,6 +153,7 @@ def test_a_change_that_a_call_had_seen_before_it_was_recorded_does_not_count(flo
     assert (flow.run(editing), flow.run(editing)) == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_change_before_the_first_checkpoint_counts(flow):
     flow.run(reading := agent(read("code/a")))
     put(".", {"code/a": "the user's"})
@@ -155,6 +161,7 @@ def test_a_change_before_the_first_checkpoint_counts(flow):
     assert flow.run(reading, appending) == 1 and "the user's" in flow.result[0]
 
 
+@pytest.mark.slow
 def test_a_merge_that_is_now_before_a_call_makes_it_run_again(flow):
     fix = apart(write("code/c", "new c"))
     flow.run(fix, agent(CHECK))
@@ -162,12 +169,14 @@ def test_a_merge_that_is_now_before_a_call_makes_it_run_again(flow):
     assert flow.run(fix, MERGE, agent(CHECK)) == 0
 
 
+@pytest.mark.slow
 def test_an_undo_is_the_user_s_change(flow):
     flow.run(making := agent(bash("echo made > code/c")))
     conjure("undo", "s")
     assert flow.run(making) == 1 and Path("code/c").exists()
 
 
+@pytest.mark.slow
 def test_an_ignored_file_that_an_isolated_agent_read_counts(flow):
     put(".", {".venv/pyvenv.cfg": "", ".venv/lib/library.py": "old"})
     reading = apart(read("local"), read(".venv/lib/library.py"), GREP)
@@ -176,6 +185,7 @@ def test_an_ignored_file_that_an_isolated_agent_read_counts(flow):
     assert flow.run(reading) == 1
 
 
+@pytest.mark.slow
 def test_the_script_and_the_run_s_output_are_no_part_of_the_work(flow):
     calls = agent(GREP, ("Glob", {"pattern": "**"})), agent(CHECK)
 
@@ -193,6 +203,7 @@ def test_the_script_and_the_run_s_output_are_no_part_of_the_work(flow):
     assert flow.run(*calls) == 2
 
 
+@pytest.mark.slow
 def test_a_workflow_that_only_reads_needs_no_git_and_records_nothing(flow, monkeypatch):
     monkeypatch.setattr(protected, "program", lambda: None)
     calls = agent(read("code/a")), agent(GREP)
@@ -202,6 +213,7 @@ def test_a_workflow_that_only_reads_needs_no_git_and_records_nothing(flow, monke
     assert not (SESSION / "trees").exists() and len(flow.warnings()) == 1
 
 
+@pytest.mark.slow
 def test_without_git_no_edit_is_repeated_and_the_user_hears_what_is_unchecked(flow, monkeypatch):
     monkeypatch.setattr(protected, "program", lambda: None)
     calls = agent(read("code/a"), edit("code/a", "old", "older")), agent(bash("echo more >> code/b"))
@@ -211,6 +223,7 @@ def test_without_git_no_edit_is_repeated_and_the_user_hears_what_is_unchecked(fl
     assert flow.run(*calls) == 1
 
 
+@pytest.mark.slow
 def test_each_request_of_a_conversation_is_judged_by_itself(flow):
     @durable
     async def function(ctx):
@@ -225,6 +238,7 @@ def test_each_request_of_a_conversation_is_judged_by_itself(flow):
     assert flow.call(function) == 2 and all("new a" in answer for answer in flow.result)
 
 
+@pytest.mark.slow
 def test_a_race_s_check_is_not_reused_after_the_code_has_changed(flow):
     @durable
     async def function(ctx):
@@ -237,6 +251,7 @@ def test_a_race_s_check_is_not_reused_after_the_code_has_changed(flow):
         flow.call(function)
 
 
+@pytest.mark.slow
 def test_what_an_agent_mends_between_two_tries_of_its_script_counts(flow, project):
     script = f"verdict = {agent(CHECK)}\nassert 'new a' in verdict\nreturn verdict"
     running = "RunWorkflow", {"script": script}

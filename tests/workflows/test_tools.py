@@ -57,6 +57,7 @@ def made(rig):
     return [event.name for event in events(rig, "tool_requested")]
 
 
+@pytest.mark.slow
 def test_results_are_whole_and_are_data(rig):
     text = "".join(f"line {n}\n" for n in range(20_000))
     put(".", {"big.txt": text, "d/a:1:b.txt": "x\nneedle\n", "empty": "", "p.pdf": document("One", "Two")})
@@ -89,6 +90,7 @@ def test_a_list_that_would_be_cut_is_an_error(rig, monkeypatch):
     assert "over 2000 matches" in matches and "incomplete" in names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "source"),
     [
@@ -172,6 +174,7 @@ return n
 """
 
 
+@pytest.mark.slow
 def test_its_own_change_is_made_once_and_is_in_the_record(writing):
     assert [writing.run(COUNT + f"# {edit}")["result"] for edit in range(2)] == [0, 0]
     assert Path("n").read_text() == "1" and made(writing) == ["Read", "Write"]
@@ -180,6 +183,7 @@ def test_its_own_change_is_made_once_and_is_in_the_record(writing):
     assert writing.run(COUNT)["result"] == 7 and Path("n").read_text() == "8"
 
 
+@pytest.mark.slow
 def test_a_write_that_no_longer_stands_is_reported(writing):
     source = """
         await tool("Write", path="a", content="first")
@@ -192,6 +196,7 @@ def test_a_write_that_no_longer_stands_is_reported(writing):
     assert made(writing) == ["Write", "Edit", "Write", "Write"]
 
 
+@pytest.mark.slow
 def test_a_read_from_before_a_dropped_change_is_reported(writing):
     put(".", {"a": "old"})
     read = "text = await tool('Read', path='a')\n"
@@ -201,6 +206,7 @@ def test_a_read_from_before_a_dropped_change_is_reported(writing):
     assert "a has changed since `Read a`" in writing.run(f"{read}return text")["reason"]
 
 
+@pytest.mark.slow
 def test_a_look_runs_again_only_if_its_files_have_changed(rig):
     put(".", {"d/a": "1\n2\n", "d/p.pdf": document("One"), "other": "x"})
     source = """
@@ -228,6 +234,7 @@ def test_an_earlier_look_is_judged_after_the_changes_before_it(writing):
     assert [writing.run(source, args=text)["result"] for text in ("one", "two")] == ["one", "two"]
 
 
+@pytest.mark.slow
 def test_a_command_runs_again_only_if_the_script_says_that_is_safe(writing):
     put(".", {"a": "old"})
     source = """
@@ -242,6 +249,7 @@ def test_a_command_runs_again_only_if_the_script_says_that_is_safe(writing):
     assert "a has changed since `Bash echo x >> runs; cat a` ran" in done["reason"]
 
 
+@pytest.mark.slow
 def test_a_failed_command_runs_again_only_if_it_ended_the_run(writing):
     source = f"{CAUGHT}await caught('Bash', command='echo x >> a; false')\n"
     source += "await tool('Bash', command='echo x >> b; false')"
@@ -250,6 +258,7 @@ def test_a_failed_command_runs_again_only_if_it_ended_the_run(writing):
     assert (Path("a").read_text(), Path("b").read_text()) == ("x\n", "x\nx\n")
 
 
+@pytest.mark.slow
 def test_a_command_that_was_cut_off_is_not_repeated_unasked(writing):
     source = f"return await tool('Bash', command='echo x >> runs; {WAITING}')"
     with writing.started(source):
@@ -260,6 +269,7 @@ def test_a_command_that_was_cut_off_is_not_repeated_unasked(writing):
     assert writing.run(source)["status"] == "done"
 
 
+@pytest.mark.slow
 def test_changes_that_were_queued_at_a_stop_are_made_once(writing):
     put(".", dict.fromkeys(names := list("abcdefgh"), "1"))
     source = f"""
@@ -274,6 +284,7 @@ def test_changes_that_were_queued_at_a_stop_are_made_once(writing):
     assert [Path(name).read_text() for name in names] == ["1!"] * 8 and made(writing).count("Write") == 8
 
 
+@pytest.mark.slow
 def test_a_running_change_is_let_end_when_the_script_fails(writing):
     source = f"""
         async def bug():
@@ -291,6 +302,7 @@ def test_a_running_change_is_let_end_when_the_script_fails(writing):
     assert Path("runs").read_text() == "x\n"
 
 
+@pytest.mark.slow
 def test_a_change_that_is_never_awaited_does_not_read_as_done(writing):
     done = writing.run("tool('Write', {path: 'a', content: 'x'})\nreturn 'saved'", name="w.js")
     assert done["status"] == "failed" and "line 1: it returned without awaiting `Write a`" in done["reason"]
@@ -302,6 +314,7 @@ def lookup(name: str):
     return {"name": name, "tags": [1]} if name else None
 
 
+@pytest.mark.slow
 def test_toolkits_are_listed_and_called(rig):
     policy = {"toolkits": ["kit", "mine"], "permissions": {"kit__env": "deny"}}
     rig.configure(workflow=policy, mcp_servers=KIT, python_tools={"mine": [f"{__name__}:lookup"]})
@@ -360,6 +373,7 @@ def test_an_agents_script_has_what_the_agent_holds(sessions):  # noqa: F811
     assert text == "x" and denied.startswith("Glob failed")
 
 
+@pytest.mark.slow
 def test_the_template_answers_from_ten_windows_and_repeats_only_a_changed_piece():
     def respond(request):
         found = [line for line in request.last_user.splitlines() if line.startswith("The code is")]
@@ -392,6 +406,7 @@ def test_a_toolkit_s_text_that_would_be_cut_fails(rig):
     assert "It ran, but its result would be incomplete" in rig.run(catching("'kit__long'"))["result"][0]
 
 
+@pytest.mark.slow
 def test_a_page_is_fetched_whole_or_not_at_all(rig):
     rig.configure(workflow={"tools": ["WebFetch"], "permissions": {"Network(127.0.0.1)": "allow"}})
     with Site() as site:
@@ -405,6 +420,7 @@ def test_a_page_is_fetched_whole_or_not_at_all(rig):
     assert is_whole and "incomplete: the page is over 5 MiB" in huge and page.endswith("Aside.")
 
 
+@pytest.mark.slow
 def test_grep_searches_pdfs_and_fails_on_one_that_it_cannot(rig):
     put(".", {"a.pdf": document("One", "A needle"), "scan.pdf": scan(2), "cut.pdf": document("needle")[:99]})
     calls = (f"'Grep', pattern='needle', glob='{name}.pdf'" for name in ("a", "scan", "cut"))
@@ -447,6 +463,7 @@ def test_what_a_killed_write_left_is_never_found_and_is_cleared(writing):
     assert not Path("d", dead).exists() and Path("d", live).exists()
 
 
+@pytest.mark.slow
 def test_an_edited_skill_outdates_the_calls_that_loaded_it(rig):
     def save(name, body):
         put(".", {f"skills/{name}/SKILL.md": f"---\nname: {name}\ndescription: A rubric\n---\n{body}"})
