@@ -471,6 +471,15 @@ class Compacted(Event):
     upto: int
 
 
+@wire("withheld")
+@frozen
+class Withheld(Event):
+    """From here on, the model is not sent these messages and tool results, which its provider refuses."""
+
+    agent: str
+    keys: tuple[str, ...]  # all of them, so a shorter list brings some back
+
+
 @wire("memo_saved")
 @frozen
 class MemoSaved(Event):

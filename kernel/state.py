@@ -202,6 +202,7 @@ class Conversation:
     measured: Measured | None = None  # the latest
     counted: PromptCounted | None = None
     thinking_from: int = 0  # the vendor rejected the thinking of earlier items
+    withheld: tuple[str, ...] = ()  # messages and tool calls whose content the vendor refuses
     windows: dict[str, int] = Factory(dict)  # by model, as overflows have shown them
     squeeze: int = 0  # how often overflows have halved its excerpts, which stay so until it is compacted
     folder: FolderListed | None = None  # as it was at the first call

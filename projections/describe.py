@@ -14,7 +14,7 @@ NOTABLE = frozenset(
     {
         *("resumed", "refused", "noted", "spawned", "amended", "granted", "revoked", "terminated", "sent"),
         *("call_finished", "call_failed", "routed", "compacted", "budget_set", "paused", "unpaused"),
-        *("approval_requested", "approval_answered", "program_started", "program_ended"),
+        *("approval_requested", "approval_answered", "program_started", "program_ended", "withheld"),
     }
 )
 
@@ -219,6 +219,10 @@ def _turn(e: ev.Event, width: int) -> str | None:
             return f"{e.agent} was routed to {e.model}: {one_line(e.reason, width)}"
         case ev.Compacted():
             return f"{e.agent} replaced its first {count(e.upto, 'item')} with a summary"
+        case ev.Withheld() if e.keys:
+            return f"{e.agent} goes on without what its provider refused: {some(e.keys)}"
+        case ev.Withheld():
+            return f"{e.agent} was refused without that too, so it is sent again"
         case ev.MemoSaved():
             return f"{e.agent} saved its engine's place"
     return None

@@ -25,6 +25,7 @@ class Mark:
 UNREAD = Mark("unseen", "The model has not seen this.")
 RESULT_UNSENT = Mark("unseen", "The model has not seen this result.")
 COMPACTED = Mark("compacted", "The model now has only a summary of this.")
+WITHHELD = Mark("unseen", "The provider refused this, so the model is not sent it.")
 
 
 class _Watched(Transcript):
@@ -72,6 +73,7 @@ class Seen:
                     self._mark_all(item, lambda source: None)
             elif step and (model := d.models.get(step.model)):
                 self._mark_sent(model, upto)
+            self._marks |= dict.fromkeys(talk.withheld, WITHHELD)
         self._marks |= {key: UNREAD for key in box.inbox[box.cursor :] if key not in box.taken}
 
     def of_mail(self, mail: ev.Sent) -> Mark | None:

@@ -128,7 +128,8 @@ class Transcript:
         room, shown, left_out = (self.window * 3 // 4) >> self.squeeze, dict[int, str](), []
         display, seen = self._display(8), dict[int, tuple[Shown, ...]]()
         for index in (0, *range(len(mail) - 1, 0, -1)) if mail else ():
-            m, (text, files) = mail[index], body_parts(mail[index].body)
+            m = mail[index]
+            text, files = self._unless_withheld(m.msg_id, *body_parts(m.body))
             if m.from_ == USER and index and room < min(len(text), SMALLEST_EXCERPT):
                 room, self.needs_pager = 0, True
                 left_out.append(index)
@@ -180,10 +181,13 @@ class Transcript:
     def _result(self, key: str, display: Display, sharing: int) -> tuple[str, bool, tuple[Shown, ...]]:
         outcome = self.d.tools[key].outcome
         assert outcome is not None, "a request is built only once every call has its result"
-        text, files = outcome_parts(self.d, outcome)
+        text, files = self._unless_withheld(key, *outcome_parts(self.d, outcome))
         fit = partial(self._fit, among=sharing)
         text, shown = self._with_files(display, key, fit(text, key, 1), files, fit)
         return text, not outcome["ok"], shown
+
+    def _unless_withheld(self, key: str, text: str, files: list[Content]) -> tuple[str, list[Content]]:
+        return (self.d.settings.prompts["withheld"], []) if key in self.talk.withheld else (text, files)
 
     def _late_results(self, item: Correction) -> UserMessage:
         display, prompts = self._display(3), self.d.settings.prompts
@@ -232,6 +236,7 @@ class Transcript:
         text, files = (
             (m.body["error"], []) if m.kind in ("failure", "paused") else body_parts(shown_body(self.d, m))
         )
+        text, files = self._unless_withheld(m.msg_id, text, files)
         fit: Fit = (
             self._fit_task if m.from_ == USER or m.kind == "request" else partial(self._fit, among=sharing)
         )

@@ -9,7 +9,7 @@ from conjure.kernel.state import Envelope, State
 def shown_body(d: State, mail: Envelope) -> Any:
     """A job that is a text, or its review or revision, is shown as prose. Any other stays as it is."""
     body, prompts = mail.body, d.settings.prompts
-    if not (
+    if not (  # a request is derived as it was sent, so a session without that prompt keeps its JSON
         "review" in prompts and isinstance(body, dict) and "reply_to" in body and is_collector(mail.from_)
     ):
         return body

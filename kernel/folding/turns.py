@@ -236,6 +236,11 @@ def _compacted(d: Draft, e: ev.Compacted) -> None:
     _change_talk(d, e.agent, first=e.upto, summary=turn.asides[-1].text, kept=kept, squeeze=squeeze)
 
 
+@folds(ev.Withheld)
+def _withheld(d: Draft, e: ev.Withheld) -> None:
+    _change_talk(d, e.agent, withheld=e.keys)
+
+
 @folds(ev.MemoSaved)
 def _memo_saved(d: Draft, e: ev.MemoSaved) -> None:
     _change_talk(d, e.agent, memo=e.memo)

@@ -29,6 +29,7 @@ Each module uses only those before it:
 - `agents`: spawning and inspection
 - `web`: the domains that a call may reach, and searches
 - `turns`: a turn's start and end, and the limits on loops
+- `withholding`: going on without what a provider refused
 - `calls`: a model call, its retries and its fallback
 - `engine_calls`: the calls that an outside engine makes within its turn
 - `reauthorization`: the user's changes to a live agent's authority

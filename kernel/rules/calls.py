@@ -13,6 +13,7 @@ from conjure.kernel.rules import (
     pauses,
     placement,
     turns,
+    withholding,
 )
 from conjure.kernel.rules.transaction import Transaction, rule, stale
 from conjure.kernel.state import State, Turn
@@ -126,7 +127,10 @@ def finish_call(tx: Transaction, c: cmd.FinishCall) -> None:
             )
     elif last_try:
         why = answers.failure(flaw, call, reply)
-        if not (reply.stop == "declined" and _fall_back(tx, call, why)):
+        goes_on = reply.stop == "declined" and _fall_back(tx, call, why)
+        if flaw == "refusal" and not (goes_on or call.outside):
+            goes_on = withholding.try_without_refused(tx, agent.id)
+        if not goes_on:
             endings.fail_turn(tx, agent.id, flaw, say("failed", agent=agent.id, why=why))
     elif call.purpose == "step" and (text := answers.correction(flaw, reply, so_far, kept=kept)):
         tx.emit(ev.Corrected(agent.id, text, flaw=flaw))
@@ -160,6 +164,8 @@ def fail_call(tx: Transaction, c: cmd.FailCall) -> None:
     if fault.kind == "overflow" and turn.overflows <= MAX_OVERFLOWS:
         return None
     if fault.kind == "stale_thinking" and not stripped_already:
+        return None
+    if fault.kind == "rejected" and withholding.try_without_refused(tx, agent.id):
         return None
     if fault.kind in ("transient", "rate_limit") and (
         turn.faults <= model.max_retries or _fall_back(tx, call, fault.message)

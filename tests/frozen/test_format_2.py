@@ -113,3 +113,9 @@ def test_a_journal_of_the_real_codex_behind_the_gateway_and_of_claude_code_on_a_
         assert {e.metering for e in events if isinstance(e, ev.CallStarted) and e.outside} == {metering}
         assert [e.reason for e in events if isinstance(e, ev.PauseBegan)] == ["budget"]
         assert report("cost", SESSIONS / name)["total"]["calls"] == 3
+
+
+def test_a_journal_that_went_on_without_a_refused_message_verifies():
+    outcome = verify(SESSIONS / "refused")
+    assert outcome.ok and outcome.requests == 3
+    assert Runtime.replay(SESSIONS / "refused").state.conversations["root"].withheld == ("@user:1",)

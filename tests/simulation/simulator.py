@@ -380,7 +380,8 @@ class Simulation:
             assert self.past.view.messages.get(message.msg_id) == message, (
                 f"{message.msg_id} was acknowledged and lost"
             )
-        self.user(cmd.Resume())
+        by_a_service = not self.calm and self.rng.random() < 0.3
+        self.user(cmd.Resume(unattended_for=self.rng.choice([0, 10**6, 10**12]) if by_a_service else None))
         if not self.calm and self.rng.random() < 0.3:  # the config was edited meanwhile
             tools = [*TOOLS[:2], *self.rng.sample(TOOLS[2:], self.rng.randint(1, 2))]
             levels = {self.rng.choice(TOOLS[2:]): self.rng.choice(["allow", "ask", "deny"])}

@@ -26,7 +26,7 @@ class Vendor:
         """These are the only reasons for a conversation to do anything but grow."""
         if isinstance(event, ev.Resumed):  # the end of the log may have been lost
             self.last.clear()
-        elif isinstance(event, ev.Compacted | ev.Amended) or (
+        elif isinstance(event, ev.Compacted | ev.Amended | ev.Withheld) or (
             isinstance(event, ev.CallFailed) and event.fault.kind in ("overflow", "stale_thinking")
         ):
             self.last.pop(event.agent, None)
