@@ -22,7 +22,7 @@ from conjure.interpreters.session.setup import COPIES
 from conjure.interpreters.system.processes import run_to_end
 from conjure.interpreters.tools.protection.disk import children
 from conjure.interpreters.tools.protection.policy import Protection
-from conjure.interpreters.trees import lasting
+from conjure.interpreters.trees import lasting, reading
 from conjure.interpreters.trees.git import FilesError, explained
 from conjure.interpreters.trees.objects import EMPTY, Trees
 from conjure.interpreters.trees.tracking import BEAT_S, SPARE, Tracker
@@ -87,11 +87,11 @@ class Files:
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         """On a thread, and to its end, since the lock must be held for as long."""
 
-        def reading() -> T:
+        def with_trees() -> T:
             with self.trees:  # so that an idle session keeps no process
                 return work(*args)
 
-        done = asyncio.ensure_future(asyncio.to_thread(reading))
+        done = asyncio.ensure_future(asyncio.to_thread(with_trees))
         await run_to_end(asyncio.gather(done, return_exceptions=True))  # no failure may hide a cancellation
         if self.trees.wants_packing:
             self.host.loop.launch(asyncio.to_thread, self.trees.repack)
@@ -202,6 +202,18 @@ class Files:
             if "__" not in call.name or setup.top_of(one).is_dir():
                 await stack.enter_async_context(self.changing(one, call.id))
         return self.write_note(copy, call.id)
+
+    async def is_unrecorded(self, effect: RunTool) -> bool:
+        """Whether a call within `around` names a file of the user's folder that the record lacks."""
+        if effect.place.authority.copy != USER or not (
+            path := self.path_in(effect.place, effect.args["path"])
+        ):
+            return False
+        if effect.call.id in self._folder(USER).running and (tree := self.tree(USER)):
+            with suppress(*FAILURES):
+                entry = await self.run(reading.entry_at, self.trees, tree, path)
+                return not (entry and entry.is_file)
+        return True
 
     def path_in(self, place: Agent, name: str) -> str | None:
         """None if the tool will refuse it. In a copy, a path in the user's folder means the copy's."""

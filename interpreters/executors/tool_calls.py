@@ -99,7 +99,7 @@ class ToolCalls:
                     os.path.normpath(str(one.args.get("path"))) for one in later if one.name == "Write"
                 },
                 was_approved=clearance(d, agent, call.name, call) != "allow",
-                backups=setup.scratch / REPLACED / str(d.seq) if call.name == "Write" else None,
+                backups=setup.scratch / REPLACED / str(d.seq) if call.name in ONE_PATH else None,
             )
             request = copy_of(context_of(d, agent))
         caller = ToolContext(setup.deps, agent.id, setup.name, f"{setup.name}:{call.id}", request)
@@ -163,6 +163,8 @@ class ToolCalls:
                 write_note = await self.files.around(stack, effect)
             except FAILURES as error:
                 return ToolOutput(f"Not run, since your files cannot be had. {explained(error)}", True)
+            if call.name in ONE_PATH:
+                context = evolve(context, is_unrecorded=await self.files.is_unrecorded(effect))
             await self.host.durable()  # its checkpoint may have waited long enough for a lease to end
             is_local = context.connect or self.host.setup.deps is not None
             if self._remote and self._remote.runs(call.name) and not is_local:

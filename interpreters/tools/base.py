@@ -35,7 +35,8 @@ class CallContext:
     needs_whole: bool = False  # a script would take part of a result for all of it
     has_skills: bool = False
     was_approved: bool = False  # by a user who saw the arguments
-    backups: Path | None = None  # where a file goes that this call replaces unread
+    backups: Path | None = None  # where a file goes that this call replaces unread or unrecorded
+    is_unrecorded: bool = False  # undo could not bring back the file that this call names
     original: Path | None = None  # the user's folder, if `top` is a copy of it
     connect: Callable[[str, int], Outcome] | None = None  # asks the kernel for a domain, if some are allowed
     domains: tuple[str, ...] = ()  # the patterns that allow them

@@ -66,21 +66,22 @@ class Files:
     def write(self, workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         with _CHANGING:
             change = self.plan_write(workspace, args, ctx)
-            warning = _back_up(workspace, change.path, ctx) if change.is_unread else ""
+            warning = self._back_up(workspace, change, ctx)
             version = self._make(workspace, change, ctx)
-        unread = " It replaced text that you had not read." if warning else ""
+        unread = " It replaced text that you had not read." if warning and change.is_unread else ""
         done = f"Wrote {len(change.data)} bytes to {workspace.show(change.path)}.{unread}"
         return ToolOutput(done, file=version, warning=warning)
 
     def edit(self, workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) -> ToolOutput:
         with _CHANGING:
             change = self.plan_edit(workspace, args, ctx)
+            warning = self._back_up(workspace, change, ctx)
             version = self._make(workspace, change, ctx)
         # An edit keeps others' changes, but does not show them.
         was_current = ctx.seen.get(version.path) == version_digest(change.old, ctx.secrets)
         found = change.occurrences
         done = f"Replaced {found} occurrence{'s' * (found > 1)} in {workspace.show(change.path)}."
-        return ToolOutput(done, file=version if was_current else None)
+        return ToolOutput(done, file=version if was_current else None, warning=warning)
 
     def plan_write(self, workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) -> Change:
         path, content = _target(workspace, args["path"], ctx), args["content"]
@@ -128,15 +129,18 @@ class Files:
             raise ToolError(f"Not written: {name} {change}. Read it, then write it with both changes.")
         return True
 
-
-def _back_up(workspace: Workspace, path: Path, ctx: CallContext) -> str:
-    """What nobody has read is copied before it is replaced. Returns a warning that says where."""
-    if ctx.backups is None:
-        return ""
-    ctx.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (ctx.backups / path.name).write_bytes(workspace.read(path))
-    name, copy = workspace.show(path), f"{ctx.backups.parent.name}/{ctx.backups.name}/{path.name}"
-    return f"{ctx.agent} replaced {name} unread. The session's folder has the old one, as {copy}."
+    def _back_up(self, workspace: Workspace, change: Change, ctx: CallContext) -> str:
+        """Copies what nobody has read, or what undo could not bring back. The warning says where."""
+        path, name = change.path, workspace.show(change.path)
+        is_users = ctx.is_unrecorded and change.old not in ("", change.new)
+        is_users = is_users and _version(path, change.old, ctx) not in self._writers
+        if ctx.backups is None or not (change.is_unread or is_users):
+            return ""
+        ctx.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (ctx.backups / path.name).write_bytes(workspace.read(path))
+        what = f"replaced {name} unread" if change.is_unread else f"changed {name}, which undo does not cover"
+        copy = f"{ctx.backups.parent.name}/{ctx.backups.name}/{path.name}"
+        return f"{ctx.agent} {what}. The session's folder has the old one, as {copy}."
 
 
 def version_digest(text: str, secrets: Secrets) -> str:

@@ -122,6 +122,22 @@ def test_a_file_that_is_replaced_unread_is_kept_and_the_user_is_told(pair):
     assert (rt.session_dir / warning.data.split()[-1].removesuffix(".")).read_text() == "a\n"
 
 
+@pytest.mark.parametrize("name", ["notes.txt", "data/notes.txt"])
+@pytest.mark.parametrize("by_edit", [False, True])
+def test_an_ignored_file_is_kept_before_its_first_change_since_undo_cannot_restore_it(project, name, by_edit):
+    (project.work / ".gitignore").write_text("/notes.txt\ndata/\n*.log\n")
+    (project.work / "data").mkdir()
+    for one in (name, "recorded.txt"):
+        (project.work / one).write_bytes(b"mine\r\n")
+    rt = project.start({"permissions": ALLOW})
+    first = edit(name, "mine", "x") if by_edit else write(name, "x")
+    others = [write("a.log", "1"), write("a.log", "2"), edit("recorded.txt", "mine", "x")]
+    do(rt, read(name), first, edit(name, "x", "y"), *others)
+    (warning,) = logged(rt, "noted")
+    assert f"changed {name}, which undo does not cover" in warning.data
+    assert (rt.session_dir / warning.data.split()[-1].removesuffix(".")).read_bytes() == b"mine\r\n"
+
+
 @pytest.mark.parametrize(
     "steps",
     [([read("list"), write("list", "x")],), (("Read", {"path": "list", "limit": 1}), write("list", "x"))],
