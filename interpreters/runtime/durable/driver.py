@@ -141,8 +141,7 @@ class _Run:
 
     async def drive(self, function: Function[T], args: Any, kwargs: Any) -> T:
         self._execution.answers.hold = self.timers.wait_s
-        if self._host.setup.shared:
-            timers.watch(self._loop)
+        timers.watch(self._loop)
 
         async def call() -> T:
             timers.owner.set(self.timers)

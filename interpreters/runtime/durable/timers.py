@@ -6,6 +6,7 @@ So each recorded answer keeps how long it took, and a timer that would have fire
 import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from conjure.interpreters.runtime.durable.calls import in_step
@@ -20,49 +21,53 @@ owner: ContextVar["Timers | None"] = ContextVar("conjure_timers", default=None)
 class Timers:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._due: dict[int, tuple[asyncio.TimerHandle, float]] = {}  # by the first run's clock
+        self._pending: dict[Any, float] = {}  # handles that have not fired, with when each is due
+        self._due: dict[Any, float] = {}  # the same, by the first run's clock
         self._waits, self._waiting_for = 0, ""
-        self._set: dict[Any, float] = {}  # with when each is due, if the loop is `watched`
 
-    def add(self, handle: Any, when: float) -> None:
-        self._set[handle] = when
-        if len(self._set) % MOST_TIMERS == 0:
-            self.any_pending()
+    def start(
+        self, schedule: Callable[[Callable[[], None]], Any], callback: Callable[[], None], when: float
+    ) -> Any:
+        def fire() -> None:
+            self._pending.pop(handle, None)
+            callback()
+
+        self._pending[handle := schedule(fire)] = when
+        if len(self._pending) % MOST_TIMERS == 0:
+            self._forget_cancelled()
+        return handle
+
+    def _forget_cancelled(self) -> None:
+        self._pending = {handle: when for handle, when in self._pending.items() if not handle.cancelled()}
 
     def any_pending(self) -> bool:
         """The log knows nothing of these, so nothing would wake a session for one."""
-        past = self._loop.time() - 1  # one that is just due may not have fired yet
-        self._set = {one: when for one, when in self._set.items() if when > past and not one.cancelled()}
-        return bool(self._set)
+        self._forget_cancelled()
+        return bool(self._pending)
 
     def wait_s(self, key: str, now: float, answer_due: float) -> tuple[float, float]:
         """How long to hold an answer back, and the time by the first run's clock after that."""
-        scheduled = getattr(self._loop, "_scheduled", ())  # only asyncio's own loops show theirs
-        if not scheduled or len(scheduled) > MOST_TIMERS or self._waits > MOST_WAITS:
+        if len(self._pending) > MOST_TIMERS or self._waits > MOST_WAITS or not self.any_pending():
             return 0, now
         real = self._loop.time()
-        own = [
-            h
-            for h in scheduled
-            if not h.cancelled() and h._context.get(owner) is self and not h._context.get(in_step)
-        ]
-        self._due = {id(h): self._due.get(id(h)) or (h, now + h.when() - real) for h in own}
-        handle, due = min(self._due.values(), key=lambda pair: pair[1], default=(None, 0))
-        if handle is None or due >= answer_due:
+        self._due = {one: self._due.get(one, now + when - real) for one, when in self._pending.items()}
+        first, due = min(self._due.items(), key=lambda pair: pair[1])
+        if due >= answer_due:
             return 0, now
         self._waits, self._waiting_for = self._waits * (key == self._waiting_for) + 1, key
-        return max(handle.when() - real, 0) + SETTLE_S, max(now, due)
+        return max(self._pending[first] - real, 0) + SETTLE_S, max(now, due)
 
 
 def watch(loop: asyncio.AbstractEventLoop) -> None:
     """Has the loop tell each function of the timers that it sets. No kind of loop offers a way to ask."""
 
     def telling(schedule: Callable[..., Any], origin: Callable[[], float]) -> Callable[..., Any]:
-        def call(time: float, *args: Any, **options: Any) -> Any:
-            handle = schedule(time, *args, **options)
+        def call(time: float, callback: Callable[..., Any], *args: Any, **options: Any) -> Any:
             if (timers := owner.get()) and not in_step.get(None):
-                timers.add(handle, origin() + time)
-            return handle
+                return timers.start(
+                    partial(schedule, time, **options), partial(callback, *args), origin() + time
+                )
+            return schedule(time, callback, *args, **options)
 
         return call
 
