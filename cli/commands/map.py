@@ -26,6 +26,7 @@ from conjure.kernel.ids import ROOT
 from conjure.kernel.models import NANO
 from conjure.kernel.state import NO_ACCOUNT
 from conjure.projections.summary import EXIT_CODES, summary
+from conjure.projections.text import count
 from conjure.support.errors import ConfigError
 
 
@@ -131,10 +132,15 @@ def _run(
         results.write(rows, job.spec.output_schema, folder, outcomes.written)
     report = _report(ending, name, rows, job, results)
     report["rows"]["reused"] = before.done
+    report["guarded_cells"] = results.guarded_cells
     report["estimate_usd"] = [nano / NANO for nano in estimate] if job.rates else None
     with suppress(OSError):  # the terminal may have gone
         for warning in outcomes.warnings:
             warn(warning)
+        if results.guarded_cells:
+            cells = count(results.guarded_cells, "cell")
+            advice = "For the exact text, run it again with an --out that ends in .jsonl."
+            note(f"{results.name} has a ' before {cells} that a spreadsheet would run as a formula. {advice}")
         spent = spent_since(ending.state, ending.before)
         map_view.show_closing(report, rows, ending.state, folder, spent)
         if flags.dry_run:

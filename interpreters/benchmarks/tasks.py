@@ -107,7 +107,7 @@ def _rows(path: Path) -> Iterator[Node]:
     tables.format_of(path.name)
     try:
         with path.open("rb") as file:
-            for row in tables.read_items(file, str(path)):
+            for row in tables.Table(file, str(path)):
                 cells = {key: text for key, text in row.items() if text.strip()}
                 yield Node({key: Node(text, None, text) for key, text in cells.items()})
     except OSError as error:

@@ -462,3 +462,18 @@ def test_the_results_keep_a_spreadsheets_semicolons(server, given, written):
     Path("in.csv").write_text(f"id{given}text\r\n1{given}ja\r\n", "utf-8-sig")
     conjure(*MAP)
     assert Path("out.csv").read_text("utf-8-sig") == "id,text,result,error\n1,ja,JA,\n".replace(",", written)
+
+
+def test_the_user_is_told_of_cells_that_were_guarded_and_can_have_them_exactly(server):
+    Path("in.csv").write_text("id,text\n-3,+1 555 0100\n")
+    assert "a ' before 2 cells" in conjure(*MAP).stderr
+    exact = conjure(*[word.replace("out.csv", "out.jsonl") for word in MAP])
+    assert json.loads(Path("out.jsonl").read_text())["text"] == "+1 555 0100"
+    assert "formula" not in exact.stderr and len(server.requests) == 1
+
+
+def test_a_table_from_a_pipe_keeps_its_semicolons_too(server):
+    os.mkfifo("in.csv")
+    threading.Thread(target=Path("in.csv").write_text, args=["id;text\n1;ja\n"], daemon=True).start()
+    conjure(*MAP)
+    assert Path("out.csv").read_text("utf-8-sig") == "id;text;result;error\n1;ja;JA;\n"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conjure import ConfigError
-from conjure.support.tables import MAX_ITEM_CHARS, read_items, result_lines
+from conjure.support.tables import MAX_ITEM_CHARS, Table, result_lines
 
 ROWS = [{"id": "1", "text": "Zoë, of; all"}, {"id": "2", "text": 'two\n"lines"'}]
 COMMAS = 'id,text\n1,"Zoë, of; all"\n2,"two\n""lines"""\n'
@@ -20,7 +20,7 @@ LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 
 def read(data, name="t.csv"):
-    return list(read_items(io.BytesIO(data if isinstance(data, bytes) else data.encode()), name))
+    return list(Table(io.BytesIO(data if isinstance(data, bytes) else data.encode()), name))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_an_array_on_one_line_is_streamed_and_the_stream_stays_open():
     stream = io.BytesIO(json.dumps([[n, "x" * 9_999] for n in range(3000)]).encode())
     tracemalloc.start()
     try:
-        assert [item[0] for item in read_items(stream, "t.json")] == list(range(3000))
+        assert [item[0] for item in Table(stream, "t.json")] == list(range(3000))
         assert tracemalloc.get_traced_memory()[1] < len(stream.getvalue()) / 2
     finally:
         tracemalloc.stop()

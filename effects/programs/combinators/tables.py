@@ -17,15 +17,7 @@ from conjure.kernel.ids import owner_of
 from conjure.kernel.rules import authority
 from conjure.kernel.state import State
 from conjure.support.errors import AgentFailed, ConjureError, RefusedError
-from conjure.support.tables import (
-    WORKBOOKS,
-    format_of,
-    free_name,
-    is_table,
-    read_items,
-    result_lines,
-    results_delimiter,
-)
+from conjure.support.tables import WORKBOOKS, Table, format_of, free_name, is_table, result_lines
 from conjure.support.values import clip
 
 MAX_ITEMS = 10_000  # every answer stays in the state until the program ends
@@ -62,9 +54,8 @@ def load(scope: Scope, source: str) -> Steps[tuple[list[Any], str]]:
             advice = "Name a .csv, .tsv, .json or .jsonl file, or a glob such as docs/*.md."
             raise RefusedError(f"items_from cannot be {clip(source, 200)}. {advice}", code="bad_args")
         read = yield from scope.do(cmd.RequestTool(scope.collector, "Read", {"path": source}))
-        data = read.get("value", "").encode()
-        items = list(read_items(io.BytesIO(data), source))
-        delimiter = results_delimiter(io.BytesIO(data), source)
+        table = Table(io.BytesIO(read.get("value", "").encode()), source)
+        items, delimiter = list(table), table.results_delimiter
     else:
         items, delimiter = (yield from _files(scope, source)), ","
     if not 0 < len(items) <= MAX_ITEMS:

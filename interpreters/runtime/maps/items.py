@@ -17,7 +17,7 @@ from conjure.interpreters.tools import text as text_files
 from conjure.interpreters.tools.protection.names import Rule
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.support.errors import ConfigError
-from conjure.support.tables import MAX_ITEM_CHARS, read_items, results_delimiter
+from conjure.support.tables import MAX_ITEM_CHARS, Table
 from conjure.support.values import repair
 
 ITEM, FILE = "item", "file"  # the column of an item that is no object, and that of a file's path
@@ -71,11 +71,9 @@ class Source:
             raise ConfigError(f"{self.written} is a protected file. To use it, add it to sandbox.unprotect.")
         try:
             with self._path.open("rb") as stream:
-                for value in read_items(stream, self.written):
+                for value in (table := Table(stream, self.written)):
                     yield Item(value if isinstance(value, dict) else {ITEM: value})
-                if stream.seekable():
-                    stream.seek(0)
-                    self.delimiter = results_delimiter(stream, self.written)
+                self.delimiter = table.results_delimiter
         except OSError as error:
             raise ConfigError(f"Cannot read {self.written}: {error.strerror}.") from None
 

@@ -16,7 +16,7 @@ from conjure.interpreters.system.staging import staging
 from conjure.kernel import commands as cmd
 from conjure.kernel.ids import USER
 from conjure.support.errors import ConfigError, ConjureError
-from conjure.support.tables import format_of, free_name, result_lines
+from conjure.support.tables import format_of, free_name, guarded_cells, result_lines
 from conjure.support.values import repair
 
 RESULT, ERROR = "result", "error"
@@ -26,7 +26,7 @@ NOT_RUN = "Not done yet. Run the same command again."
 class ResultFile:
     def __init__(self, written: Path, *, overwrite: bool = False) -> None:
         self.name, self.path = str(written), Path(os.path.realpath(os.path.expanduser(written)))
-        self._overwrite = overwrite
+        self._overwrite, self.guarded_cells = overwrite, 0
         if os.path.exists(self.path) and not self.path.is_file():
             raise ConfigError(f"--out is {written}, which is not a file. Name one, such as results.csv.")
         format_of(self.name)
@@ -55,7 +55,9 @@ class ResultFile:
             for row in rows.where():
                 parts = _split(row.answer, fields) if row.answer else {}
                 problem = None if row.answer else row.error or NOT_RUN
-                yield row.cells | {names[field]: parts[field] for field in parts} | {error: problem}
+                record = row.cells | {names[field]: parts[field] for field in parts} | {error: problem}
+                self.guarded_cells += guarded_cells(record, self.name)
+                yield record
 
         try:
             with staging(self.path.parent, session) as scratch:

@@ -9,7 +9,7 @@ from posixpath import splitext
 from typing import Any, BinaryIO, TextIO, cast
 
 from conjure.support.errors import ConfigError
-from conjure.support.tables.csv_text import csv_line, csv_rows, sampled
+from conjure.support.tables.csv_text import csv_line, csv_rows, is_formula, sampled
 from conjure.support.tables.json_items import array_items, line_items
 
 MAX_ITEM_CHARS = 1_000_000
@@ -33,24 +33,29 @@ def format_of(name: str) -> str:
     return FORMATS[suffix]
 
 
-def read_items(stream: BinaryIO, name: str) -> Iterator[Any]:
-    """A CSV or TSV row is a dict of text. Damage is found when it is reached, so read to the end first."""
-    kind = format_of(name)
-    with _decoded(stream, name) as file:
-        if kind == "json":
-            yield from array_items(_pieces(file, name), name, MAX_ITEM_CHARS)
-        elif kind == "jsonl":
-            yield from line_items(_lines(file, name), name)
-        else:
-            yield from csv_rows(_lines(file, name), name, "\t" if kind == "tsv" else ",", MAX_ITEM_CHARS)
+class Table:
+    """Its items, which can be read once. A CSV or TSV row is a dict of text.
 
+    Damage is found when it is reached, so read to the end first.
+    """
 
-def results_delimiter(stream: BinaryIO, name: str) -> str:
-    """For a CSV made from this table. A spreadsheet that saves with semicolons opens no other kind."""
-    if format_of(name) != "csv":
-        return ","
-    with _decoded(stream, name) as file:
-        return ";" if sampled(_lines(file, name), name, ",")[0] == ";" else ","
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        self._stream, self._name = stream, name
+        # For a CSV that is made from it. A spreadsheet that saves with semicolons opens no other kind.
+        self.results_delimiter = ","
+
+    def __iter__(self) -> Iterator[Any]:
+        name, kind = self._name, format_of(self._name)
+        with _decoded(self._stream, name) as file:
+            if kind == "json":
+                yield from array_items(_pieces(file, name), name, MAX_ITEM_CHARS)
+            elif kind == "jsonl":
+                yield from line_items(_lines(file, name), name)
+            else:
+                lines = _lines(file, name)
+                delimiter, sample = sampled(lines, name, "\t" if kind == "tsv" else ",")
+                self.results_delimiter = ";" if delimiter == ";" else ","
+                yield from csv_rows(sample, lines, name, delimiter, MAX_ITEM_CHARS)
 
 
 @contextmanager
@@ -111,6 +116,11 @@ def result_lines(
     yield "["
     yield from ((",\n" if n else "\n") + text for n, text in enumerate(texts))
     yield "\n]\n"
+
+
+def guarded_cells(row: Mapping[str, Any], name: str) -> int:
+    """How many of them `result_lines` alters, so that no spreadsheet runs them."""
+    return sum(map(is_formula, row.values())) if format_of(name) in ("csv", "tsv") else 0
 
 
 def free_name(name: str, taken: Sequence[str]) -> str:

@@ -30,9 +30,10 @@ def sampled(lines: Iterator[str], name: str, usual: str) -> tuple[str, list[str]
     return _delimiter(sample, name, usual), sample
 
 
-def csv_rows(lines: Iterator[str], name: str, usual: str, most: int) -> Iterator[dict[str, str]]:
+def csv_rows(
+    sample: list[str], lines: Iterator[str], name: str, delimiter: str, most: int
+) -> Iterator[dict[str, str]]:
     csv.field_size_limit(max(csv.field_size_limit(), most))
-    delimiter, sample = sampled(lines, name, usual)
     first = next((line for line in sample if line.strip()), "")
     spaced = first.count(delimiter) == first.count(delimiter + " ") > 0
     records = _records(chain(sample, lines), name, delimiter, spaced, most)
@@ -130,10 +131,14 @@ def csv_line(values: Sequence[Any], delimiter: str) -> str:
     return (delimiter.join(map(_cell, values)) or '""') + "\n"
 
 
+def is_formula(value: Any) -> bool:
+    return isinstance(value, str) and bool(_FORMULA.match(value)) and not _NUMBER.fullmatch(value)
+
+
 def _cell(value: Any) -> str:
     if value is None:
         return ""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+    if is_formula(value):
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
