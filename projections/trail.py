@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from conjure.effects.programs.org.org_context import JUDGE
+from conjure.effects.programs.org.tools import parts_of
 from conjure.kernel import events as ev
 from conjure.kernel.ids import owner_of
 from conjure.projections.text import (
@@ -51,6 +52,14 @@ def trail(events: Iterable[ev.Event]) -> Iterator[Row]:
     return filter(None, map(Trail().add, events))
 
 
+def _content(row: Row) -> Any:
+    """A submission's named parts are texts, which JSON would put on one line each."""
+    parts = parts_of(row["content"]) if row["type"] == "output" else []
+    if not any(name for name, _ in parts):
+        return row["content"]
+    return "\n\n".join(f"# {name}\n\n{part}" if name else part for name, part in parts)
+
+
 def trail_text(rows: Iterable[Row], data_lines: int | None = None) -> Iterator[str]:
     """Bodies are indented, so that none can pass for another message's heading.
 
@@ -59,8 +68,8 @@ def trail_text(rows: Iterable[Row], data_lines: int | None = None) -> Iterator[s
     for row in rows:
         sender, recipient, kind = (one_line(row[key]) for key in ("from", "to", "type"))
         yield f"{row['ts'][11:19]}  {sender} -> {recipient}  [{kind}]"
-        body = body_text(row["content"])
-        if data_lines and not isinstance(row["content"], str) and body.count("\n") > data_lines:
+        body = body_text(content := _content(row))
+        if data_lines and not isinstance(content, str) and body.count("\n") > data_lines:
             *kept, rest = body.split("\n", data_lines)
             body = "\n".join([*kept, f"… {len(rest.splitlines()):,} more lines, which --all shows"])
         reasoning = f"\nReasoning: {row['reasoning']}" if row["reasoning"] else ""
@@ -73,7 +82,7 @@ def trail_markdown(rows: Iterable[Row]) -> Iterator[str]:
     for number, row in enumerate(rows, 1):
         sender, recipient, kind = (markdown_code(row[key]) for key in ("from", "to", "type"))
         yield f"\n## {number}. {sender} to {recipient}: {kind}\n\n{row['ts']}\n"
-        yield markdown_block(body_text(row["content"]))
+        yield markdown_block(body_text(_content(row)))
         if row["reasoning"]:
             yield f"\nReasoning:\n\n{markdown_block(row['reasoning'])}"
 

@@ -72,6 +72,8 @@ def _commands(folder: Path) -> Iterator[tuple[str, str]]:
         yield f"{name}/bin/python -c ''", name
         if (folder / name / "bin/pytest").exists():
             yield f"{name}/bin/pytest --version", name
+    if not venvs and (script := min(folder.glob("*.py"), default=None)):
+        yield "python3 -c ''", script.name
     for name, commands in _NEEDS.items():
         if (folder / name).is_file():
             yield from ((one, name) for one in commands if not (venvs and one.startswith("python")))

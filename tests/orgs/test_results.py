@@ -111,3 +111,9 @@ def test_a_benchmark_does_not_wait_for_an_answer(server):
         False,
         True,
     )
+
+
+def test_the_trail_shows_a_named_submission_as_its_text(server):
+    server.respond = lambda request: submit("One.\nTwo.", name="plan.md")
+    conjure("run", "--task", "Plan.")
+    assert "[output]\n    # plan.md\n\n    One.\n    Two.\n" in conjure("trail", "latest").stdout

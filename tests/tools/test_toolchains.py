@@ -258,6 +258,13 @@ def test_check_names_the_programs_that_work_and_those_that_do_not(dev, monkeypat
     assert report("check")["programs"] == ".venv/bin/python, cargo, rustc, git"
 
 
+@real
+def test_check_tries_python_for_a_folder_of_scripts_with_no_project_file(dev, monkeypatch):
+    write(dev.root, {"tally.py": ""})
+    checked(dev, monkeypatch, os.environ["PATH"])
+    assert "python3" in report("check")["programs"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has bubblewrap")
 def test_check_gives_the_remedy_for_apparmor_and_runs_nothing_unconfined(dev, monkeypatch):
     folder = dev.without_bubblewrap()
