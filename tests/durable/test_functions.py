@@ -26,6 +26,7 @@ from conjure import (
     Limits,
     Paused,
     RefusedError,
+    Runtime,
     SessionClosed,
     StepFailed,
     StepInterrupted,
@@ -693,3 +694,11 @@ def test_a_secret_that_a_step_returned_comes_back_and_is_not_in_the_log(server, 
             assert rt.run(job)
     [kept] = [event.outcome for event in rig.events() if isinstance(event, ev.StepFinished)]
     assert len(DONE) == 1 and key not in str(kept) and key.encode() not in base64.b64decode(kept["pickle"])
+
+
+@pytest.mark.parametrize("was_dry", [True, False])
+def test_a_dry_run_and_a_real_one_never_share_a_session(was_dry):
+    config = {"llms": {"default": {"provider": "offline"}}}
+    Runtime.open("s", config, store_dir=rig.STORE, dry_run=was_dry).shutdown()
+    with pytest.raises(ConfigError, match="dry run, and stays" if was_dry else "real run, and stays"):
+        Runtime.open("s", config, store_dir=rig.STORE, dry_run=not was_dry)

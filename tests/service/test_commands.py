@@ -18,6 +18,7 @@ from conjure.interpreters.store import locations
 from conjure.interpreters.store.postgres.url import parse
 from tests.cli.shell import conjure, report, write_config
 from tests.postgres import PASSWORD, query
+from tests.records.test_trace import collector  # noqa: F401
 from tests.service import desk
 from tests.service.desk import in_a_loop, noted, status_of, until, use
 from tests.service.test_sessions import ask
@@ -88,6 +89,24 @@ def test_every_reading_command_says_what_it_says_of_the_same_session_in_a_folder
     [row], [same] = (report("sessions", "--store", where) for where in (store, folder))
     assert row == same | {"path": None, "updated": row["updated"]}
     assert "root" in conjure("tree", "latest", "--store", store).stdout
+
+
+@on_postgres
+def test_a_trace_is_sent_from_it_with_no_password(store, written, collector):  # noqa: F811
+    as_on_another_machine(store)
+    sent = report("trace", "a", "--store", store, "--content", "--endpoint", collector.url)
+    assert sent["spans"] == len(collector.spans) and b"notes.txt" in collector.raw
+    assert PASSWORD.encode() not in collector.raw
+
+
+@on_postgres
+def test_a_workflows_status_and_result_are_read_from_it(store, model):
+    write_config(llms={"default": model.llm()})
+    Path("flow.py").write_text('await agent("Hello.", phase="Greet")\nreturn 42')
+    conjure("workflow", "run", "flow.py", "--session", "w", "--store", store)
+    as_on_another_machine(store)
+    assert "Greet" in conjure("workflow", "status", "w", "--store", store).stdout
+    assert conjure("workflow", "result", "w", "--store", store).stdout == "42\n"
 
 
 @on_postgres
