@@ -25,7 +25,7 @@ class Mark:
 UNREAD = Mark("unseen", "The model has not seen this.")
 RESULT_UNSENT = Mark("unseen", "The model has not seen this result.")
 COMPACTED = Mark("compacted", "The model now has only a summary of this.")
-WITHHELD = Mark("unseen", "The provider refused this, so the model is not sent it.")
+WITHHELD = Mark("unseen", "The provider refused a request that held this, so the model is not sent it.")
 
 
 class _Watched(Transcript):

@@ -182,6 +182,10 @@ class Transcript:
         outcome = self.d.tools[key].outcome
         assert outcome is not None, "a request is built only once every call has its result"
         text, files = self._unless_withheld(key, *outcome_parts(self.d, outcome))
+        if (
+            key in self.talk.withheld and outcome["ok"]
+        ):  # it may be a payment, beside the page that was refused
+            text = f"{self.d.settings.prompts['succeeded']} {text}"
         fit = partial(self._fit, among=sharing)
         text, shown = self._with_files(display, key, fit(text, key, 1), files, fit)
         return text, not outcome["ok"], shown

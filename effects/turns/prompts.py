@@ -51,7 +51,8 @@ PROMPTS = {
     "see_rest": 'See the next pages with ReadOutput(handle="{rest}").',
     "see_pages": 'To see its pages from the first, use ReadOutput(handle="{rest}").',
     "taken_out": '[{name} is no longer shown. See it again with ReadOutput(handle="{rest}").]',
-    "withheld": "[The provider refused what stood here, so it is left out. Do not guess at it.]",
+    "withheld": "[The provider refused a request that held this, so it is left out. Do not guess at it.]",
+    "succeeded": "[This call succeeded. Do not repeat it if it changes anything.]",
     "late_result": "[Your call of {tool} with {args} went on, though it may show as cut off. Its result:]",
     "steered": (
         "[From the user, while you work. It comes before your task where the two differ. Your one final "

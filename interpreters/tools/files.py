@@ -138,6 +138,7 @@ class Files:
             return ""
         ctx.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
         (ctx.backups / path.name).write_bytes(workspace.read(path))
+        (ctx.backups / path.name).chmod(path.stat().st_mode & 0o777)
         what = f"replaced {name} unread" if change.is_unread else f"changed {name}, which undo does not cover"
         copy = f"{ctx.backups.parent.name}/{ctx.backups.name}/{path.name}"
         return f"{ctx.agent} {what}. The session's folder has the old one, as {copy}."

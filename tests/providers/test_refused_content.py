@@ -59,6 +59,7 @@ def test_a_refused_tool_result_is_left_out_of_the_next_turn_but_fails_its_own():
         with pytest.raises(AgentFailed, match="unsafe"):
             ask(rt, "Read it.")
         assert not logged(rt, Withheld) and ask(rt, "Again.") == "ok"
+    assert "This call succeeded." in sent(server.requests[-1])
     assert "Read it." in sent(server.requests[-1]) and server.rejected == []
     assert_verifies(rt)
 
