@@ -1,7 +1,7 @@
 """What a new execution can take from earlier ones: their results, by key, and their order."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -10,6 +10,8 @@ from attrs import frozen
 from conjure.effects.programs.history import Execution, History, Served
 from conjure.kernel.events import ExecutionStepped
 from conjure.kernel.ids import USER, owner_of
+
+TIMER = "timer"  # the op of a note that a function's own timer fired, before the rest of its step
 
 
 @frozen
@@ -21,6 +23,7 @@ class PathStep:
     withdrawn: frozenset[str]
     after_s: float  # since the step before it
     reads: dict[str, Any]
+    fired_at: int | None = None  # if the answer is a timer's firing
 
 
 class Earlier:
@@ -96,6 +99,8 @@ def for_function(history: History, run: str) -> Earlier:
         answered, asked = {step.answer for step in path}, {key for step in path for key in step.asked}
         # One that was cut off while it was being led along the path leaves the rest of that.
         rest = [s for s in earlier.path if (s.answer not in answered if s.answer else not s.asked <= asked)]
+        if not asked <= {key for step in earlier.path for key in step.asked}:  # they timed other work
+            rest = [step for step in rest if not step.fired_at]
         earlier.path = path if execution.ended else path + rest
         requests = (request for event in execution.steps for request in event.step.requests)
         earlier.times |= {one.key or "": one.data["at"] for one in requests if one.op == "now"}
@@ -124,11 +129,20 @@ def _note_failures(earlier: Earlier, execution: Execution) -> None:
 
 
 def _path_of(execution: Execution) -> list[PathStep]:
-    def step(event: ExecutionStepped, since: int) -> PathStep:
-        answer = None if event.step.answer is None else execution.requests[event.step.answer].key
-        asked = frozenset(request.key for request in event.step.requests if request.key)
-        withdrawn = frozenset(execution.requests[one].key or "" for one in event.step.withdrawn)
-        return PathStep(answer, asked, withdrawn, (event.ts - since) / 1e6, event.step.reads)
+    def steps(event: ExecutionStepped, since: int) -> Iterator[PathStep]:
+        step, requests = event.step, execution.requests
+        fired = [one for one in step.requests if one.op == TIMER]
+        is_by_timer = bool(fired) and step.answer is None
+        if is_by_timer and step.error:  # the run failed by it, so the work gets its time again
+            fired.pop()
+        yield from (PathStep(one.key, frozenset(), frozenset(), 0, {}, one.data["at"]) for one in fired)
+        yield PathStep(
+            None if step.answer is None else requests[step.answer].key,
+            frozenset(one.key for one in step.requests if one.key and one.op != TIMER),
+            frozenset(requests[one].key or "" for one in step.withdrawn),
+            0 if is_by_timer else (event.ts - since) / 1e6,
+            step.reads,
+        )
 
     times = [execution.began.ts, *(event.ts for event in execution.steps)]
-    return list(map(step, execution.steps, times))
+    return [step for found in map(steps, execution.steps, times) for step in found]

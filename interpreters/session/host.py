@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -379,7 +380,9 @@ class SessionHost:
     def _flush_soon(self) -> None:
         self._will_flush = True
         if shared := self.setup.shared:
-            shared.loop.call_soon_threadsafe(shared.loop.call_later, FLUSH_S, self._flush_once)
+            shared.loop.call_soon_threadsafe(
+                shared.loop.call_later, FLUSH_S, self._flush_once, context=Context()
+            )
             return
         try:
             threading.Thread(target=self._keep_flushing, name="conjure-flush", daemon=True).start()

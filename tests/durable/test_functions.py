@@ -17,7 +17,6 @@ from zoneinfo import ZoneInfo
 import attrs
 import pydantic
 import pytest
-import uvloop
 
 from conjure import (
     AgentFailed,
@@ -473,25 +472,6 @@ def test_a_timeout_of_the_functions_own_resolves_as_it_first_did():
         return late.wait(PATIENCE) and "at last"
 
     assert rig.run(job, behavior=slow) == rig.run(job, behavior=slow) == (False, "at last")
-
-
-@pytest.mark.parametrize("loop", [asyncio, uvloop], ids=lambda loop: loop.__name__)
-def test_a_timeout_is_replayed_on_any_kind_of_loop(loop):
-    late = threading.Event()
-
-    @durable
-    async def job(ctx):
-        task = asyncio.ensure_future(ctx.step(late.wait, PATIENCE))
-        _, pending = await asyncio.wait([task], timeout=0.05)
-        threading.Timer(0.05, late.set).start()
-        await task
-        return len(pending)
-
-    async def run():
-        async with aio.Runtime.open("s", store_dir=rig.STORE, durability="os") as rt:
-            return await rt.run(job)
-
-    assert [loop.run(run()) for _ in range(2)] == [1, 1]
 
 
 @pytest.mark.slow

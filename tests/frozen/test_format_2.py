@@ -3,6 +3,7 @@
 `launch` and `delegation` are `conjure run --task` with the default template, on the probe's model and files.
 """
 
+import asyncio
 import shutil
 from datetime import date
 from decimal import Decimal
@@ -119,3 +120,15 @@ def test_a_journal_that_went_on_without_a_refused_message_verifies():
     outcome = verify(SESSIONS / "refused")
     assert outcome.ok and outcome.requests == 3
     assert Runtime.replay(SESSIONS / "refused").state.conversations["root"].withheld == ("@user:1",)
+
+
+@durable(name="reports:nap")
+async def nap(ctx):
+    await asyncio.sleep(3600)
+    return "rested"
+
+
+def test_a_functions_own_timer_that_fired_is_not_waited_for_again(place):  # noqa: F811
+    shutil.copytree(SESSIONS / "timer", place / "store/sessions/timer")
+    with Runtime.open("timer", store_dir="store") as rt:
+        assert rt.run(nap) == "rested"

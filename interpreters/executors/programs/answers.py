@@ -3,9 +3,9 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from conjure.effects.programs.earlier import PathStep
+from conjure.effects.programs.earlier import TIMER, PathStep
 from conjure.interpreters.executors.programs.requests import Asked
 from conjure.kernel.events import Outcome
 
@@ -14,7 +14,7 @@ GRACE_S = 0.05
 
 
 class Answers:
-    """With `is_patient`, it waits for what the last execution did unprompted, as at a timeout."""
+    """With `is_patient`, it waits for what the last execution did unprompted, as after I/O of its own."""
 
     def __init__(self, path: Iterable[PathStep], *, is_patient: bool) -> None:
         self.path, self._is_patient = deque(path), is_patient
@@ -25,23 +25,16 @@ class Answers:
         self._order: list[tuple[Rank, str]] = []
         self._given: str | None = None
         self._since = time.monotonic()
-        # A clock on which recorded answers take as long as they first did, for a function's own timers.
-        self.hold: Callable[[str, float, float], tuple[float, float]] | None = None
-        self._now, self._asked_at, self._due = 0.0, dict[str, float](), dict[str, float]()
+        self.is_led = False  # the path chose the latest that was taken
+        self._timers: set[str] = set()  # among those that are ready
 
     def __bool__(self) -> bool:
-        return bool(self._ready)
+        """Timers do not count, or a fast one would keep all work from starting."""
+        return len(self._ready) > len(self._timers)
 
-    def offer(
-        self,
-        asked: Asked,
-        outcome: Outcome,
-        rank: Rank,
-        agent: str | None = None,
-        took_s: float | None = None,
-    ) -> None:
-        if took_s is not None:
-            self._due[asked.key] = self._asked_at.get(asked.key, self._now) + took_s
+    def offer(self, asked: Asked, outcome: Outcome, rank: Rank, agent: str | None = None) -> None:
+        if asked.request.op == TIMER:
+            self._timers.add(asked.key)
         self._ready[asked.key] = asked, outcome, agent
         heapq.heappush(self._order, (rank, asked.key))
 
@@ -51,7 +44,6 @@ class Answers:
 
     def follow(self, asked: list[str], withdrawn: list[str]) -> None:
         """Takes note of a step that the execution took."""
-        self._asked_at |= dict.fromkeys(asked, self._now)
         for key in withdrawn:
             self._ready.pop(key, None)
         if not self._expected.issuperset(asked):
@@ -65,7 +57,7 @@ class Answers:
 
     def patience_s(self) -> float:
         """How much longer to give the execution before its next answer."""
-        while self.path and (step := self.path[0]).answer is None:
+        while self.path and self._is_unprompted(step := self.path[0]):
             if step.asked <= self._asked and step.withdrawn <= self._withdrawn:
                 self.path.popleft()
             elif (
@@ -75,10 +67,11 @@ class Answers:
                 return left
             else:
                 self.path.clear()
-        if self.hold and (key := self._next()) in self._due:
-            wait_s, self._now = self.hold(key, self._now, self._due[key])
-            return wait_s
         return 0
+
+    def _is_unprompted(self, step: PathStep) -> bool:
+        """A timer that was not set this time, such as a library's, is passed over."""
+        return step.answer is None or (step.fired_at is not None and step.answer not in self._timers)
 
     def _next(self) -> str:
         if self.path and self.path[0].answer not in self._ready:
@@ -90,7 +83,12 @@ class Answers:
     def take(self) -> tuple[Asked, Outcome, str | None] | None:
         if not (key := self._next()):
             return None
-        self._now = max(self._now, self._due.pop(key, 0))
-        self._asked_at.pop(key, None)
-        self._given = key
+        self.is_led = bool(self.path)
+        if key in self._timers:  # it may lead to no step, so `follow` may not hear of it
+            self._timers.remove(key)
+            if self.path:
+                self.path.popleft()
+                self._since = time.monotonic()
+        else:
+            self._given = key
         return self._ready.pop(key)

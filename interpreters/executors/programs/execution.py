@@ -10,7 +10,7 @@ from typing import Any
 
 from attrs import evolve
 
-from conjure.effects.programs.earlier import Earlier
+from conjure.effects.programs.earlier import TIMER, Earlier
 from conjure.effects.programs.history import Served
 from conjure.effects.programs.script_tools import changes_things
 from conjure.interpreters.executors.programs.answers import Answers
@@ -21,7 +21,7 @@ from conjure.interpreters.executors.programs.tool_uses import AT_ONCE, ToolUses
 from conjure.interpreters.executors.programs.workers import Workers
 from conjure.interpreters.session.host import SessionHost
 from conjure.kernel import commands as cmd
-from conjure.kernel.events import ExecutionStep, Outcome, failed
+from conjure.kernel.events import ExecutionStep, Outcome, ProgramRequest, failed
 from conjure.kernel.ids import USER, owner_of, toolkit_of
 from conjure.kernel.state import Agent, Envelope, State
 from conjure.support.errors import RefusedError
@@ -76,7 +76,8 @@ class Execution:
         self._is_interrupted = False
         self._open |= {one.id: one for one in asked}
         withdrawn = [self._open.pop(number) for number in step.withdrawn]
-        self.answers.follow([one.key for one in step.requests if one.key], [one.key for one in withdrawn])
+        keys = [one.key for one in step.requests if one.key and one.op != TIMER]
+        self.answers.follow(keys, [one.key for one in withdrawn])
         step, self._given = replace(step, **self._given), {}
         if self._is_one_new_step(step, asked):  # the usual case, which is worth a command and a check less
             self._host.decide(cmd.StepExecution(self._program, step, (asked[0].id,)))
@@ -116,11 +117,30 @@ class Execution:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), patience_s)
             elif found := self.answers.take():  # before any start, which this answer may make needless
-                return self._give(*found)
+                return (
+                    await self._give_timer(*found[:2]) if found[0].request.op == TIMER else self._give(*found)
+                )
             elif not await self._advance():
                 await self._changed.wait()
         self._is_interrupted = False
         return None
+
+    def offer_timer(self, key: str, at: int, *, has_fired: bool) -> None:
+        """A function's own, which is due now, or `has_fired` at that time in an earlier execution."""
+        outcome = {"ok": True, "fired_at": at if has_fired else None}
+        self.answers.offer(Asked(ProgramRequest(TIMER, None, key)), outcome, (at, 0))
+        self._changed.set()
+
+    async def _give_timer(self, asked: Asked, outcome: Outcome) -> tuple[Asked, Outcome]:
+        """After an edit, an earlier firing stands only for the work that it had met."""
+        if self.answers.is_led:
+            return asked, outcome
+        if (at := outcome["fired_at"]) is None:
+            await self._advance()  # or a fast timer would keep all work from starting
+            return asked, outcome
+        served = (self._earlier.find(one.key) for one in self._open.values())
+        met = (one and one.asked_at <= at and not (one.outcome and one.ended[0] < at) for one in served)
+        return asked, {"ok": all(met)}
 
     def take_back(self, asked: Asked) -> None:
         """The answer that it was just to get is no longer awaited."""
@@ -224,7 +244,7 @@ class Execution:
 
     def _offer_again(self, asked: Asked, outcome: Outcome, served: Served) -> None:
         rank = served.ended if served.outcome else (served.event.ts, served.event.seq)
-        self.answers.offer(asked, outcome, rank, served.event.agent, (rank[0] - served.asked_at) / 1e6)
+        self.answers.offer(asked, outcome, rank, served.event.agent)
 
     def _standing(self, asked: Asked, served: Served) -> Outcome | None:
         """The earlier result, unless the work is to be done again."""

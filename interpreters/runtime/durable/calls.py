@@ -11,7 +11,7 @@ from attrs import Factory, define, evolve
 
 from conjure.effects.admission import admitted
 from conjure.effects.outcomes import error_of
-from conjure.effects.programs.earlier import Earlier
+from conjure.effects.programs.earlier import TIMER, Earlier
 from conjure.effects.programs.keys import Keys, digest
 from conjure.effects.programs.workflow_calls import Caller
 from conjure.interpreters.executors.programs.execution import Execution
@@ -27,6 +27,7 @@ from conjure.kernel.spec import AgentSpec
 from conjure.support.errors import ConjureError, RefusedError
 from conjure.support.values import admit, copy_of
 
+FIRINGS_AT_ONCE = 256
 in_step: ContextVar[str | None] = ContextVar("conjure_step", default=None)
 
 
@@ -49,17 +50,17 @@ class Calls:
         self._requests: list[ProgramRequest] = []
         self._asked: list[Asked] = []
         self._withdrawn: list[int] = []
+        self._fired: list[ProgramRequest] = []  # timers, which wait for something else to record
         self._has_answer = False
 
     # For the driver
 
     def record(self, **ending: Any) -> None:
-        if self._requests or self._withdrawn or self._has_answer or ending:
-            step, asked = (
-                ExecutionStep(tuple(self._requests), withdrawn=tuple(self._withdrawn), **ending),
-                self._asked,
-            )
-            self._requests, self._asked, self._withdrawn, self._has_answer = [], [], [], False
+        has_news = self._requests or self._withdrawn or self._has_answer or ending
+        if has_news or len(self._fired) >= FIRINGS_AT_ONCE:
+            step = ExecutionStep((*self._fired, *self._requests), withdrawn=tuple(self._withdrawn), **ending)
+            asked, self._has_answer = self._asked, False
+            self._requests, self._asked, self._withdrawn, self._fired = [], [], [], []
             self._execution.record(step, asked)
 
     def deliver(self, asked: Asked, outcome: Outcome) -> None:
@@ -68,6 +69,9 @@ class Calls:
         else:
             self._futures.pop(asked.id).set_result(outcome)
             self._has_answer = True
+
+    def note_timer(self, key: str, at: int) -> None:
+        self._fired.append(ProgramRequest(TIMER, None, key, data={"at": at}))
 
     def abandon(self) -> None:
         """Tasks that the function left behind must not wait for ever."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from conjure.effects.outcomes import error_of
-from conjure.effects.programs.earlier import for_function
+from conjure.effects.programs.earlier import TIMER, for_function
 from conjure.effects.programs.history import History
 from conjure.effects.programs.keys import digest
 from conjure.effects.programs.workflow_calls import Caller
@@ -20,6 +20,7 @@ from conjure.interpreters.config.model import Config
 from conjure.interpreters.config.workflow_root import is_workflow, workflow_folder
 from conjure.interpreters.executors.dispatch import Executors
 from conjure.interpreters.executors.programs.execution import Execution
+from conjure.interpreters.executors.programs.requests import Asked
 from conjure.interpreters.executors.programs.script import allowed_by, failure_count
 from conjure.interpreters.runtime import opening
 from conjure.interpreters.runtime.durable import requests, timers
@@ -131,7 +132,7 @@ class _Run:
         self._host, self._name, self._execution, self._calls = host, name, execution, calls
         self._stepper, self._ask, self._program = stepper, ask, calls.caller.program
         self._loop, self.has_ended, self.is_closing = asyncio.get_running_loop(), threading.Event(), False
-        self.timers = timers.Timers()
+        self.timers = timers.Timers(calls, execution)
 
     def close(self) -> None:
         """From any thread."""
@@ -140,7 +141,6 @@ class _Run:
             self._loop.call_soon_threadsafe(self._execution.interrupt)
 
     async def drive(self, function: Function[T], args: Any, kwargs: Any) -> T:
-        self._execution.answers.hold = self.timers.wait_s
         timers.watch(self._loop)
 
         async def call() -> T:
@@ -159,7 +159,7 @@ class _Run:
                 if watch.done():
                     watch.result()
                 if answer := await self._execution.next_answer():
-                    self._calls.deliver(*answer)
+                    self._deliver(*answer)
                 await _settle()
             await self._end(task)
         except BaseException:
@@ -170,6 +170,12 @@ class _Run:
             watch.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._calls.abandon()
         return task.result()
+
+    def _deliver(self, asked: Asked, outcome: Outcome) -> None:
+        if asked.request.op == TIMER:
+            self.timers.fire(asked.key, stands=outcome["ok"])
+        else:
+            self._calls.deliver(asked, outcome)
 
     async def _end(self, task: "asyncio.Task[Any]") -> None:
         if (error := task.exception()) and not isinstance(error, Exception):
@@ -216,6 +222,7 @@ class _Run:
 
     async def _wind_down(self) -> None:
         """A step that is cut off cannot be run again, so each gets a moment to finish."""
+        self.timers.release()
         steps = self._execution.steps
         for request in list(steps.running):
             steps.withdraw(request)

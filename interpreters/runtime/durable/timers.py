@@ -1,77 +1,123 @@
-"""A function's own timeouts, when it runs again. Its answers then come at once, and would all be in time.
+"""A function's own timers, as in `asyncio.sleep` and `timeout`. On a replay its answers all come at once.
 
-So each recorded answer keeps how long it took, and a timer that would have fired first is waited for.
+So a timer that is due takes its turn among the answers, and the log notes that it fired. A replay fires it at
+that same place, without waiting. One that never fires costs the log nothing, and starts anew in each run.
 """
 
 import asyncio
+import inspect
+import linecache
+import sys
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
+from types import FrameType
 from typing import Any
 
-from conjure.interpreters.runtime.durable.calls import in_step
+from attrs import define
 
-MOST_TIMERS = 2000
-MOST_WAITS = 3  # for one answer. More are a heartbeat's, which would make a replay as long as the first run
-SETTLE_S = 0.005
+from conjure.effects.programs.earlier import TIMER
+from conjure.interpreters.executors.programs.execution import Execution
+from conjure.interpreters.runtime.durable.calls import Calls, in_step
+
+SWEEP_EVERY = 2000
 
 owner: ContextVar["Timers | None"] = ContextVar("conjure_timers", default=None)
+Schedule = Callable[[Callable[[], None]], Any]
+
+
+@define
+class _Timer:
+    handle: Any  # the loop's own, which the function may cancel
+    callback: Callable[[], Any]
+    context: Context
+    fired_at: int | None  # in an earlier execution
+    is_due: bool = False
+
+    def run(self) -> None:
+        if not self.handle.cancelled():
+            self.handle.cancel()
+            self.callback()
 
 
 class Timers:
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._pending: dict[Any, float] = {}  # handles that have not fired, with when each is due
-        self._due: dict[Any, float] = {}  # the same, by the first run's clock
-        self._waits, self._waiting_for = 0, ""
+    def __init__(self, calls: Calls, execution: Execution) -> None:
+        self.calls, self._execution, self._loop = calls, execution, asyncio.get_running_loop()
+        self._fired = {step.answer: step.fired_at for step in calls.earlier.path if step.fired_at}
+        self._pending: dict[str, _Timer] = {}
+        self._sweep_at = SWEEP_EVERY
 
-    def start(
-        self, schedule: Callable[[Callable[[], None]], Any], callback: Callable[[], None], when: float
-    ) -> Any:
-        def fire() -> None:
-            self._pending.pop(handle, None)
-            callback()
-
-        self._pending[handle := schedule(fire)] = when
-        if len(self._pending) % MOST_TIMERS == 0:
-            self._forget_cancelled()
+    def start(self, schedule: Schedule, callback: Callable[[], Any], context: Context) -> Any:
+        # Not by its delay, which differs in each run if it is what is left until a deadline.
+        key = self.calls.key([TIMER, _line_of(sys._getframe(2))])
+        # In an empty context, since one of `call_at` and `call_later` calls the other.
+        handle = Context().run(schedule, partial(self._come_due, key))
+        self._pending[key] = _Timer(handle, callback, context, fired_at := self._fired.get(key))
+        if fired_at:
+            self._execution.offer_timer(key, fired_at, has_fired=True)
+        if len(self._pending) >= self._sweep_at:
+            self.any_pending()
         return handle
-
-    def _forget_cancelled(self) -> None:
-        self._pending = {handle: when for handle, when in self._pending.items() if not handle.cancelled()}
 
     def any_pending(self) -> bool:
         """The log knows nothing of these, so nothing would wake a session for one."""
-        self._forget_cancelled()
+        self._pending = {key: one for key, one in self._pending.items() if not one.handle.cancelled()}
+        self._sweep_at = 2 * len(self._pending) + SWEEP_EVERY
         return bool(self._pending)
 
-    def wait_s(self, key: str, now: float, answer_due: float) -> tuple[float, float]:
-        """How long to hold an answer back, and the time by the first run's clock after that."""
-        if len(self._pending) > MOST_TIMERS or self._waits > MOST_WAITS or not self.any_pending():
-            return 0, now
-        real = self._loop.time()
-        self._due = {one: self._due.get(one, now + when - real) for one, when in self._pending.items()}
-        first, due = min(self._due.items(), key=lambda pair: pair[1])
-        if due >= answer_due:
-            return 0, now
-        self._waits, self._waiting_for = self._waits * (key == self._waiting_for) + 1, key
-        return max(self._pending[first] - real, 0) + SETTLE_S, max(now, due)
+    def _come_due(self, key: str) -> None:
+        if not (timer := self._pending.get(key)):  # its earlier firing has just been repeated
+            return
+        timer.is_due = True
+        if self.calls.is_over:
+            self._run(key)
+        else:
+            self._execution.offer_timer(key, self.calls.host.clock(), has_fired=False)
+
+    def fire(self, key: str, *, stands: bool) -> None:
+        """Its turn has come. If its earlier firing no longer `stands`, it waits for its real time."""
+        if (timer := self._pending.get(key)) and not timer.handle.cancelled():
+            timer.fired_at = timer.fired_at if stands else None
+            if timer.fired_at or timer.is_due:
+                self.calls.note_timer(key, timer.fired_at or self.calls.host.clock())
+                self._run(key)
+
+    def release(self) -> None:
+        """Once the run is over, for the tasks that it left behind."""
+        for key in [key for key, timer in self._pending.items() if timer.is_due]:
+            self._run(key)
+
+    def _run(self, key: str) -> None:
+        timer = self._pending.pop(key)
+        self._loop.call_soon(timer.run, context=timer.context)
+
+
+def _line_of(frame: FrameType | None) -> str:
+    """The text of the line that asked asyncio for a timer. A task that is asyncio's own has none."""
+    while frame and frame.f_globals.get("__name__", "").startswith("asyncio."):
+        if _is_coroutine(frame) and not (frame.f_back and _is_coroutine(frame.f_back)):
+            return ""
+        frame = frame.f_back
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip() if frame else ""
+
+
+def _is_coroutine(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
 
 
 def watch(loop: asyncio.AbstractEventLoop) -> None:
-    """Has the loop tell each function of the timers that it sets. No kind of loop offers a way to ask."""
+    """Has the loop hand each function the timers that it sets. No kind of loop offers a way to ask."""
 
-    def telling(schedule: Callable[..., Any], origin: Callable[[], float]) -> Callable[..., Any]:
-        def call(time: float, callback: Callable[..., Any], *args: Any, **options: Any) -> Any:
-            if (timers := owner.get()) and not in_step.get(None):
-                return timers.start(
-                    partial(schedule, time, **options), partial(callback, *args), origin() + time
-                )
-            return schedule(time, callback, *args, **options)
+    def handing(schedule: Callable[..., Any]) -> Callable[..., Any]:
+        def call(
+            time: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+        ) -> Any:
+            if not (timers := owner.get()) or timers.calls.is_over or in_step.get():
+                return schedule(time, callback, *args, context=context)
+            context = copy_context() if context is None else context
+            return timers.start(partial(schedule, time), partial(callback, *args), context)
 
         return call
 
     if "call_at" not in vars(loop):
-        vars(loop).update(
-            call_at=telling(loop.call_at, float), call_later=telling(loop.call_later, loop.time)
-        )
+        vars(loop).update(call_at=handing(loop.call_at), call_later=handing(loop.call_later))
