@@ -23,7 +23,7 @@ class PathStep:
     withdrawn: frozenset[str]
     after_s: float  # since the step before it
     reads: dict[str, Any]
-    fired_at: int | None = None  # if the answer is a timer's firing
+    firing: dict[str, Any] | None = None  # if the answer is a timer's: when it fired, and after what delay
 
 
 class Earlier:
@@ -100,7 +100,7 @@ def for_function(history: History, run: str) -> Earlier:
         # One that was cut off while it was being led along the path leaves the rest of that.
         rest = [s for s in earlier.path if (s.answer not in answered if s.answer else not s.asked <= asked)]
         if not asked <= {key for step in earlier.path for key in step.asked}:  # they timed other work
-            rest = [step for step in rest if not step.fired_at]
+            rest = [step for step in rest if not step.firing]
         earlier.path = path if execution.ended else path + rest
         requests = (request for event in execution.steps for request in event.step.requests)
         earlier.times |= {one.key or "": one.data["at"] for one in requests if one.op == "now"}
@@ -135,7 +135,7 @@ def _path_of(execution: Execution) -> list[PathStep]:
         is_by_timer = bool(fired) and step.answer is None
         if is_by_timer and step.error:  # the run failed by it, so the work gets its time again
             fired.pop()
-        yield from (PathStep(one.key, frozenset(), frozenset(), 0, {}, one.data["at"]) for one in fired)
+        yield from (PathStep(one.key, frozenset(), frozenset(), 0, {}, one.data) for one in fired)
         yield PathStep(
             None if step.answer is None else requests[step.answer].key,
             frozenset(one.key for one in step.requests if one.key and one.op != TIMER),

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 
+import anyio
 import pytest
 import uvloop
 
@@ -123,17 +124,34 @@ def test_a_timeout_starts_anew(edit):
     assert run(asyncio, job) == ("b" if edit == "other work" else True)
 
 
-def test_a_timeout_holds_when_it_is_what_was_left_until_a_deadline():
+def test_a_timeout_that_was_raised_starts_anew_and_says_so():
     late = threading.Event()
 
     @durable
     async def job(ctx):
-        task = asyncio.ensure_future(ctx.step(late.wait, PATIENCE))
-        _, pending = await asyncio.wait([task], timeout=PATIENCE if late.is_set() else 0.01)
+        limited = asyncio.wait_for(ctx.step(late.wait, PATIENCE), PATIENCE if late.is_set() else 0.05)
+        (found,) = await asyncio.gather(limited, return_exceptions=True)
         late.set()
-        return len(pending), await task
+        return repr(found)
 
-    assert run(asyncio, job) == run(asyncio, job) == (1, True)
+    assert [run(asyncio, job) for _ in range(2)] == ["TimeoutError()", "True"]
+    assert any("set for longer" in event.data for event in rig.events() if isinstance(event, ev.Noted))
+
+
+@on_both_loops
+def test_anyios_deadline_takes_the_same_branch(loop):
+    late = threading.Event()
+
+    @durable
+    async def job(ctx):
+        try:
+            with anyio.fail_after(0.05):
+                await ctx.step(late.wait, PATIENCE)
+        except TimeoutError:
+            late.set()
+            return "late"
+
+    assert run(loop, job) == run(loop, job) == "late"
 
 
 def test_a_task_that_outlives_the_run_keeps_its_timers():

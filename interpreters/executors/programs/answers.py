@@ -71,7 +71,7 @@ class Answers:
 
     def _is_unprompted(self, step: PathStep) -> bool:
         """A timer that was not set this time, such as a library's, is passed over."""
-        return step.answer is None or (step.fired_at is not None and step.answer not in self._timers)
+        return step.answer is None or (step.firing is not None and step.answer not in self._timers)
 
     def _next(self) -> str:
         if self.path and self.path[0].answer not in self._ready:

@@ -70,8 +70,8 @@ class Calls:
             self._futures.pop(asked.id).set_result(outcome)
             self._has_answer = True
 
-    def note_timer(self, key: str, at: int) -> None:
-        self._fired.append(ProgramRequest(TIMER, None, key, data={"at": at}))
+    def note_timer(self, key: str, firing: dict[str, Any]) -> None:
+        self._fired.append(ProgramRequest(TIMER, None, key, data=firing))
 
     def abandon(self) -> None:
         """Tasks that the function left behind must not wait for ever."""

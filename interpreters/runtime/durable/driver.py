@@ -43,6 +43,7 @@ Function = Callable[..., Coroutine[Any, Any, T]]
 Asker = Callable[[Question], Coroutine[Any, Any, None]]
 MOST_TICKS = 64  # of the event loop, for one answer to reach all who wait on it
 CANCEL_GRACE_S = 5
+POLL_S = 0.05
 UNANSWERED = (
     "%s is waiting: %s\nUse rt.answer or rt.approve from another thread. "
     "Or stop it, use `conjure send` or `conjure approve`, and run it again."
@@ -159,7 +160,7 @@ class _Run:
                 if watch.done():
                     watch.result()
                 if answer := await self._execution.next_answer():
-                    self._deliver(*answer)
+                    await self._deliver(*answer)
                 await _settle()
             await self._end(task)
         except BaseException:
@@ -171,11 +172,14 @@ class _Run:
             self._calls.abandon()
         return task.result()
 
-    def _deliver(self, asked: Asked, outcome: Outcome) -> None:
-        if asked.request.op == TIMER:
-            self.timers.fire(asked.key, stands=outcome["ok"])
-        else:
-            self._calls.deliver(asked, outcome)
+    async def _deliver(self, asked: Asked, outcome: Outcome) -> None:
+        if asked.request.op != TIMER:
+            return self._calls.deliver(asked, outcome)
+        while outcome["ok"] and (left_s := self.timers.wait_s(asked.key)):
+            if self.is_closing:
+                return None
+            await asyncio.sleep(min(left_s, POLL_S))
+        return self.timers.fire(asked.key, stands=outcome["ok"])
 
     async def _end(self, task: "asyncio.Task[Any]") -> None:
         if (error := task.exception()) and not isinstance(error, Exception):

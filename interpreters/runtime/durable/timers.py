@@ -21,6 +21,8 @@ from conjure.interpreters.executors.programs.execution import Execution
 from conjure.interpreters.runtime.durable.calls import Calls, in_step
 
 SWEEP_EVERY = 2000
+SLACK_S = 0.05  # a deadline becomes a delay by a second look at the clock, so that varies a little
+LONGER = "A timer that had fired is now set for longer, so it starts anew"
 
 owner: ContextVar["Timers | None"] = ContextVar("conjure_timers", default=None)
 Schedule = Callable[[Callable[[], None]], Any]
@@ -31,7 +33,9 @@ class _Timer:
     handle: Any  # the loop's own, which the function may cancel
     callback: Callable[[], Any]
     context: Context
-    fired_at: int | None  # in an earlier execution
+    delay_s: float
+    deadline: float  # if its owner may look at the clock when it fires, as anyio does
+    fired_at: int | None = None  # in an earlier execution
     is_due: bool = False
 
     def run(self) -> None:
@@ -43,18 +47,29 @@ class _Timer:
 class Timers:
     def __init__(self, calls: Calls, execution: Execution) -> None:
         self.calls, self._execution, self._loop = calls, execution, asyncio.get_running_loop()
-        self._fired = {step.answer: step.fired_at for step in calls.earlier.path if step.fired_at}
+        self._fired = {step.answer: step.firing for step in calls.earlier.path if step.firing}
         self._pending: dict[str, _Timer] = {}
         self._sweep_at = SWEEP_EVERY
 
-    def start(self, schedule: Schedule, callback: Callable[[], Any], context: Context) -> Any:
-        # Not by its delay, which differs in each run if it is what is left until a deadline.
-        key = self.calls.key([TIMER, _line_of(sys._getframe(2))])
+    def start(
+        self,
+        schedule: Schedule,
+        callback: Callable[[], Any],
+        context: Context,
+        delay_s: float,
+        deadline: float,
+    ) -> Any:
+        caller = sys._getframe(2)
+        key = self.calls.key([TIMER, line := _line_of(caller)])
         # In an empty context, since one of `call_at` and `call_later` calls the other.
         handle = Context().run(schedule, partial(self._come_due, key))
-        self._pending[key] = _Timer(handle, callback, context, fired_at := self._fired.get(key))
-        if fired_at:
-            self._execution.offer_timer(key, fired_at, has_fired=True)
+        timer = _Timer(handle, callback, context, delay_s, 0 if _is_asyncios(caller) else deadline)
+        self._pending[key] = timer
+        if (firing := self._fired.get(key)) and delay_s > firing["delay_s"] * 1.01 + SLACK_S:
+            self._execution.warn(f"{LONGER}: {line}" if line else f"{LONGER}.")
+        elif firing:
+            timer.fired_at = firing["at"]
+            self._execution.offer_timer(key, firing["at"], has_fired=True)
         if len(self._pending) >= self._sweep_at:
             self.any_pending()
         return handle
@@ -74,12 +89,18 @@ class Timers:
         else:
             self._execution.offer_timer(key, self.calls.host.clock(), has_fired=False)
 
+    def wait_s(self, key: str) -> float:
+        """How long it must still be kept from firing."""
+        timer = self._pending.get(key)
+        return max(timer.deadline - self._loop.time(), 0) if timer and not timer.handle.cancelled() else 0
+
     def fire(self, key: str, *, stands: bool) -> None:
         """Its turn has come. If its earlier firing no longer `stands`, it waits for its real time."""
         if (timer := self._pending.get(key)) and not timer.handle.cancelled():
             timer.fired_at = timer.fired_at if stands else None
             if timer.fired_at or timer.is_due:
-                self.calls.note_timer(key, timer.fired_at or self.calls.host.clock())
+                at = timer.fired_at or self.calls.host.clock()
+                self.calls.note_timer(key, {"at": at, "delay_s": round(timer.delay_s, 3)})
                 self._run(key)
 
     def release(self) -> None:
@@ -94,11 +115,15 @@ class Timers:
 
 def _line_of(frame: FrameType | None) -> str:
     """The text of the line that asked asyncio for a timer. A task that is asyncio's own has none."""
-    while frame and frame.f_globals.get("__name__", "").startswith("asyncio."):
+    while frame and _is_asyncios(frame):
         if _is_coroutine(frame) and not (frame.f_back and _is_coroutine(frame.f_back)):
             return ""
         frame = frame.f_back
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip() if frame else ""
+
+
+def _is_asyncios(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("asyncio.")
 
 
 def _is_coroutine(frame: FrameType) -> bool:
@@ -108,16 +133,20 @@ def _is_coroutine(frame: FrameType) -> bool:
 def watch(loop: asyncio.AbstractEventLoop) -> None:
     """Has the loop hand each function the timers that it sets. No kind of loop offers a way to ask."""
 
-    def handing(schedule: Callable[..., Any]) -> Callable[..., Any]:
+    def handing(schedule: Callable[..., Any], *, is_deadline: bool) -> Callable[..., Any]:
         def call(
             time: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
         ) -> Any:
             if not (timers := owner.get()) or timers.calls.is_over or in_step.get():
                 return schedule(time, callback, *args, context=context)
             context = copy_context() if context is None else context
-            return timers.start(partial(schedule, time), partial(callback, *args), context)
+            times = (time - loop.time(), time) if is_deadline else (time, 0)
+            return timers.start(partial(schedule, time), partial(callback, *args), context, *times)
 
         return call
 
     if "call_at" not in vars(loop):
-        vars(loop).update(call_at=handing(loop.call_at), call_later=handing(loop.call_later))
+        vars(loop).update(
+            call_at=handing(loop.call_at, is_deadline=True),
+            call_later=handing(loop.call_later, is_deadline=False),
+        )
