@@ -11,12 +11,15 @@ import statistics
 import sys
 import time
 
+from attrs import evolve
+
+from conjure.embedding import standard_settings
 from conjure.kernel import commands as cmd
 from conjure.kernel.decision import fold
 from conjure.kernel.ids import ROOT, USER
 from conjure.kernel.machine import Fold
 from conjure.kernel.models import ModelInfo, Rates, Reply, ToolUse, Usage
-from conjure.kernel.spec import AgentSpec, Settings
+from conjure.kernel.spec import AgentSpec
 from conjure.projections.history import CHECKPOINT_EVERY, History
 
 AGENTS = 1000
@@ -35,13 +38,13 @@ def session(length):
 
     def step(agent, reply):
         upto = len(past.view.conversations[agent].items)
-        do(cmd.CallModel(agent, "llm/model", upto, "digest", "head", size=4000, max_tokens=1000))
+        do(cmd.CallModel(agent, "llm/model", upto, "digest", size=4000, max_tokens=1000))
         call = past.view.agents[agent].turn.call
         do(cmd.FinishCall(call, 1, reply))
         return call
 
     model = ModelInfo("llm/model", "llm", "model", "openai", rates=(Rates(10**9, 10**9, 10**9, 10**9),))
-    do(cmd.Configure(Settings(models=(model,))))
+    do(cmd.Configure(evolve(standard_settings(), models=(model,))))
     do(cmd.Spawn(USER, AgentSpec("Lead.")))
     workers = [do(cmd.Spawn(ROOT, AgentSpec("Work.")))["address"] for _ in range(AGENTS - 1)]
     while len(events) < length:

@@ -77,7 +77,10 @@ class Postgres:
     def cpu(self):
         """Seconds, of all its processes."""
         server = psutil.Process(self._process.pid)
-        return sum(sum(one.cpu_times()[:4]) for one in (server, *server.children()))
+        for _ in range(100):
+            with suppress(psutil.NoSuchProcess):  # one has just ended, and its time is now the server's
+                return sum(sum(one.cpu_times()[:4]) for one in (*server.children(), server))
+        raise AssertionError("PostgreSQL's processes keep ending.")
 
     def new_database(self):
         query(self.url(), f"CREATE DATABASE {(name := f'store_{next(self._numbers)}')}")
