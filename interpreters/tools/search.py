@@ -51,6 +51,7 @@ class Walk:
         self.workspace = workspace
         self.start = workspace.resolve(start)
         self.notes: list[str] = []
+        self.has_found = False
         if not self.start.exists():
             raise FileNotFoundError(start)
         pattern = pattern.removeprefix(f"{self.start}/").removeprefix(f"{workspace.in_original(self.start)}/")
@@ -75,6 +76,7 @@ class Walk:
                     if entry.name not in self._skipped and self._enters(name):
                         below.append(f"{name}/")
                 elif self._files.match(name) and self.reachable(entry):
+                    self.has_found = True
                     yield self.start / name
             stack += reversed(below)
 
@@ -184,6 +186,8 @@ async def grep(workspace: Workspace, args: Mapping[str, Any], ctx: CallContext) 
         advice = f"Grep was stopped after {GREP_TIMEOUT_S:g} s. Simplify the pattern or search fewer files."
         raise ToolError("\n".join([*map(_shown_match, found), advice])) from None
     if not ctx.for_program:
+        if args.get("glob") and walk.start.is_dir() and not walk.has_found:  # or it would read as "not there"
+            walk.notes.append("[The glob fits no file, so nothing was searched. Try again without it.]")
         return _report(list(map(_shown_match, found)), walk)
     if len(found) > MAX_MATCHES:
         raise ToolError(f"There are over {MAX_MATCHES} matches. Narrow the search, or Read the files.")

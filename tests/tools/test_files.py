@@ -114,6 +114,8 @@ def test_what_is_not_a_text_file_is_named(box, work):
     assert "NUL" in box.error("Read", path="a\0")
     assert box.error("Read", path="no/such").startswith("no/such does not exist. Paths start inside")
     assert box.ok("Grep", pattern="needle").startswith("No matches.\n[Skipped huge")
+    assert "nothing was searched" in box.ok("Grep", pattern="needle", glob=".*")
+    assert box.ok("Grep", pattern="needle", glob="image") == "No matches."
 
 
 def test_a_wrong_path_is_answered_with_the_files_of_that_name_that_the_agent_may_read(box, work):

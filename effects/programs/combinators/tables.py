@@ -34,7 +34,8 @@ def check(d: State, by: str, args: Args) -> None:
     """Before anything is spent."""
     source, target = args.get("items_from"), args.get("save_to")
     if (source is None) == (args.get("items") in (None, *([[]] if source else []))):
-        raise RefusedError("Give either items or items_from.", code="bad_args")
+        advice = " You gave both. Call it again without items_from, unless that file holds the items."
+        raise RefusedError(f"Give either items or items_from.{advice if source else ''}", code="bad_args")
     if target is None:
         return
     try:
