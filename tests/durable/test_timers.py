@@ -154,6 +154,18 @@ def test_anyios_deadline_takes_the_same_branch(loop):
     assert run(loop, job) == run(loop, job) == "late"
 
 
+@on_both_loops
+def test_the_loops_own_methods_still_take_their_keywords(loop):
+    @durable
+    async def job(ctx):
+        running, first, second = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+        running.call_later(delay=0, callback=first.set)
+        running.call_at(when=running.time(), callback=second.set)
+        return await first.wait(), await second.wait()
+
+    assert run(loop, job) == (True, True)
+
+
 def test_a_task_that_outlives_the_run_keeps_its_timers():
     left = []
 

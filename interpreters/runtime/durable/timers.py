@@ -55,7 +55,7 @@ class Timers:
         self,
         schedule: Schedule,
         callback: Callable[[], Any],
-        context: Context,
+        context: Context | None,
         delay_s: float,
         deadline: float,
     ) -> Any:
@@ -63,6 +63,7 @@ class Timers:
         key = self.calls.key([TIMER, line := _line_of(caller)])
         # In an empty context, since one of `call_at` and `call_later` calls the other.
         handle = Context().run(schedule, partial(self._come_due, key))
+        context = copy_context() if context is None else context
         timer = _Timer(handle, callback, context, delay_s, 0 if _is_asyncios(caller) else deadline)
         self._pending[key] = timer
         if (firing := self._fired.get(key)) and delay_s > firing["delay_s"] * 1.01 + SLACK_S:
@@ -132,21 +133,27 @@ def _is_coroutine(frame: FrameType) -> bool:
 
 def watch(loop: asyncio.AbstractEventLoop) -> None:
     """Has the loop hand each function the timers that it sets. No kind of loop offers a way to ask."""
+    if "call_at" in vars(loop):
+        return
+    real_at: Callable[..., Any] = loop.call_at
+    real_later: Callable[..., Any] = loop.call_later
 
-    def handing(schedule: Callable[..., Any], *, is_deadline: bool) -> Callable[..., Any]:
-        def call(
-            time: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
-        ) -> Any:
-            if not (timers := owner.get()) or timers.calls.is_over or in_step.get():
-                return schedule(time, callback, *args, context=context)
-            context = copy_context() if context is None else context
-            times = (time - loop.time(), time) if is_deadline else (time, 0)
-            return timers.start(partial(schedule, time), partial(callback, *args), context, *times)
+    def call_at(when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
+        if timers := _taker():
+            return timers.start(
+                partial(real_at, when), partial(callback, *args), context, when - loop.time(), when
+            )
+        return real_at(when, callback, *args, context=context)
 
-        return call
+    def call_later(
+        delay: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> Any:
+        if timers := _taker():
+            return timers.start(partial(real_later, delay), partial(callback, *args), context, delay, 0)
+        return real_later(delay, callback, *args, context=context)
 
-    if "call_at" not in vars(loop):
-        vars(loop).update(
-            call_at=handing(loop.call_at, is_deadline=True),
-            call_later=handing(loop.call_later, is_deadline=False),
-        )
+    vars(loop).update(call_at=call_at, call_later=call_later)
+
+
+def _taker() -> Timers | None:
+    return timers if (timers := owner.get()) and not timers.calls.is_over and not in_step.get() else None
