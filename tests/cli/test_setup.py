@@ -29,6 +29,12 @@ def not_installed(engine):
     raise ConfigError("not installed")
 
 
+def test_help_groups_the_commands_by_job():
+    sections = dict(part.split(":\n", 1) for part in conjure("--help").stdout.split("\n\n") if ":\n" in part)
+    listed = [line.split()[0] for line in sections["Review changes to files"].splitlines() if line[2] != " "]
+    assert listed == ["changes", "blame", "undo", "apply"] and "Commands" not in sections
+
+
 def test_help_lists_every_command_and_imports_none():
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
     script += "from conjure.cli.commands.main import main; main()"

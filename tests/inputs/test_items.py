@@ -108,7 +108,7 @@ def test_a_filter_that_keeps_nothing_saves_the_columns(sessions):
     ("args", "permissions", "cause"),
     [
         ({}, {}, "either items or items_from"),
-        ({"items": [1], "items_from": "in.csv"}, {}, "You gave both"),
+        ({"items": [1], "items_from": "in.csv"}, {}, "either items or items_from. You gave both"),
         ({"items_from": "in.csv", "save_to": "./in.csv"}, {}, "would replace the items"),
         ({"items_from": "in.csv", "save_to": "out.xlsx"}, {}, "workbooks"),
         ({"items_from": "in.xlsx"}, {}, "Name a .csv"),
