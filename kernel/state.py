@@ -167,12 +167,17 @@ class GrantChange:
 
 @frozen
 class ModelReply:
-    """A model's reply. The result of its tool use number `i` is the tool call `f"{call}.{i}"`."""
+    """A model's reply."""
 
     call: str
     model: str
     reply: Reply
     digest: str = ""  # of its request. Its thinking is valid only after exactly that
+
+    @property
+    def tool_calls(self) -> tuple[str, ...]:
+        """The id of each of its tool uses' calls, which holds the result."""
+        return tuple(f"{self.call}.{index}" for index in range(len(self.reply.tool_uses)))
 
 
 Item = MailItem | Correction | GrantChange | ModelReply

@@ -108,7 +108,7 @@ class Seen:
             self._marks |= {key: mark(key) for key in item.mail}
         elif isinstance(item, ModelReply):
             self._marks[item.call] = None
-            for key in (f"{item.call}.{index}" for index in range(len(item.reply.tool_uses))):
+            for key in item.tool_calls:
                 outcome = (self._d.tools[key].outcome if key in self._d.tools else None) or {}
                 carried = [outcome["reply"]] if "reply" in outcome else outcome.get("mail", ())
                 for one in (key, *carried):

@@ -31,7 +31,7 @@ def calls_of(d: State, agent: Agent, said: ModelReply) -> list[ToolCall]:
     """An outside engine makes its calls before it replies, so all of its turn's count."""
     if agent.profile.engine != "api" and agent.turn:
         return [d.tools[f"{agent.id}@{agent.turn.number}.0.{n}"] for n in range(agent.turn.requested)]
-    return [d.tools[f"{said.call}.{n}"] for n in range(len(said.reply.tool_uses))]
+    return [d.tools[key] for key in said.tool_calls]
 
 
 def final_text(d: State, agent: Agent) -> str:

@@ -171,8 +171,8 @@ class Transcript:
         if self.model.outside or not (reply.text.strip() or reply.tool_uses):
             return None  # the engine has its own copy; and providers reject an empty message
         results, display, sharing = [], self._display(3), len(reply.tool_uses)
-        for index, use in enumerate(reply.tool_uses):
-            text, is_error, shown = self._result(f"{item.call}.{index}", display, sharing)
+        for key, use in zip(item.tool_calls, reply.tool_uses, strict=True):
+            text, is_error, shown = self._result(key, display, sharing)
             results.append(ToolResult(use.id, use.name, text, is_error, files=shown))
         self.needs_pager |= bool(results)  # vendors reject calls in a request that has no tools
         raw = reply.raw if thinking and item.model == self.model.id else None  # it is signed for one model
@@ -182,9 +182,7 @@ class Transcript:
         outcome = self.d.tools[key].outcome
         assert outcome is not None, "a request is built only once every call has its result"
         text, files = self._unless_withheld(key, *outcome_parts(self.d, outcome))
-        if (
-            key in self.talk.withheld and outcome["ok"]
-        ):  # it may be a payment, beside the page that was refused
+        if key in self.talk.withheld and outcome["ok"]:  # it may be a payment, beside what was refused
             text = f"{self.d.settings.prompts['succeeded']} {text}"
         fit = partial(self._fit, among=sharing)
         text, shown = self._with_files(display, key, fit(text, key, 1), files, fit)

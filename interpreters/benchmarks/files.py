@@ -1,6 +1,5 @@
 """The files that trials start with. They are copied once, so that an edit meanwhile favours no arm."""
 
-import hashlib
 import os
 import re
 import stat
@@ -8,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from conjure.interpreters.system.files import hash_of
 from conjure.interpreters.tools.protection.disk import is_real_folder, link_target
 from conjure.interpreters.tools.protection.policy import Protection
 from conjure.interpreters.tools.workspace import Workspace
@@ -67,8 +67,7 @@ def listing(folder: Path) -> dict[str, str]:
     for path, about in walk(folder, lambda path: path.name in (".git", *CACHES)):
         content = link_target(path) or "folder"
         if stat.S_ISREG(about.st_mode):
-            with path.open("rb") as file:
-                content = f"{hashlib.file_digest(file, 'sha256').hexdigest()} {about.st_mode & 0o100}"
+            content = f"{hash_of(path)} {about.st_mode & 0o100}"
         found[str(path.relative_to(folder))] = content if about.st_size or content == "folder" else EMPTY
     return found
 

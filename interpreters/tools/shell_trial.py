@@ -14,7 +14,7 @@ from conjure.interpreters.tools.environments import USUAL_NAMES, is_python_envir
 from conjure.interpreters.tools.toolbox import CallContext, Toolbox, ToolOutput
 
 _NEEDS = {
-    **dict.fromkeys(("pyproject.toml", "setup.py", "requirements.txt"), ("python3 -c ''",)),
+    **dict.fromkeys(("*.py", "pyproject.toml", "setup.py", "requirements.txt"), ("python3 -c ''",)),
     "uv.lock": ("uv --version",),
     "package.json": ("node --version",),
     "package-lock.json": ("npm --version",),
@@ -72,11 +72,9 @@ def _commands(folder: Path) -> Iterator[tuple[str, str]]:
         yield f"{name}/bin/python -c ''", name
         if (folder / name / "bin/pytest").exists():
             yield f"{name}/bin/pytest --version", name
-    if not venvs and (script := min(folder.glob("*.py"), default=None)):
-        yield "python3 -c ''", script.name
-    for name, commands in _NEEDS.items():
-        if (folder / name).is_file():
-            yield from ((one, name) for one in commands if not (venvs and one.startswith("python")))
+    for pattern, commands in _NEEDS.items():
+        if file := min(filter(Path.is_file, folder.glob(pattern)), default=None):
+            yield from ((one, file.name) for one in commands if not (venvs and one.startswith("python")))
     if (folder / ".git").exists():
         yield "git rev-parse --git-dir", "the repository"
 

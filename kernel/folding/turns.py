@@ -166,8 +166,8 @@ def _call_finished(d: Draft, e: ev.CallFinished) -> None:
     elif call.purpose != "step":
         changes["asides"] = (*turn.asides, Aside(call.purpose, reply.text))
     else:
-        _record_reply(d, call, ModelReply(e.call, call.model, reply, call.digest))
-        tools = tuple(f"{e.call}.{index}" for index in range(len(reply.tool_uses)))
+        _record_reply(d, call, said := ModelReply(e.call, call.model, reply, call.digest))
+        tools = said.tool_calls
         for key, use in zip(tools, reply.tool_uses, strict=True):
             d.tools.put(key, ToolCall(key, e.agent, use.name, use.args, problem=use.problem))
         for key in tools[:PARALLEL_TOOLS]:

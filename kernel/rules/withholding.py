@@ -28,7 +28,7 @@ def _never_accepted(talk: Conversation) -> Iterator[str]:
     is_earlier = False
     for item in reversed(talk.between(talk.first)):
         if isinstance(item, ModelReply) and item.call:
-            yield from (f"{item.call}.{n}" for n in range(len(item.reply.tool_uses)) if is_earlier)
+            yield from item.tool_calls if is_earlier else ()
             return
         if isinstance(item, MailItem):
             yield from item.mail if is_earlier else ()
